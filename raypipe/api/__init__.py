@@ -1,0 +1,1 @@
+"""What users call. The names are exported from `raypipe`."""

@@ -1,0 +1,1 @@
+"""Blocks, origins, functions, failures and errors: what every other layer builds on."""

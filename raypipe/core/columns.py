@@ -1,0 +1,207 @@
+"""A column is an Arrow array or a plain list. Nothing here changes a value."""
+
+import copy
+import datetime
+import decimal
+import sys
+from collections.abc import Sequence
+from itertools import chain, pairwise
+from types import NoneType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from raypipe.core import tensors
+
+Column = Any  # pa.Array | list[Any]
+
+# Parquet cannot store a struct with no fields, so `{}` is stored with this one, always null.
+EMPTY_STRUCT_FIELD = "__empty__"
+
+EXACT_TYPES = {
+    int: pa.int64(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+    str: pa.string(),
+    bytes: pa.binary(),
+    datetime.date: pa.date32(),
+}
+IMMUTABLE = frozenset(
+    {*EXACT_TYPES, NoneType, decimal.Decimal, datetime.datetime, datetime.time, datetime.timedelta}
+)
+
+
+def is_list_type(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and (
+        not pa.types.is_map(kind)
+    )
+
+
+def is_text_type(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_number_type(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def adopt(array: Any) -> Column:
+    """An outside Arrow array as a column: one chunk, in a layout that every kernel takes."""
+    if pa.types.is_dictionary(array.type):
+        array = array.cast(array.type.value_type)
+    if pa.types.is_string_view(array.type):
+        array = array.cast(pa.large_string())
+    elif pa.types.is_binary_view(array.type):
+        array = array.cast(pa.large_binary())
+    if isinstance(array, pa.ChunkedArray):
+        return concat(array.chunks) if array.num_chunks else pa.nulls(0, array.type)
+    return array
+
+
+def _needs_unpacking(kind: pa.DataType) -> bool:
+    if not kind.num_fields:
+        return tensors.is_tensor(kind)
+    fields = [kind.field(i) for i in range(kind.num_fields)]
+    return any(f.name == EMPTY_STRUCT_FIELD or _needs_unpacking(f.type) for f in fields)
+
+
+def to_list(column: Column) -> list[Any]:
+    """The column's Python values. A list is returned as it is."""
+    if isinstance(column, list):
+        return column
+    kind = column.type
+    values: list[Any]
+    if tensors.is_tensor(kind):
+        return tensors.to_numpy(column)
+    if not _needs_unpacking(kind):
+        values = column.to_pylist()
+        return values
+    if pa.types.is_struct(kind):
+        fields = {f.name: to_list(child) for f, child in zip(kind, column.flatten())}
+        fields.pop(EMPTY_STRUCT_FIELD, None)
+        values = [{name: fields[name][i] for name in fields} for i in range(len(column))]
+    else:
+        if pa.types.is_map(kind):
+            column = column.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+        flat = to_list(column.flatten())
+        if pa.types.is_map(kind):
+            flat = [tuple(entry.values()) for entry in flat]
+        ends = np.cumsum(column.value_lengths().fill_null(0).to_numpy()).tolist()
+        values = [flat[start:stop] for start, stop in pairwise([0, *ends])]
+    return [v if valid else None for v, valid in zip(values, column.is_valid().to_pylist())]
+
+
+def from_values(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """Values that all have the Python type of `kind`, or are None, as one array."""
+    array = pa.array(values, kind)
+    if isinstance(array, pa.ChunkedArray):  # over 2 GB
+        return pa.array(values, pa.large_string() if is_text_type(kind) else pa.large_binary())
+    return array
+
+
+def exact(column: Column) -> Column:
+    """The column as Arrow when its values would come back identical, else as it is."""
+    if not isinstance(column, list):
+        return column
+    kinds = set(map(type, column)) - {NoneType}
+    if not kinds:
+        return pa.nulls(len(column))
+    kind = EXACT_TYPES.get(kinds.pop())
+    if kinds or kind is None:
+        return column
+    try:
+        return from_values(column, kind)
+    except (OverflowError, UnicodeError, pa.ArrowInvalid):
+        return column
+
+
+def take(column: Column, indexes: NDArray[Any]) -> Column:
+    if isinstance(column, list):
+        return [column[i] for i in indexes.tolist()]
+    return column.take(indexes)
+
+
+def take_or_null(column: Column, indexes: NDArray[Any]) -> Column:
+    """Like `take`, with null where the index is negative."""
+    if isinstance(column, list):
+        return [None if i < 0 else column[i] for i in indexes.tolist()]
+    return column.take(pa.array(indexes, mask=indexes < 0))
+
+
+def _holding_all(kinds: set[pa.DataType]) -> pa.DataType | None:
+    """A type that gives the same Python values as each of these, if there is one."""
+    if len(kinds) <= 1:
+        return next(iter(kinds), pa.null())
+    if all(pa.types.is_integer(kind) and kind != pa.uint64() for kind in kinds):
+        return pa.int64()
+    if all(map(pa.types.is_floating, kinds)):
+        return pa.float64()
+    return pa.large_string() if all(map(is_text_type, kinds)) else None
+
+
+def concat(columns: Sequence[Column]) -> Column:
+    if len(columns) == 1:
+        return columns[0]
+    if not any(isinstance(column, list) for column in columns):
+        kind = _holding_all({column.type for column in columns} - {pa.null()})
+        if kind in (pa.string(), pa.binary()) and sum(c.nbytes for c in columns) >= 2**31:
+            kind = pa.large_string() if kind == pa.string() else pa.large_binary()
+        if kind is not None:
+            return pa.concat_arrays([as_type(column, kind) for column in columns])
+    return list(chain.from_iterable(map(to_list, columns)))
+
+
+def as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if array.type == kind:
+        return array
+    return pa.nulls(len(array), kind) if array.null_count == len(array) else array.cast(kind)
+
+
+def null_mask(column: Column) -> NDArray[np.bool_]:
+    if isinstance(column, list):
+        return np.array([value is None for value in column], bool)
+    if not column.null_count:
+        return np.zeros(len(column), bool)
+    return np.asarray(column.is_null())
+
+
+def copy_value(value: Any) -> Any:
+    """A copy that shares nothing changeable. Much faster than `deepcopy` on plain data."""
+    kind = type(value)
+    if kind in IMMUTABLE:
+        return value
+    if kind is dict:
+        return {k: v if type(v) in IMMUTABLE else copy_value(v) for k, v in value.items()}
+    if kind is list:
+        return [v if type(v) in IMMUTABLE else copy_value(v) for v in value]
+    try:
+        return copy.deepcopy(value)
+    except TypeError:  # a handle, such as a lock or an open file, which can only be shared
+        return value
+
+
+def copy_values(column: Column) -> Column:
+    if not isinstance(column, list) or IMMUTABLE.issuperset(map(type, column)):
+        return column
+    return list(map(copy_value, column))
+
+
+def value_size(value: Any, depth: int = 4) -> int:
+    """Roughly how many bytes a value holds. Long containers are sampled."""
+    if isinstance(value, np.ndarray):
+        return value.nbytes + 100
+    if depth and value.__class__ in (dict, list, tuple, set) and value:
+        items = list(value.values() if isinstance(value, dict) else value)
+        sample = items if isinstance(value, dict) and len(items) < 256 else spread(items)
+        return 56 + sum(value_size(v, depth - 1) for v in sample) * len(items) // len(sample)
+    return sys.getsizeof(value)
+
+
+def spread(items: list[Any]) -> list[Any]:
+    return items[:: len(items) // 4 + 1]
+
+
+def size(column: Column) -> int:
+    return value_size(column, 5) if isinstance(column, list) else int(column.nbytes)

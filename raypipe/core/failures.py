@@ -1,0 +1,198 @@
+"""Failures as values: what a worker records, and what a user is shown."""
+
+import functools
+import linecache
+import os
+import re
+import sysconfig
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from raypipe.core.origins import Ints, Origins
+
+MOST_MESSAGE_CHARS = 1000
+MOST_ROW_BYTES = 4096
+MOST_FRAMES = 6
+
+_CREDENTIALS = re.compile(
+    r"(?<=://)[^\s/@:]*:[^\s@]*@|(?<=://)[^\s/@]+@|"
+    r"(?<=[?&])[\w-]*(?:key|token|secret|signature|sig|credential|password)[\w-]*=[^\s&'\"]*",
+    re.IGNORECASE,
+)
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class WorkerCrash(Exception):
+    """The row ended its worker's process, on more than one attempt."""
+
+
+def redact(text: str) -> str:
+    """The text without the passwords and keys of any URI in it."""
+    return _CREDENTIALS.sub("", text) if "://" in text else text
+
+
+def printable(text: str, most: int = 300) -> str:
+    """One short line that cannot move a terminal's cursor or change its colours."""
+    text = redact(text)
+    text = text if len(text) <= most else text[:most] + "..."
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+@dataclass
+class Failure:
+    """One failed row, or one failed group."""
+
+    stage: str
+    error: str
+    message: str
+    paths: list[str]
+    line: int | None
+    node: str
+    row: Any
+
+    @property
+    def location(self) -> str:
+        first = ":".join(map(str, self.paths[:1] + [self.line] * (self.line is not None)))
+        if not self.paths:
+            return "a group of in-memory rows" if self.line is None else f"row {first}"
+        return " + ".join([first, *self.paths[1:3]])
+
+
+@dataclass
+class FailureGroup:
+    """Failures of one step, of one type, raised on one line."""
+
+    stage: str
+    error: str
+    count: int = 0
+    paths: list[str] = field(default_factory=list)  # the worst first, and at most 1,000
+    traceback: str = ""
+    examples: list[Failure] = field(default_factory=list)
+    path_counts: dict[str, int] = field(default_factory=dict)
+    nodes: list[str] = field(default_factory=list)
+
+
+class Cause(NamedTuple):
+    """What groups failures together."""
+
+    step: int
+    error: str
+    raised_at: str
+
+
+@dataclass
+class FailureBatch:
+    """Failures of one cause, as a worker sends them. The driver adds paths and lines."""
+
+    cause: Cause
+    traceback: str
+    node: str
+    origins: Origins
+    weights: Ints
+    details: list[bytes]  # for each: {"message": ..., "row": ...}
+    own_paths: list[str | None] | None = None  # from the step's `path_column`
+
+    def keep(self, mask: Any) -> "FailureBatch":
+        indexes = np.flatnonzero(mask).tolist()
+        details = [self.details[i] for i in indexes]
+        paths = self.own_paths and [self.own_paths[i] for i in indexes]
+        origins, weights = self.origins[mask], self.weights[mask]
+        return FailureBatch(self.cause, self.traceback, self.node, origins, weights, details, paths)
+
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+@functools.cache
+def _ownership(filename: str) -> int:
+    """2 for the user's code, 1 for a library's, 0 for ours."""
+    if filename.startswith(_PACKAGE):
+        return 0
+    return 1 if filename.startswith((*_LIBRARIES, "<frozen")) or filename.endswith("i") else 2
+
+
+def frames(error: BaseException) -> list[tuple[str, int, str]]:
+    """The user's frames of a traceback, or else a library's. Never ours."""
+    found: list[tuple[str, int, str]] = []
+    best = 1
+    traceback = error.__traceback__
+    while traceback is not None:
+        code = traceback.tb_frame.f_code
+        ownership = _ownership(code.co_filename)
+        if ownership > best:
+            found, best = [], ownership
+        if ownership == best:
+            found.append((code.co_filename, traceback.tb_lineno, code.co_name))
+        traceback = traceback.tb_next
+    return found
+
+
+def format_frames(found: list[tuple[str, int, str]]) -> str:
+    lines = []
+    for filename, number, function in found[-MOST_FRAMES:]:
+        source = printable(linecache.getline(filename, number).strip(), 160)
+        lines.append(f"{os.path.basename(filename)}:{number} in {function}: {source}".rstrip(": "))
+    return "\n".join(lines)
+
+
+def message_of(error: BaseException) -> str:
+    try:
+        return redact(str(error))[:MOST_MESSAGE_CHARS]
+    except Exception:
+        return "(the error's __str__ raised)"
+
+
+def describe(error: BaseException) -> str:
+    """An error with the user's frames, indented to stand under a heading."""
+    heading = f"  {type(error).__name__}: {printable(message_of(error), 600)}"
+    return "\n    ".join([heading, *format_frames(frames(error)).splitlines()])
+
+
+def _bounded(value: Any, budget: list[int], depth: int = 0) -> Any:
+    """A JSON-ready copy of a value, which spends `budget[0]` and stops when that is gone."""
+    budget[0] -= 8
+    if value is None or isinstance(value, bool | float):
+        return value
+    if isinstance(value, int):
+        return value if value.bit_length() < 1000 else f"<int of {value.bit_length()} bits>"
+    if isinstance(value, dict | list | tuple):
+        if depth > 4 or budget[0] < 0:
+            return "..."
+        if isinstance(value, dict):
+            items = islice(value.items(), 20 if depth else 100)
+            return {_bounded(str(k), budget): _bounded(v, budget, depth + 1) for k, v in items}
+        return [_bounded(item, budget, depth + 1) for item in value[:20]]
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        return value.item()
+    if isinstance(value, np.ndarray):
+        text = f"<{value.dtype} array of shape {value.shape}>"
+    elif isinstance(value, bytes | bytearray):
+        text = f"<{len(value):,} bytes>"
+    else:
+        try:
+            text = str(value)
+        except Exception:
+            text = f"<{type(value).__name__}>"
+    most = MOST_MESSAGE_CHARS if depth == 0 else 200 if budget[0] > 0 else 20
+    budget[0] -= min(most, len(text))
+    text = text if len(text) <= most else text[:most] + "..."
+    return text.encode(errors="backslashreplace").decode()
+
+
+_encode = msgspec.json.Encoder().encode
+
+
+def encode_detail(error: BaseException, row: Any) -> bytes:
+    detail = {"message": message_of(error), "row": row}
+    try:
+        encoded = _encode(detail)
+        if len(encoded) <= MOST_ROW_BYTES:
+            return encoded
+    except Exception:  # anything that JSON cannot hold is described below
+        pass
+    return _encode({name: _bounded(value, [MOST_ROW_BYTES]) for name, value in detail.items()})

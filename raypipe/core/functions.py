@@ -1,0 +1,140 @@
+"""Users' functions: how they are described on the driver and built in a worker."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from raypipe.core.errors import GraphError
+
+
+@dataclass(frozen=True, eq=False)
+class Captured:
+    """A function or class with the values that it captures."""
+
+    target: Any
+    values: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        target = self.target
+        while isinstance(target, functools.partial):
+            target = target.func
+        return str(getattr(target, "__name__", type(target).__name__))
+
+    def build(self, datasets: Mapping[str, Any]) -> Any:
+        """An instance of a class, or a function with its values bound."""
+        values = {**self.values, **datasets}
+        if inspect.isclass(self.target) and not self.is_converter:
+            return self.target(**values)
+        return functools.partial(self.target, **values) if values else self.target
+
+    @property
+    def is_converter(self) -> bool:
+        """Types such as `int` or `Path` are functions: their instances are the results."""
+        methods = ("__call__", "reduce")
+        return not any(m in vars(base) for base in self.target.__mro__ for m in methods)
+
+    @property
+    def is_class(self) -> bool:
+        return inspect.isclass(self.target) and not self.is_converter
+
+    def check_signature(self, arguments: int | None, datasets: list[str]) -> None:
+        """Raise TypeError unless it takes its captured values and this many arguments."""
+        keywords = [*self.values, *datasets]
+        if not self.is_class:
+            if arguments is not None:
+                check_call(self.target, arguments, keywords)
+            return
+        check_call(self.target, 0, keywords)
+        if arguments is not None and inspect.isfunction(
+            inspect.getattr_static(self.target, "__call__", None)
+        ):
+            check_call(functools.partial(self.target.__call__, None), arguments, [])
+
+
+def capture(fn: Any, /, **values: Any) -> Captured:
+    """Bind values to a function (for every call) or a class (for its constructor).
+
+    Values are shipped once per node, whole. A `Dataset` is computed first, and arrives as a list
+    of rows.
+    """
+    if isinstance(fn, Captured):
+        return Captured(fn.target, {**fn.values, **values})
+    if not callable(fn):
+        raise GraphError(f"A function or class is needed here, not {type(fn).__name__}: {fn!r:.80}")
+    return Captured(fn, values)
+
+
+def check_call(fn: Callable[..., Any], arguments: int, keywords: list[str]) -> None:
+    try:
+        signature = inspect.signature(fn)
+    except (TypeError, ValueError):  # many built-ins have none
+        return
+    try:
+        signature.bind(*[None] * arguments, **dict.fromkeys(keywords))
+    except TypeError as error:
+        passed = [f"{arguments} positional argument{'s' * (arguments != 1)}"] * bool(arguments)
+        passed += [f"{keyword}=" for keyword in keywords]
+        given = ", ".join(passed) or "no arguments"
+        raise TypeError(f"it takes {signature} but is given {given}: {error}") from None
+
+
+def is_async(fn: Any) -> bool:
+    return any(
+        inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f)
+        for f in (fn, type(fn).__call__)
+    )
+
+
+@dataclass(frozen=True)
+class StepOptions:
+    """What any step with a function may ask for."""
+
+    workers: int | None = None
+    cpus: float | None = None
+    gpus: float | None = None
+    memory: int | None = None
+    retries: int = 0
+    retry_on: Any = Exception
+    timeout: float | None = None
+    concurrency: int = 16
+    max_failures: int | float | None = None
+    path_column: str | None = None
+    version: str | int | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in {"workers": 1, "concurrency": 1, "retries": 0}.items():
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name), least)
+        for name in ("cpus", "gpus", "memory", "timeout"):
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, int | float) or not value >= 0):
+                raise GraphError(f"{name} must be a number, 0 or more, not {value!r}.")
+        if self.timeout == 0:
+            raise GraphError("timeout must be above 0. Leave it out to set no limit.")
+        if self.gpus and self.gpus > 1 and self.gpus % 1:
+            raise GraphError(f"gpus above 1 must be whole, not {self.gpus}.")
+        if self.max_failures is not None:
+            check_budget(self.max_failures)
+        kinds = self.retry_on if isinstance(self.retry_on, list | tuple) else [self.retry_on]
+        if not all(inspect.isclass(kind) and issubclass(kind, BaseException) for kind in kinds):
+            raise GraphError(f"retry_on takes exception types, not {self.retry_on!r}.")
+        object.__setattr__(self, "retry_on", tuple(kinds))
+
+    @property
+    def asks_for_resources(self) -> bool:
+        return bool(self.workers or self.gpus or self.memory or self.cpus is not None)
+
+
+def check_count(name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise GraphError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+
+
+def check_budget(value: Any) -> None:
+    if not isinstance(value, float):
+        check_count("max_failures", value, 0)
+    elif not 0 <= value <= 1:
+        raise GraphError(f"max_failures={value} is not a share from 0 to 1. An int is a count.")

@@ -1,0 +1,195 @@
+"""Keys match by Python equality, in Arrow columns and in lists alike.
+
+`5`, `5.0` and `np.int64(5)` are one key. None is a key, and NaN is another.
+"""
+
+import dataclasses
+import datetime
+import enum
+import numbers
+import uuid
+import zlib
+from collections.abc import Hashable, Sequence
+from types import NoneType
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.core import columns as cols
+from raypipe.core.columns import Column
+from raypipe.core.origins import Hashes, Ints, mix
+
+_PRIME = 2**61 - 1  # CPython hashes numbers modulo this, and equal numbers hash alike
+_MOST_VECTOR_BYTES = 64
+_PLAIN = frozenset({int, str, bool, bytes, NoneType})
+_EPOCH = datetime.datetime(1970, 1, 1)
+
+
+class _Tag(enum.Enum):
+    NAN = 0
+    LIST = 1
+    DICT = 2
+    ARRAY = 3
+
+
+def canonical(value: Any) -> Hashable:
+    """A hashable value that is equal for equal keys. Raises TypeError when there is none."""
+    if type(value) in _PLAIN:
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, numbers.Number):
+        return value if value == value else _Tag.NAN
+    if isinstance(value, tuple):
+        return tuple(map(canonical, value))
+    if isinstance(value, list):
+        return (_Tag.LIST, *map(canonical, value))
+    if isinstance(value, dict):
+        return _Tag.DICT, frozenset((k, canonical(v)) for k, v in value.items())
+    if isinstance(value, np.ndarray):
+        return _Tag.ARRAY, value.shape, canonical(value.ravel().tolist())
+    if isinstance(value, set):
+        return frozenset(value)
+    hash(value)
+    return value  # type: ignore[no-any-return]
+
+
+class Groups(NamedTuple):
+    """Rows numbered by key, in order of each key's first appearance."""
+
+    codes: Ints
+    total: int
+
+    def firsts(self) -> Ints:
+        """The index of each group's first row."""
+        firsts = np.empty(self.total, np.int64)
+        firsts[self.codes[::-1]] = np.arange(len(self.codes) - 1, -1, -1)
+        return firsts
+
+    def counts(self) -> Ints:
+        return np.bincount(self.codes, minlength=self.total)
+
+    def order(self) -> Ints:
+        """The indexes that put each group's rows together, still in their order."""
+        if self.total <= 1 << 16:  # NumPy's stable sort is a radix sort up to 16 bits
+            return np.argsort(self.codes.astype(np.uint16), kind="stable")
+        packed = self.codes << 32 | np.arange(len(self.codes))
+        packed.sort()
+        return packed & 0xFFFFFFFF
+
+
+def _is_flat(column: Column) -> bool:
+    return not (
+        isinstance(column, list)
+        or pa.types.is_nested(column.type)
+        or isinstance(column.type, pa.BaseExtensionType)
+    )
+
+
+def _group_column(column: Column) -> Groups:
+    column = cols.exact(column)
+    if not _is_flat(column):
+        seen: dict[Hashable, int] = {}
+        codes = [seen.setdefault(key, len(seen)) for key in map(canonical, cols.to_list(column))]
+        return Groups(np.array(codes, np.int64), len(seen))
+    if column.null_count == len(column):
+        return Groups(np.zeros(len(column), np.int64), min(1, len(column)))
+    if pa.types.is_floating(column.type):
+        values = column.to_numpy(zero_copy_only=False).astype(np.float64) + 0.0  # -0.0 becomes 0.0
+        values[np.isnan(values)] = np.nan
+        column = pa.array(values.view(np.int64), mask=cols.null_mask(column))
+    encoded = column.dictionary_encode(null_encoding="encode")
+    return Groups(encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary))
+
+
+def group(columns: Sequence[Column], rows: int) -> Groups:
+    if not columns:
+        return Groups(np.zeros(rows, np.int64), min(1, rows))
+    groups = _group_column(columns[0])
+    for column in columns[1:]:
+        if groups.total < rows:
+            other = _group_column(column)
+            groups = _group_column(pa.array(groups.codes * other.total + other.codes))
+    return groups
+
+
+def _hash_value(key: Any) -> int:
+    """The hash of a canonical key that is not text. `hash` differs by process for most types."""
+    if isinstance(key, numbers.Number):
+        return hash(key)
+    if isinstance(key, str):
+        return zlib.crc32(key.encode(errors="surrogatepass"))
+    if isinstance(key, bytes):
+        return zlib.crc32(key)
+    if isinstance(key, tuple):
+        return hash(tuple(map(_hash_value, key)))
+    if isinstance(key, frozenset):
+        return sum(map(_hash_value, key)) % _PRIME
+    if isinstance(key, datetime.datetime):
+        since = key.replace(tzinfo=None) - _EPOCH - (key.utcoffset() or datetime.timedelta())
+        return _hash_value(since)
+    if isinstance(key, datetime.timedelta):
+        return (key.days * 86400 + key.seconds) * 1000 + key.microseconds // 1000
+    if isinstance(key, datetime.date):
+        return key.toordinal()
+    if isinstance(key, uuid.UUID):
+        return hash(key.int)
+    if isinstance(key, enum.Enum):
+        return _hash_value(key.name)
+    if dataclasses.is_dataclass(key):
+        compared = (getattr(key, f.name) for f in dataclasses.fields(key) if f.compare)
+        return _hash_value(canonical(tuple(compared)))
+    return 0  # None, and objects whose equality only they know: correct, if all on one worker
+
+
+def _hash_texts(array: pa.Array) -> Ints:
+    """Hash text eight bytes at a time. Null hashes as the empty text does, to 0."""
+    array = array.cast(pa.large_binary()).fill_null(b"")
+    _, offset_buffer, data_buffer = array.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(array) + 1, array.offset * 8)
+    data = np.zeros(offsets[-1] - offsets[0] + 8, np.uint8)
+    data[:-8] = np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
+    words = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
+    starts, lengths = offsets[:-1] - offsets[0], np.diff(offsets)
+    hashes = lengths.astype(np.uint64)
+    long = np.flatnonzero(lengths > _MOST_VECTOR_BYTES)
+    hashes[long] = [zlib.crc32(data[s : s + n]) for s, n in zip(starts[long], lengths[long])]
+    lengths[long] = 0
+    for done in range(0, lengths.max(initial=0), 8):
+        active = np.flatnonzero(lengths > done)
+        excess = (np.maximum(done + 8 - lengths[active], 0) * 8).astype(np.uint64)
+        hashes[active] = mix(hashes[active] ^ words[starts[active] + done] << excess)
+    return hashes.view(np.int64)
+
+
+def _hash_column(column: Column) -> Ints:
+    column = cols.exact(column)
+    if _is_flat(column):
+        if cols.is_text_type(column.type):
+            return _hash_texts(column)
+        if pa.types.is_integer(column.type):
+            values = (column.fill_null(0) if column.null_count else column).to_numpy()
+            if len(values) and -1 < values.min() <= values.max() < _PRIME:
+                return values.astype(np.int64, copy=False)  # type: ignore[no-any-return]
+            return np.fromiter(map(hash, values.tolist()), np.int64, len(values))
+    groups = _group_column(column)
+    keys = list(map(canonical, cols.to_list(cols.take(column, groups.firsts()))))
+    hashes = np.array([_hash_value(key) for key in keys], np.int64)
+    texts = {i: k.encode(errors="surrogatepass") for i, k in enumerate(keys) if isinstance(k, str)}
+    if texts:
+        hashes[list(texts)] = _hash_texts(pa.array(texts.values(), pa.large_binary()))
+    return hashes[groups.codes]
+
+
+def stable_hashes(columns: Sequence[Column], rows: int) -> Hashes:
+    """A hash of each row's key that is the same in every process."""
+    hashes = np.zeros(rows, np.uint64)
+    for column in columns:
+        hashes = mix(hashes + _hash_column(column).view(np.uint64))
+    return hashes
+
+
+def may_be_unusable(column: Column) -> bool:
+    """Whether some value might not serve as a key, so that each has to be tried."""
+    return isinstance(column, list) and not cols.IMMUTABLE.issuperset(map(type, column))

@@ -1,0 +1,164 @@
+"""What a step is, and the row loop as steps see it.
+
+A step says what happens to a block. It calls users' code only through its `Loop`, which catches,
+counts, retries and times.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raypipe.core.block import Block, Chunk, Row
+from raypipe.core.functions import Captured
+from raypipe.core.origins import Hashes, Ints, Origins
+from raypipe.core.parcel import Buckets, Parcel
+
+Errors = dict[int, BaseException]
+
+
+class Loop(Protocol):
+    """One step's view of the worker that runs it."""
+
+    def function(self, role: str) -> Any:
+        """The built function that has this role in the step, or None."""
+
+    def side(self, name: str) -> Block:
+        """All the rows of one of the step's side inputs."""
+
+    def attempt(
+        self, fn: Callable[..., Any], origins: Origins, *arguments: Sequence[Any]
+    ) -> tuple[list[Any], Errors]:
+        """Call `fn` once per row. Gives the results of the calls that returned, and the errors."""
+
+    def call(
+        self, fn: Callable[..., Any], block: Block, *arguments: Sequence[Any]
+    ) -> tuple[list[Any], Block]:
+        """Like `attempt`, but errors become failures. Gives the results and the rows left."""
+
+    def fold(
+        self,
+        init: Callable[[Any], Any],
+        reduce: Callable[[Any, Any], Any],
+        keys: Sequence[Any],
+        block: Block,
+        counts: Ints,
+    ) -> tuple[list[Any], Errors, Errors]:
+        """Reduce consecutive groups of rows. Gives the states, and errors by group and by row."""
+
+    def isolate(self, fn: Callable[[Block], Any], block: Block) -> Iterable[tuple[Any, Block]]:
+        """Call `fn` on a block, halving it until the rows that make it raise are set aside."""
+
+    def values(self, block: Block, names: Sequence[str] | None) -> tuple[list[list[Any]], Block]:
+        """These columns as Python lists, or `[rows]` for None. Unconvertible rows fail."""
+
+    def reject(self, block: Block, errors: Errors, weights: Ints | None = None) -> Block:
+        """Record failures and give the other rows. A group's weight is its number of rows."""
+
+    def identities(self, origins: Origins) -> Hashes:
+        """A number per row that is the same in every job that reads its source."""
+
+
+def survivors(count: int, errors: Iterable[int]) -> NDArray[np.bool_]:
+    mask = np.ones(count, bool)
+    mask[list(errors)] = False
+    return mask
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Operation:
+    """Anything that can be a node of the graph."""
+
+    kind: ClassVar[str]
+    # Whether each output row comes from one input row, whatever the others hold.
+    row_wise: ClassVar[bool] = True
+
+    functions: Mapping[str, Captured] = field(default_factory=dict)
+
+    def label(self) -> str:
+        """What the step's default name shows in brackets."""
+        return ", ".join(fn.name for fn in list(self.functions.values())[:1])
+
+    def arguments(self, role: str) -> int | None:
+        """How many positional arguments the function in this role is given."""
+        return 1
+
+    def methods(self, role: str, built: Any) -> dict[str, Any]:
+        """The functions, by role, that a built function provides."""
+        return {role: built}
+
+    def named_columns(self, side: int = 0) -> Sequence[str]:
+        """Columns that at least one row of this input must have."""
+        return ()
+
+    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+        """The input columns needed to give the `wanted` output columns. None means all."""
+        return None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Step(Operation):
+    """Turns each block into blocks, with no knowledge of the others."""
+
+    def gather(self) -> tuple[int, float] | None:
+        """The rows and bytes to gather for one `apply`, when it needs more than a small batch."""
+        return None
+
+    def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Exchange(Operation):
+    """A step that needs rows brought together: it sends, is shuffled, and then receives.
+
+    Rows are ordered by a 32-bit bucket, or by value for a sort. The driver cuts that order into
+    ranges once it knows how much was sent.
+    """
+
+    row_wise: ClassVar[bool] = False
+    # Whether `send` merges rows, so that its output depends on how its input was batched.
+    combines: ClassVar[bool] = False
+
+    def gather(self) -> tuple[int, float] | None:
+        return 1 << 18, 32 << 20
+
+    def send(self, block: Block, loop: Loop, side: int) -> Iterable[Parcel]:
+        raise NotImplementedError
+
+    def receive(self, parcels: Sequence[Sequence[Parcel]], loop: Loop) -> Chunk:
+        """Work on one range, given each side's parcels in source order."""
+        raise NotImplementedError
+
+    def sample(self, parcel: Parcel) -> list[Any]:
+        """What `bounds` needs to know about a parcel."""
+        return []
+
+    def bounds(self, samples: list[tuple[list[Any], int]]) -> Callable[[float], Any]:
+        """A function from a share of the rows to the bound that they lie below."""
+        return lambda share: int(share * 2**32)
+
+    def below(self, parcel: Parcel, bound: Any) -> NDArray[np.bool_]:
+        assert parcel.buckets is not None
+        mask: NDArray[np.bool_] = parcel.buckets < bound
+        return mask
+
+
+def buckets_of(hashes: Hashes) -> Buckets:
+    return (hashes >> np.uint64(32)).astype(np.uint32)
+
+
+def check_rows(results: list[Any], block: Block, loop: Loop) -> Block:
+    """The results as a block, after failing the rows whose result is not a row."""
+    if set(map(type, results)) <= {dict}:
+        return Block(results, block.origins)
+    errors: Errors = {i: not_a_row(r) for i, r in enumerate(results) if not isinstance(r, Mapping)}
+    rows: list[Row] = [dict(result) for result in results if isinstance(result, Mapping)]
+    return Block(rows, loop.reject(block, errors).origins)
+
+
+def not_a_row(value: Any) -> TypeError:
+    found = "None" if value is None else f"a {type(value).__name__}"
+    return TypeError(f"the function returned {found} where a row (a dict) is due")

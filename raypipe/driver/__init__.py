@@ -1,0 +1,1 @@
+"""What runs in the process that started a job: scheduling, accounting and recovery."""

@@ -1,0 +1,1 @@
+"""Sources, output formats and the commit."""

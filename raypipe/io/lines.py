@@ -1,0 +1,180 @@
+"""Reading a byte range of a file as whole lines."""
+
+import codecs
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.core import origins as orig
+from raypipe.core.block import Block, Chunk
+from raypipe.core.errors import GraphError
+from raypipe.core.step import Loop
+from raypipe.io.files import File
+from raypipe.io.source import FileSource, Piece, Planner, byte_ranges
+
+MOST_RECORD_BYTES = 256 << 20
+READ_BYTES = 256 << 10
+_NEWLINE = ord("\n")
+
+
+class RecordTooLarge(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"the record is over the limit of {MOST_RECORD_BYTES >> 20} MB")
+
+
+def is_utf8(encoding: str) -> bool:
+    try:
+        return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+    except LookupError:
+        raise GraphError(f"encoding={encoding!r} is not an encoding that Python knows.") from None
+
+
+def not_utf8(error: UnicodeDecodeError) -> ValueError:
+    return ValueError(
+        f"byte 0x{error.object[error.start]:02x} is not UTF-8. If the file has another encoding, "
+        'name it, as in encoding="cp1252" or encoding="utf-16"'
+    )
+
+
+@dataclass(slots=True)
+class Lines:
+    """Whole lines, each with its line feed. Empty `data` stands for one line past the limit."""
+
+    data: bytes
+    share: float  # of the piece, once these are read
+
+    def ends(self) -> orig.Ints:
+        """The offset just past each line."""
+        if not self.data:
+            return np.zeros(1, np.int64)
+        return np.flatnonzero(np.frombuffer(self.data, np.uint8) == _NEWLINE) + 1
+
+
+def _whole_lines(stream: IO[bytes], read_bytes: int) -> Iterator[tuple[bytes, int]]:
+    """Runs of whole lines, each with how many bytes it took. An overlong line is given as b""."""
+    held: list[bytes] = []
+    held_bytes = 0
+    while data := stream.read(read_bytes):
+        first_end = data.find(b"\n") + 1
+        if held_bytes + (first_end or len(data)) > MOST_RECORD_BYTES:
+            held = []
+            if first_end:
+                yield b"", held_bytes + first_end
+                data, held_bytes = data[first_end:], 0
+        cut = data.rfind(b"\n") + 1
+        if cut:
+            yield b"".join([*held, memoryview(data)[:cut]]), held_bytes + cut
+            held, held_bytes = [], 0
+        held.append(data[cut:])
+        held_bytes += len(data) - cut
+    if held_bytes:
+        yield b"".join([*held, b"\n"]) if held_bytes <= MOST_RECORD_BYTES else b"", held_bytes
+
+
+def read_lines(
+    file: File, start: int, stop: int, encoding: str = "utf-8", read_bytes: int = READ_BYTES
+) -> Iterator[Lines]:
+    """The lines that start in a byte range, as UTF-8 with no byte-order mark.
+
+    A compressed or re-encoded file is read whole. So is a file whose lines end in a lone CR.
+    """
+    with file.open() as (stream, raw):
+        whole = stream is not raw or not is_utf8(encoding)
+        if not is_utf8(encoding):
+            stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
+        head = stream.read(1 << 16) if start == 0 or not whole else b""
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise not_utf8(UnicodeDecodeError("utf-8", head, 0, 1, ""))
+        lone_cr = b"\r" in head[:-1] and b"\n" not in head[:-2]
+        lone_cr = lone_cr and head.count(b"\r") > head.count(b"\r\n")
+        position = max(start - 1, 0)
+        if start:
+            raw.seek(position)
+        if not file.location.is_local:
+            stream = pa.BufferedInputStream(pa.input_stream(stream), 4 << 20)
+        source = _Prefixed(b"" if start else head, stream, lone_cr)
+        for data, taken in _whole_lines(source, read_bytes):  # type: ignore[arg-type]
+            first, last = 0, len(data)
+            if position < start:  # the line under way belongs to the piece before
+                first = data.find(b"\n") + 1
+            elif position == 0 and data.startswith(codecs.BOM_UTF8):
+                first = len(codecs.BOM_UTF8)
+            if not whole and position + taken > stop:
+                last = data.find(b"\n", max(stop - 1 - position, 0)) + 1
+            passed = raw.tell() if whole else position + taken
+            share = min(1.0, (passed - start) / max(stop - start, 1))
+            if first < last or (not data and position >= start):
+                yield Lines(data[first:last], share)
+            position += taken
+            if not whole and position >= stop:
+                return
+
+
+class _Prefixed:
+    """A stream with its first bytes put back, and lone CRs as line feeds if they end its lines."""
+
+    def __init__(self, head: bytes, stream: IO[bytes], lone_cr: bool) -> None:
+        self._head, self._stream, self._lone_cr = head, stream, lone_cr
+
+    def read(self, size: int) -> bytes:
+        data, self._head = self._head or self._stream.read(size), b""
+        return data.replace(b"\r", b"\n") if self._lone_cr else data
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LineSource(FileSource):
+    """A format with one record on each line."""
+
+    encoding: str = "utf-8"
+
+    def plan(self, files: list[File], planner: Planner) -> list[Piece]:
+        cut = is_utf8(self.encoding)
+        return [
+            Piece(file, stop - start, start, stop, None if start else 1)
+            for file in files
+            for start, stop in (byte_ranges(file, planner) if cut else [(0, file.size)])
+        ]
+
+    def parse(self, data: bytes, ends: orig.Ints, origins: orig.Origins, loop: Loop) -> Block:
+        """Turn whole lines into rows. `ends` has the offset just past each line."""
+        raise NotImplementedError
+
+    def check_start(self, data: bytes) -> None:
+        """Raise if the file's first lines show that it is of another format."""
+
+    def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
+        assert piece.file is not None
+        first = 0
+        for lines in read_lines(piece.file, piece.start, piece.stop, self.encoding):
+            if first == piece.start == 0:
+                self.check_start(lines.data)
+            ends = lines.ends()
+            load = self._loader(piece, lines.data, ends, first, loop)
+            yield Chunk(len(ends), load, lines.share)
+            first += len(ends)
+
+    def _loader(
+        self, piece: Piece, data: bytes, ends: Any, first: int, loop: Loop
+    ) -> Callable[[int, int], Block]:
+        def load(start: int, stop: int) -> Block:
+            assert piece.file is not None
+            origins = orig.span(piece.number, first + start, stop - start)
+            if not data:
+                return loop.reject(Block({}, origins), {0: RecordTooLarge()})
+            offset = ends[start - 1] if start else 0
+            block = self.parse(
+                data[offset : ends[stop - 1]], ends[start:stop] - offset, origins, loop
+            )
+            return self.with_path(block, piece.file)
+
+        return load
+
+
+def raw_records(lines: list[bytes], origins: orig.Origins) -> Block:
+    """Unparsed lines as a block, so that a failure shows the text that could not be read."""
+    return Block(
+        {"text": [line[:2000].decode(errors="backslashreplace") for line in lines]}, origins
+    )

@@ -1,0 +1,132 @@
+"""What a source is: pieces, planned on the driver, and read as chunks in a worker."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Protocol
+
+from raypipe.core.block import Block, Chunk
+from raypipe.core.errors import SourceError, shortlist
+from raypipe.core.step import Loop, Operation
+from raypipe.io import manifest
+from raypipe.io.files import File, Location, expand
+
+# What a data file may be called. In a folder, a reader passes over those that are not its own.
+KNOWN_EXTENSIONS = frozenset(
+    ".jsonl .ndjson .json .csv .tsv .psv .tab .parquet .parq .pq .txt .text .log .tar .md .rst "
+    ".html .xml .yaml .yml .toml .ini .py .sh .crc .md5 .sha256 .idx .avro .orc .arrow .feather "
+    ".xls .xlsx .pdf .zip .png .jpg .jpeg .npy .pkl .db .bak .tmp .lock".split()
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """A part of a source that can be read alone. Its record i is on line `first_line + i`."""
+
+    file: File | None
+    size: int
+    start: int = 0
+    stop: int = 0
+    # None when it follows the piece before it, whose lines are counted as they are read.
+    first_line: int | None = 1
+    records: int | None = None  # when known without reading
+    detail: Any = None  # whatever else its source needs to read it
+    number: int = 0  # set by the driver, for origins
+
+
+class Planner(Protocol):
+    """What a source may use while it plans its pieces."""
+
+    @property
+    def split_bytes(self) -> int | None:
+        """The size to cut files to, when the user has set one."""
+
+    def map(self, fn: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Call a module-level function on the workers, once per tuple of arguments."""
+
+    def log(self, event: str, level: str = "info", **fields: Any) -> None: ...
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Source(Operation):
+    """The start of a graph."""
+
+    # The columns to keep, when a rewrite found that no others are used. Others may be given too.
+    wanted: frozenset[str] | None = None
+    projects: ClassVar[bool] = False
+
+    def list_files(self, log: Callable[..., None]) -> list[File]:
+        return []
+
+    def rows_in_memory(self) -> int:
+        return 0
+
+    def bytes_in_memory(self) -> int:
+        return 0
+
+    def plan(self, files: list[File], planner: Planner) -> list[Piece]:
+        """Cut the source into pieces, in a way that does not depend on the number of workers."""
+        raise NotImplementedError
+
+    def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
+        """Read a piece. A bad record goes to `loop.reject`; raising makes it a bad file."""
+        raise NotImplementedError
+
+    def for_workers(self) -> "Source":
+        """The source without data that its pieces carry."""
+        return self
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FileSource(Source):
+    extensions: ClassVar[frozenset[str] | None] = None  # None takes any file
+
+    locations: Sequence[Location] = field(default=())
+    path_column: str | None = None
+
+    def label(self) -> str:
+        return shortlist(
+            (location.shown.rstrip("/").rpartition("/")[2] for location in self.locations), 2
+        )
+
+    def takes(self, file: File) -> bool:
+        """Whether a file that was found in a folder is of this source's format."""
+        extension = file.extension
+        return (
+            not self.extensions or extension in self.extensions or extension not in KNOWN_EXTENSIONS
+        )
+
+    def list_files(self, log: Callable[..., None]) -> list[File]:
+        found: dict[str, File] = {}
+        for location in self.locations:
+            try:
+                matched, inside = expand(location)
+                files = matched + [file for file in inside if self.takes(file)]
+                passed_over = [file.location.shown for file in inside if not self.takes(file)]
+                committed = manifest.committed(files, log)
+                if not committed and (inside or not manifest.read(location)):
+                    others = f" It holds {shortlist(passed_over, 3)}." if passed_over else ""
+                    raise SourceError(f"{self.kind} found no files at {location.shown}.{others}")
+            except OSError as error:
+                raise SourceError(f"{location.shown} cannot be listed: {error}") from None
+            if passed_over:
+                log("files passed over", count=len(passed_over), paths=passed_over[:5])
+            found.update((file.location.path, file) for file in committed)
+        return sorted(found.values(), key=lambda file: manifest.sort_key(file.location.path))
+
+    def plan(self, files: list[File], planner: Planner) -> list[Piece]:
+        return [Piece(file, file.size, 0, file.size) for file in files]
+
+    def with_path(self, block: Block, file: File) -> Block:
+        if self.path_column is None:
+            return block
+        return block.with_columns({self.path_column: [file.location.shown] * len(block)})
+
+    def for_workers(self) -> "Source":
+        return replace(self, locations=())
+
+
+def byte_ranges(file: File, planner: Planner) -> list[tuple[int, int]]:
+    """Even cuts of a file that depend only on its size. A compressed file is not cut."""
+    target = planner.split_bytes or (8 << 20 if file.size < 1 << 29 else 64 << 20)
+    count = 1 if file.compression else max(1, -(-file.size // target))
+    return [(file.size * i // count, file.size * (i + 1) // count) for i in range(count)]

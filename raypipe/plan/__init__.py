@@ -1,0 +1,1 @@
+"""The graph of a job, its rewrites, and its cutting into stages."""
