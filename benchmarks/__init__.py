@@ -1,0 +1,1 @@
+"""Times raypipe beside its peers. Run `python -m benchmarks.run --help`."""

@@ -1,0 +1,98 @@
+"""What a job does between reading and writing, in terms that each engine translates."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.functions import Row
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Nothing: only the reader and the writer are timed."""
+
+    infers_schema: bool = False
+
+
+@dataclass(frozen=True)
+class MapRows:
+    function: Callable[[Row], Row]
+    keep: Callable[[Row], bool] | None = None
+    skips_failures: bool = False
+    timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class FlatMap:
+    function: Callable[[Row], list[Row]]
+
+
+@dataclass(frozen=True)
+class AddColumn:
+    function: Callable[..., Any]
+    inputs: tuple[str, ...]
+    output: str
+    takes_arrays: bool = False
+
+
+@dataclass(frozen=True)
+class Reduce:
+    key: str
+    values: tuple[str, ...]
+    init: Callable[[Any], Any]
+    reduce: Callable[[Any, Row], Any]
+    finalize: Callable[[Any], Row]
+    merge: Callable[[Any, Any], Any] | None = None
+    # A hint for the peers alone: combining before the shuffle would save them nothing.
+    many_keys: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.key, *self.values]
+
+
+@dataclass(frozen=True)
+class CountAndMean:
+    """Gives the key, `n` and `mean`."""
+
+    key: str
+    value: str
+
+
+@dataclass(frozen=True)
+class Join:
+    key: str
+    small: bool = False  # A hint for the peers alone: broadcast the right side.
+
+
+@dataclass(frozen=True)
+class Sort:
+    key: str
+
+
+@dataclass(frozen=True)
+class Distinct:
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Step:
+    """An entry of `steps.STEPS`, which only raypipe runs."""
+
+    name: str
+
+
+PythonOperation = MapRows | FlatMap | AddColumn | Reduce
+Operation = PythonOperation | Copy | CountAndMean | Join | Sort | Distinct | Step
+
+
+def columns_needed(operation: Operation) -> list[str] | None:
+    """The columns to read, or None for all of them."""
+    match operation:
+        case Reduce():
+            return operation.columns
+        case CountAndMean(key, value):
+            return [key, value]
+        case Distinct(columns):
+            return list(columns)
+    return None
