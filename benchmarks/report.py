@@ -1,0 +1,113 @@
+"""Results as Markdown: a table for each group of jobs, then everything that went wrong."""
+
+from collections import Counter
+from collections.abc import Callable
+from statistics import geometric_mean
+
+from benchmarks.engines import ENGINES
+from benchmarks.jobs import GROUPS, Job
+from benchmarks.operations import PythonOperation
+from benchmarks.results import Result, Results
+
+SUBJECT = "raypipe-ray"
+LEGEND = f"""\
+Times are seconds, best of the timed runs. `a / b` is a's time over b's, and `raypipe` there is
+`{SUBJECT}`. `busy` is the share of the cores' time in use while `{SUBJECT}` ran."""
+
+Seconds = dict[str, float]
+
+
+def _fastest_peer(seconds: Seconds) -> float:
+    return min(time for engine, time in seconds.items() if ENGINES[engine].is_peer)
+
+
+RATIOS: dict[str, Callable[[Seconds], float]] = {
+    "raypipe / hand-written": lambda s: s[SUBJECT] / s["hand-written"],
+    "ray-data / raypipe": lambda s: s["ray-data"] / s[SUBJECT],
+    "ray-data-rows / raypipe": lambda s: s["ray-data-rows"] / s[SUBJECT],
+    "fastest peer / raypipe": lambda s: _fastest_peer(s) / s[SUBJECT],
+    "raypipe-auto / daft": lambda s: s["raypipe-auto"] / s["daft"],
+}
+GROUP_RATIOS: dict[str, dict[str, Callable[[Seconds], float]]] = {
+    "io": {"raypipe / daft": lambda s: s[SUBJECT] / s["daft"]},
+    "relational": {"raypipe / daft-ray": lambda s: s[SUBJECT] / s["daft-ray"]},
+}
+
+
+def render(results: Results) -> str:
+    sections = [LEGEND]
+    for group, jobs in GROUPS.items():
+        if measured := [job for job in jobs if job.name in results]:
+            sections += [f"### {group}", _table(group, measured, results)]
+    if found := problems(results):
+        sections += ["### problems", "\n".join(f"- {problem}" for problem in found)]
+    return "\n\n".join(sections)
+
+
+def problems(results: Results) -> list[str]:
+    found = []
+    for job, by_engine in results.items():
+        for engine, result in by_engine.items():
+            if result.error:
+                found.append(f"{job} on {engine}: {result.error}")
+            elif _differs(result, by_engine):
+                found.append(
+                    f"{job} on {engine}: output differs ({result.rows} rows, {result.digest})"
+                )
+    return found
+
+
+def _differs(result: Result, by_engine: dict[str, Result]) -> bool:
+    """Whether it is outside the majority. In a tie, nobody is trusted."""
+    votes = Counter(other.digest for other in by_engine.values() if not other.error)
+    return 2 * votes[result.digest] <= votes.total()
+
+
+def _table(group: str, jobs: list[Job], results: Results) -> str:
+    ratios = RATIOS | GROUP_RATIOS.get(group, {})
+    rows, seen = [], {name: list[float]() for name in ratios}
+    for job in jobs:
+        by_engine = results[job.name]
+        row = {"job": job.name} | {e: _cell(result, by_engine) for e, result in by_engine.items()}
+        seconds = {
+            engine: result.seconds
+            for engine, result in by_engine.items()
+            if result.seconds and not _differs(result, by_engine)
+        }
+        for name, ratio in ratios.items():
+            try:
+                seen[name].append(ratio(seconds))
+            except (KeyError, ValueError):  # An engine that it needs has no result.
+                continue
+            row[name] = f"{seen[name][-1]:.2f}"
+        rows.append(row | _extras(job, results))
+    if means := {name: f"{geometric_mean(xs):.2f}" for name, xs in seen.items() if len(xs) > 1}:
+        rows.append({"job": "geometric mean"} | means)
+    order = ["job", *ENGINES, *ratios, "busy", "peak MB", "against its baseline"]
+    columns = [column for column in order if any(column in row for row in rows)]
+    lines = [columns, ["---"] + ["--:"] * (len(columns) - 1)]
+    lines += [[row.get(column, "") for column in columns] for row in rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _cell(result: Result, by_engine: dict[str, Result]) -> str:
+    if result.seconds is None:
+        return "**failed**"
+    time = f"{result.seconds:.3f}" if result.seconds < 1 else f"{result.seconds:.2f}"
+    return f"{time} **differs**" if _differs(result, by_engine) else time
+
+
+def _extras(job: Job, results: Results) -> dict[str, str]:
+    result = results[job.name].get(SUBJECT, Result())
+    baseline = results.get(job.baseline or "", {}).get(SUBJECT, Result())
+    cells = {}
+    if result.busy and isinstance(job.operation, PythonOperation):
+        cells["busy"] = f"{result.busy:.0%}"
+    if result.peak_memory:
+        cells["peak MB"] = f"{result.peak_memory / 1e6:.0f}"
+    if result.seconds and baseline.seconds:
+        text = f"{result.seconds / baseline.seconds:.2f}x the time of {job.baseline}"
+        if result.peak_memory and baseline.peak_memory:
+            text += f", {result.peak_memory / baseline.peak_memory:.2f}x its memory"
+        cells["against its baseline"] = text
+    return cells
