@@ -94,7 +94,7 @@ class Daft(Engine):
 def _is_long(task: Task) -> bool:
     match task.operation:
         case op.MapRows(function):
-            return function is work_20_ms or sum(map(getsize, task.source.paths)) > 50_000_000
+            return function is work_20_ms or sum(map(getsize, task.source.paths)) > 150_000_000
         case op.Reduce(many_keys=many_keys):
             return many_keys
     return False
