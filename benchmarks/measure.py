@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 
 from benchmarks.batches import output_schema
 from benchmarks.digest import digest, is_sorted
@@ -45,7 +46,7 @@ def measure(job: Job, runner: Runner, settings: Settings) -> Result:
         best = min(timings, key=lambda timing: timing.seconds)
         result = Result(best.seconds, len(timings), best.busy, runner.peak_memory or None)
         return _checked(job, task, best.value, result)
-    except (RunFailed, duckdb.Error) as error:
+    except (RunFailed, duckdb.Error, pa.ArrowException) as error:
         return Result(error=" ".join(COLOURS.sub("", str(error)).split())[:300])
     finally:
         shutil.rmtree(task.output, ignore_errors=True)
