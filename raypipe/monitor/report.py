@@ -1,12 +1,14 @@
 """What a run did: the report at its end, and snapshots while it runs."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import msgspec
 
 from raypipe.core.errors import SourceError
-from raypipe.core.failures import FailureGroup
+from raypipe.core.failures import FailureGroup, printable
 from raypipe.io.files import Location
+from raypipe.monitor.units import counted, duration
 
 VERSION = 1
 
@@ -32,7 +34,7 @@ class BadFile:
     message: str
 
 
-@dataclass
+@dataclass(repr=False)
 class Report:
     """The outcome of one action."""
 
@@ -56,14 +58,60 @@ class Report:
     error: str | None = None
     version: int = VERSION
 
+    @property
+    def bottleneck(self) -> StepStats | None:
+        """The step that kept the workers busy for longest."""
+        busy = (step for step in self.stages if step.seconds > 0)
+        return max(busy, key=lambda step: step.seconds, default=None)
+
+    @property
+    def headline(self) -> str:
+        return (
+            f"{printable(self.name)} {self.status} in {duration(self.seconds)}: "
+            f"{counted(self.rows_read, 'row')} read, {self.rows_written:,} written, "
+            f"{self.rows_failed:,} failed"
+        )
+
+    def show(self) -> None:
+        """Print the results, and the failure groups with their files and lines."""
+        print(self)
+
+    def __repr__(self) -> str:
+        return f"<Report: {self.headline}>"
+
+    def __str__(self) -> str:
+        from raypipe.monitor.display import report_text
+
+        return report_text(self)
+
+    def _repr_html_(self) -> str:
+        from raypipe.monitor.page import report_fragment
+
+        return report_fragment(self)
+
     def save(self, run_dir: Location) -> None:
-        (run_dir / "report.json").write(msgspec.json.format(msgspec.json.encode(self)))
+        try:
+            encoded = msgspec.json.encode(self, enc_hook=_plain)
+        except UnicodeEncodeError:  # a file name or a message may hold a lone surrogate
+            import json
+
+            encoded = json.dumps(asdict(self), default=_plain, ensure_ascii=False).encode(
+                errors="replace"
+            )
+        (run_dir / "report.json").write(msgspec.json.format(encoded))
 
     @classmethod
     def load(cls, run_dir: Location) -> "Report":
         if not (run_dir / "report.json").exists():
             raise SourceError(f"{run_dir.shown} is not a run's folder: it has no report.json.")
-        return msgspec.json.decode((run_dir / "report.json").read(), type=cls)
+        try:
+            return msgspec.json.decode((run_dir / "report.json").read(), type=cls)
+        except msgspec.DecodeError as error:
+            raise SourceError(f"The report in {run_dir.shown} cannot be read: {error}") from None
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 @dataclass
@@ -91,3 +139,4 @@ class Snapshot:
     steps: list[StepStats]
     stages: list[StageProgress]
     failures: dict[tuple[str, str], int]  # rows by step name and error type; never counted twice
+    groups: list[FailureGroup] = field(default_factory=list)  # so far, with paths and nodes

@@ -1,0 +1,108 @@
+"""Rows and reports, for a terminal or a notebook."""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from raypipe.core.errors import shortlist
+from raypipe.core.failures import FailureGroup, printable
+from raypipe.monitor.markup import table, tag
+from raypipe.monitor.report import Report
+from raypipe.monitor.units import counted
+
+MOST_COLUMNS = 40
+MOST_CELL_CHARS = 80
+MOST_GROUPS = 10
+MOST_BAD_FILES = 5
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+class _Brief(reprlib.Repr):
+    def repr_ndarray(self, array: Any, level: int) -> str:
+        if array.ndim <= 1 and array.size <= self.maxlist:
+            return " ".join(np.array2string(array, precision=4, separator=", ").split())
+        return f"<{array.dtype} {array.shape}>"
+
+    def repr_bytes(self, data: bytes, level: int) -> str:
+        return repr(data) if len(data) <= 16 else f"<{len(data):,} bytes>"
+
+
+def _cell(value: Any) -> str:
+    is_bulky = isinstance(value, dict | list | tuple | set | bytes | np.ndarray)
+    return printable(_Brief().repr(value) if is_bulky else str(value), MOST_CELL_CHARS)
+
+
+def _grid(rows: Rows) -> tuple[list[str], list[list[str]]]:
+    """Headings and cells. A column that a row lacks is blank."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    shown, hidden = names[:MOST_COLUMNS], len(names[MOST_COLUMNS:])
+    headings = [_cell(name) for name in shown] + [f"and {hidden:,} more"] * bool(hidden)
+    cells = [[_cell(row[name]) if name in row else "" for name in shown] for row in rows]
+    return headings, [line + ["..."] * bool(hidden) for line in cells]
+
+
+def rows_html(rows: Rows, more: bool) -> str:
+    """A table of rows. `more` says that the dataset goes on after them."""
+    count = counted(len(rows), "row")
+    note = tag("small", f"The first {count}" if more else count)
+    return str(tag("div", table(*_grid(rows)) if rows else None, note))
+
+
+def print_rows(rows: Rows) -> None:
+    """Print a table, or one record after another when the table would not fit a terminal."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    headings, cells = _grid(rows)
+    if not headings:
+        print(f"({counted(len(rows), 'row')}{' with no columns' if rows else ''})")
+        return
+    console = Console(force_jupyter=False)
+    widths = [max(map(len, column)) for column in zip(headings, *cells)]
+    if not console.is_terminal:
+        console.width = 2 * sum(widths) + 3 * len(widths)  # a character may take two cells
+    elif sum(min(width, 24) + 3 for width in widths) > console.width:
+        for number, line in enumerate(cells, 1):
+            record = Table(f"row {number}", "", box=None, pad_edge=False)
+            for heading, cell in zip(headings, line):
+                record.add_row(Text(heading, "dim"), Text(cell))
+            console.print(record)
+        return
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading, width in zip(headings, widths):
+        grid.add_column(Text(heading), overflow="fold", no_wrap=width <= 24)
+    for line in cells:
+        grid.add_row(*map(Text, line))
+    console.print(grid)
+
+
+def report_text(report: Report) -> str:
+    lines = [report.headline]
+    lines += [f"  {counted(rows, 'row')} in {folder}" for folder, rows in report.outputs.items()]
+    if report.error and not report.failures:
+        lines += ["", *report.error.splitlines()]
+    for group in report.failures[:MOST_GROUPS]:
+        lines += ["", *_group_lines(group)]
+    if hidden := report.failures[MOST_GROUPS:]:
+        lines += ["", f"and {counted(len(hidden), 'smaller group')}"]
+    if report.bad_files:
+        lines += ["", f"{counted(len(report.bad_files), 'file')} could not be read"]
+        lines += [f"  {f.path}: {f.error}: {f.message}" for f in report.bad_files[:MOST_BAD_FILES]]
+    lines += ["", f"Details are in {report.run_dir}"]
+    return "\n".join(printable(line, 400) for line in lines)
+
+
+def _group_lines(group: FailureGroup) -> list[str]:
+    lines = [f"{counted(group.count, 'row')} failed in {group.stage} with {group.error}"]
+    lines += [f"  {example.location}: {example.message[:200]}" for example in group.examples[:3]]
+    lines += [f"    {frame}" for frame in group.traceback.splitlines()]
+    if len(group.paths) > 1:
+        counts = group.path_counts
+        files = (f"{path} ({counts[path]:,})" if path in counts else path for path in group.paths)
+        lines.append(f"  files: {shortlist(files, 3)}")
+    return lines

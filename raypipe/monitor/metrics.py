@@ -1,0 +1,54 @@
+"""A run's counts as Ray metrics, which Prometheus scrapes as `ray_raypipe_*`."""
+
+from collections.abc import Iterator
+
+from ray.util.metrics import Gauge
+
+from raypipe.core.failures import printable
+from raypipe.monitor.report import Report, Snapshot
+
+# For each metric: its help text, and its labels besides `pipeline` and `run`.
+METRICS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "running": ("1 while the run is under way, then 0", ()),
+    "workers": ("Workers that the run holds", ()),
+    "rows_read": ("Rows read from all sources", ()),
+    "bytes_read": ("Bytes read from all sources", ()),
+    "bytes_written": ("Bytes written to all outputs", ()),
+    "rows_in": ("Rows that entered a step", ("step",)),
+    "rows_out": ("Rows that left a step", ("step",)),
+    "rows_failed": ("Rows that failed in a step", ("step", "error")),
+    "busy_seconds": ("Time spent in a step, summed over the workers", ("step",)),
+    "queued_bytes": ("Bytes waiting for a stage", ("stage",)),
+    "progress_ratio": ("The share of its input that a stage has passed", ("stage",)),
+}
+
+
+class Metrics:
+    """Gauges, not counters: a retry can take a count back, and the last must equal the report's."""
+
+    def __init__(self, report: Report) -> None:
+        tags = {"pipeline": printable(report.name.rpartition("/")[2]), "run": report.run_id}
+        self._gauges = {
+            name: Gauge(f"raypipe_{name}", text, (*tags, *labels)).set_default_tags(tags)
+            for name, (text, labels) in METRICS.items()
+        }
+
+    def record(self, snapshot: Snapshot, running: bool) -> None:
+        self._gauges["running"].set(int(running))
+        for name, value, labels in _samples(snapshot):
+            self._gauges[name].set(value, dict(zip(METRICS[name][1], map(printable, labels))))
+
+
+def _samples(snapshot: Snapshot) -> Iterator[tuple[str, float, tuple[str, ...]]]:
+    for name in ("workers", "rows_read", "bytes_read", "bytes_written"):
+        yield name, getattr(snapshot, name), ()
+    for step in snapshot.steps:
+        yield "rows_in", step.rows_in, (step.name,)
+        yield "rows_out", step.rows_out, (step.name,)
+        yield "busy_seconds", step.seconds, (step.name,)
+    for step_and_error, count in snapshot.failures.items():
+        yield "rows_failed", count, step_and_error
+    for stage in snapshot.stages:
+        yield "queued_bytes", stage.queued_bytes, (stage.name,)
+        if stage.share is not None:
+            yield "progress_ratio", stage.share, (stage.name,)

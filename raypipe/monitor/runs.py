@@ -1,0 +1,73 @@
+"""The default run folders, in the user's state directory."""
+
+import contextlib
+import os
+import time
+
+from raypipe.core.errors import SourceError
+from raypipe.io.files import Location, locate
+from raypipe.monitor.report import Report
+
+KEPT_RUNS = 50
+PRUNE_EVERY = 20  # runs, so that most pay only for one listing
+ABANDONED_AFTER_SECONDS = 7 * 24 * 3600
+
+
+def new_run_dir(run_id: str) -> Location:
+    """Make a folder that only this user can read, since failed rows are raw input."""
+    try:
+        root = _root()
+        os.makedirs(root, mode=0o700, exist_ok=True)
+        count = len(os.listdir(root))
+        if count > KEPT_RUNS and count % PRUNE_EVERY == 0:
+            _prune(root)
+        path = os.path.join(root, run_id)
+        os.makedirs(path, mode=0o700, exist_ok=True)
+    except OSError:  # containers often have no home to write to
+        import tempfile
+
+        path = tempfile.mkdtemp(prefix=f"raypipe-{run_id}-")
+    return locate(path)
+
+
+def latest_run_dir() -> Location:
+    """The default folder of the run that ended last."""
+    root = _root()
+    for path in _newest_first(root):
+        if os.path.exists(os.path.join(path, "report.json")):
+            return locate(path)
+    raise SourceError(f"No finished run is in {root}. Name the folder that was given as run_dir.")
+
+
+def _root() -> str:
+    import platformdirs
+
+    return os.path.join(platformdirs.user_state_dir("raypipe", appauthor=False), "runs")
+
+
+def _newest_first(root: str) -> list[str]:
+    found = []
+    with contextlib.suppress(FileNotFoundError), os.scandir(root) as entries:
+        for entry in entries:
+            with contextlib.suppress(FileNotFoundError):  # another process may be pruning
+                if entry.is_dir(follow_symlinks=False):
+                    found.append((entry.stat().st_mtime_ns, entry.path))
+    return [path for _, path in sorted(found, reverse=True)]
+
+
+def _prune(root: str) -> None:
+    for path in _newest_first(root)[KEPT_RUNS:]:
+        with contextlib.suppress(OSError, SourceError):
+            if _is_spent(path):
+                locate(path).remove()
+
+
+def _is_spent(path: str) -> bool:
+    files = {entry.name: entry.stat() for entry in os.scandir(path)}
+    if "failures.jsonl" in files and files["failures.jsonl"].st_size:
+        return False
+    if "report.json" in files:
+        return not Report.load(locate(path)).bad_files
+    # With no report it is still running, or its process was killed.
+    touched = max(stat.st_mtime for stat in [os.stat(path), *files.values()])
+    return time.time() - touched > ABANDONED_AFTER_SECONDS
