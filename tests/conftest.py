@@ -1,0 +1,62 @@
+"""What every test gets: no outside network, a home of its own, and Ray when it asks for it."""
+
+import atexit
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from scripts import loopback
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not loopback.is_isolated() and "LOOPBACK_TRIED" not in os.environ:
+        restart_on_loopback(config)
+    # Ray puts its sockets in here, and a socket's path must be short.
+    home = Path(tempfile.mkdtemp(prefix="rp", dir="/tmp"))
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    # Where there is no namespace, this file keeps a plain `ray.init` from asking for the cloud.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    for name in list(os.environ):
+        if name.startswith(("RAY_AUTH", "XDG_")) or name in ("RAY_ADDRESS", "RAYPIPE_EXECUTOR"):
+            del os.environ[name]
+    os.environ.update(loopback.NO_REPORTS, HOME=str(home), RAY_TMPDIR=str(home))
+
+
+def restart_on_loopback(config: pytest.Config) -> None:
+    if capture := config.pluginmanager.getplugin("capturemanager"):
+        capture.stop_global_capturing()
+    pytest_again = [sys.executable, "-m", "pytest", *config.invocation_params.args]
+    os.execv(sys.executable, [sys.executable, loopback.__file__, *pytest_again])
+
+
+@pytest.fixture
+def ray_session() -> None:
+    """The one Ray that tests share: 2 CPUs and 1 logical GPU, started on first use."""
+    from raypipe.driver.connection import connect
+
+    connect("tests", False, lambda *_, **__: None, num_cpus=2, num_gpus=1)
+
+
+@pytest.fixture
+def on_ray(ray_session: None) -> Iterator[None]:
+    """Run the test's jobs on the shared Ray."""
+    import raypipe as rp
+
+    with rp.options(executor="ray"):
+        yield
+
+
+@pytest.fixture(params=["local", "ray"])
+def executor(request: pytest.FixtureRequest) -> Iterator[str]:
+    """Run the test once on each executor. `-k local` picks the runs that need no Ray."""
+    import raypipe as rp
+
+    if request.param == "ray":
+        request.getfixturevalue("ray_session")
+    with rp.options(executor=request.param):
+        yield request.param
