@@ -90,11 +90,14 @@ def report_text(report: Report) -> str:
         lines += ["", *_group_lines(group)]
     if hidden := report.failures[MOST_GROUPS:]:
         lines += ["", f"and {counted(len(hidden), 'smaller group')}"]
-    if report.bad_files:
-        lines += ["", f"{counted(len(report.bad_files), 'file')} could not be read"]
-        lines += [f"  {f.path}: {f.error}: {f.message}" for f in report.bad_files[:MOST_BAD_FILES]]
-    lines += ["", f"Details are in {report.run_dir}"]
+    lines += [*bad_file_lines(report), "", f"Details are in {report.run_dir}"]
     return "\n".join(printable(line, 400) for line in lines)
+
+
+def bad_file_lines(report: Report) -> list[str]:
+    files = report.bad_files
+    lines = [printable(f"  {f.path}: {f.error}: {f.message}") for f in files[:MOST_BAD_FILES]]
+    return ["", f"{counted(len(files), 'file')} could not be read", *lines] if files else []
 
 
 def _group_lines(group: FailureGroup) -> list[str]:

@@ -66,8 +66,8 @@ class Report:
 
     @property
     def headline(self) -> str:
-        return (
-            f"{printable(self.name)} {self.status} in {duration(self.seconds)}: "
+        return printable(
+            f"{self.name} {self.status} in {duration(self.seconds)}: "
             f"{counted(self.rows_read, 'row')} read, {self.rows_written:,} written, "
             f"{self.rows_failed:,} failed"
         )

@@ -1,0 +1,67 @@
+"""Searching a run's failures.jsonl, which may be far larger than memory."""
+
+import fnmatch
+import io
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from raypipe.core.errors import SourceError
+from raypipe.core.failures import Failure, printable
+from raypipe.io.files import Location
+from raypipe.monitor.units import counted
+
+MOST_TALLIES = 20
+
+
+def find_failures(
+    run_dir: Location, step: str | None, error: str | None, path: str | None
+) -> Iterator[tuple[Failure, bytes]]:
+    """Each failure that passes the filters, with its line as stored."""
+    file = run_dir / "failures.jsonl"
+    if not file.exists():
+        if not any((run_dir / name).exists() for name in ("report.json", "log.jsonl")):
+            raise SourceError(f"{run_dir.shown} is not a run's folder: it has no failures.jsonl.")
+        return
+    decode = msgspec.json.Decoder(Failure).decode
+    with file.filesystem.open_input_stream(file.path) as stream:
+        for number, line in enumerate(io.BufferedReader(stream, 1 << 20), 1):
+            try:
+                failure = decode(line)
+            except msgspec.DecodeError as reason:
+                if not line.endswith(b"\n"):  # the run is still writing it, or was killed
+                    return
+                raise SourceError(f"{file.shown}:{number} is not a failure: {reason}") from None
+            if (
+                (step is None or step.lower() in failure.stage.lower())
+                and (error is None or error.lower() == failure.error.lower())
+                and (path is None or any(_matches(each, path) for each in failure.paths))
+            ):
+                yield failure, line
+
+
+def _matches(path: str, pattern: str) -> bool:
+    return pattern in path or fnmatch.fnmatchcase(f"/{path}", f"*/{pattern}")
+
+
+def listing(failures: Iterable[Failure], limit: int, with_rows: bool) -> Iterator[str]:
+    """Lines for the first `limit` failures, then counts of them all by step and error."""
+    tallies: Counter[tuple[str, str]] = Counter()
+    total = 0
+    for total, failure in enumerate(failures, 1):
+        tallies[failure.stage, failure.error] += 1
+        if total <= limit:
+            parts = (failure.location, failure.stage, f"{failure.error}: {failure.message}")
+            yield "  ".join(map(printable, parts))
+            if with_rows:
+                yield f"    {printable(msgspec.json.encode(failure.row).decode(), 2000)}"
+    if total > limit:
+        yield f"... and {total - limit:,} more (see --limit and --json)"
+    if total:
+        yield ""
+    yield counted(total, "failure")
+    for (stage, error), count in tallies.most_common(MOST_TALLIES):
+        yield f"  {count:>{len(f'{total:,}')},}  {printable(stage)}  {printable(error)}"
+    if len(tallies) > MOST_TALLIES:
+        yield f"  and {counted(len(tallies) - MOST_TALLIES, 'smaller group')}"
