@@ -1,0 +1,17 @@
+"""CSV as people save it.
+
+Reading goes from bytes to typed columns in these steps, a file each:
+
+    layout     the separator, and where the header is
+    records    where each record starts and ends, by the rules in `syntax`
+    cells      records as columns of text
+    evidence   which `notations` of numbers and dates a column's text fits
+    survey     the parallel pass that cuts files exactly and gathers that evidence
+    choice     the type that the evidence allows
+    convert    text into that type
+"""
+
+from raypipe.io.csv.format import CsvFormat
+from raypipe.io.csv.source import CsvSource
+
+__all__ = ["CsvFormat", "CsvSource"]

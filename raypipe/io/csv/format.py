@@ -1,0 +1,102 @@
+"""Writing CSV: UTF-8, commas, line feeds, and quotes only where they are needed."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raypipe.core import columns as cols
+from raypipe.core.block import Block
+from raypipe.core.step import Loop
+from raypipe.io.csv import spelling
+from raypipe.io.csv.cells import content, parse
+from raypipe.io.csv.syntax import syntax_of
+from raypipe.io.files import Location
+from raypipe.io.format import Format
+
+_NEEDS_QUOTES = r'[",\r\n]|^$'
+# Readers trim names, and pass over a line of spaces.
+_NEEDS_QUOTES_ALONE = _NEEDS_QUOTES + "|^[ \t\ufeff]|[ \t]$"
+
+
+def _quoted(texts: pa.Array, alone: bool) -> pa.Array:
+    """Cells ready to be joined. Empty text gets quotes, which tell it from null."""
+    data = content(texts).to_pybytes()
+    is_harmless = not any(mark in data for mark in (b",", b'"', b"\n", b"\r"))
+    if is_harmless and not alone and pc.min(pc.binary_length(texts)).as_py() != 0:
+        return texts
+    escaped = pc.replace_substring(texts, '"', '""') if b'"' in data else texts
+    needs_quotes = pc.match_substring_regex(texts, _NEEDS_QUOTES_ALONE if alone else _NEEDS_QUOTES)
+    marks = pc.if_else(needs_quotes, '"', "")
+    return pc.binary_join_element_wise(marks, escaped, marks, "")
+
+
+def _lines(columns: list[pa.Array]) -> pa.Buffer:
+    if len(columns) == 1:  # a null would be a blank line, which readers pass over
+        columns = [columns[0].fill_null('""')]
+    as_empty = pc.JoinOptions("replace")
+    last = pc.binary_join_element_wise(columns[-1], "\n", "", options=as_empty)
+    return content(pc.binary_join_element_wise(*columns[:-1], last, ",", options=as_empty))
+
+
+class _Part:
+    def __init__(self, stream: Any, names: list[str]) -> None:
+        self._stream = stream
+        header = _quoted(pa.array(names, pa.string()), alone=True).to_pylist()
+        stream.write(f"{','.join(header)}\n".encode())
+
+    def write(self, table: pa.Table) -> None:
+        if not table.num_columns:
+            self._stream.write(b"\n" * len(table))
+            return
+        for batch in table.to_batches():
+            texts = (cols.as_type(column, pa.string()) for column in batch.columns)
+            self._stream.write(_lines([_quoted(t, table.num_columns == 1) for t in texts]))
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+def _table(columns: Mapping[str, pa.Array], rows: int) -> pa.Table:
+    """A table that keeps its length even with no columns."""
+    return pa.table(columns) if columns else pa.table({"": pa.nulls(rows)}).select([])
+
+
+@dataclass(frozen=True, kw_only=True)
+class CsvFormat(Format):
+    name: ClassVar[str] = "csv"
+    tabular: ClassVar[bool] = True
+
+    def encode(self, block: Block, loop: Loop) -> tuple[pa.Table, Block]:
+        texts: dict[str, pa.Array] = {}
+        for name, column in block.columns().items():
+            array = cols.exact(column)
+            texts[name] = None if isinstance(array, list) else spelling.spell_array(array)
+        for name in [name for name, spelled in texts.items() if spelled is None]:
+            (values,), left = loop.values(block, [name])
+            spelled, left = loop.call(spelling.spell_value, left, values)
+            if len(left) < len(block):
+                return self.encode(left, loop)
+            texts[name] = spelling.as_array(spelled)
+        return _table({str(name): column for name, column in texts.items()}, len(block)), block
+
+    def open(self, location: Location, first: pa.Table) -> _Part:
+        return _Part(location.create(self.compression), first.schema.names)
+
+    def read_back(self, location: Location, types: Mapping[str, pa.DataType]) -> Iterator[pa.Table]:
+        """The cells as they were written. In a part of one column, `""` stands for null."""
+        with location.filesystem.open_input_stream(location.path, self.compression) as stream:
+            data = stream.read()
+        if data.startswith(b"\n"):
+            yield _table({}, len(data) - 1)
+            return
+        header = syntax_of(",").record.match(data)
+        assert header is not None
+        names = [(cell or b"").decode() for cell in syntax_of(",").cells(header[0], trim=False)]
+        body = pa.py_buffer(data)[header.end() :]
+        columns = parse(body, ",", names, names)
+        if len(names) == 1:
+            columns = {n: pc.if_else(pc.equal(c, ""), None, c) for n, c in columns.items()}
+        yield pa.table(columns)

@@ -1,0 +1,234 @@
+"""The CSV source: plans by a survey, then reads each piece with the types that it settled."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.core import origins as orig
+from raypipe.core.block import Block, Chunk
+from raypipe.core.errors import GraphError, SchemaError, suggest
+from raypipe.core.step import Errors, Loop, survivors
+from raypipe.io.csv import choice
+from raypipe.io.csv.cells import read_cells
+from raypipe.io.csv.choice import Hints, Reading
+from raypipe.io.csv.convert import convert
+from raypipe.io.csv.evidence import Evidence
+from raypipe.io.csv.layout import Layout
+from raypipe.io.csv.notations import DATES, notations_for
+from raypipe.io.csv.records import Records, can_seek, read_records
+from raypipe.io.csv.survey import Questions, Span, glance, survey
+from raypipe.io.csv.syntax import syntax_of
+from raypipe.io.files import File
+from raypipe.io.lines import is_utf8, raw_records
+from raypipe.io.source import FileSource, Piece, Planner
+
+# A guess at how much a compressed file grows, for showing progress only.
+_COMPRESSION_RATIO = 4
+
+
+@dataclass(frozen=True, slots=True)
+class _Detail:
+    layout: Layout
+    readings: Mapping[str, Reading]
+    is_whole: bool
+    plain: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CsvSource(FileSource):
+    kind: ClassVar[str] = "read_csv"
+    projects: ClassVar[bool] = True
+    extensions: ClassVar[frozenset[str]] = frozenset({".csv", ".tsv", ".psv", ".tab", ".txt"})
+
+    types: dict[str, pa.DataType] | None = None
+    delimiter: str | None = None
+    encoding: str = "utf-8"
+    # These three settle what a file leaves in doubt.
+    decimal: str | None = None
+    day_first: bool | None = None
+    header_line: int | None = None
+
+    def __post_init__(self) -> None:
+        is_utf8(self.encoding)
+        delimiter = "," if self.delimiter is None else self.delimiter
+        is_one_byte = isinstance(delimiter, str) and len(delimiter.encode()) == 1
+        if not is_one_byte or delimiter in '"\r\n\0':
+            raise GraphError(f"delimiter= is one ASCII character, such as ';', not {delimiter!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise GraphError(f"decimal= is '.' or ',', not {self.decimal!r}.")
+        if self.day_first not in (None, True, False):
+            raise GraphError(f"day_first= is True or False, not {self.day_first!r}.")
+        line = self.header_line
+        if line is not None and (not isinstance(line, int) or line < 1):
+            raise GraphError(f"header_line= is a line number, counted from 1, not {line!r}.")
+
+    def plan(self, files: list[File], planner: Planner) -> list[Piece]:
+        questions, readings = self._prepare(files)
+        spans, evidence = survey(files, questions, planner)
+        first_lines = _first_lines(spans)
+        names = self._names(spans, evidence)
+        hints = self._hints(spans, evidence)
+        by_number = {span.number: span for span in spans}
+        for name in names:
+            if name in questions.open_declared:
+                readings[name] = choice.for_declared(questions.types[name], evidence[name], hints)
+            elif name not in readings and self._is_wanted(name):
+                try:
+                    readings[name] = choice.infer(evidence[name], hints)
+                except choice.StaysText as doubt:
+                    readings[name] = Reading(pa.string())
+                    number, index = divmod(doubt.witness.place, 1 << orig.INDEX_BITS)
+                    planner.log(
+                        "column left as text",
+                        "warning",
+                        column=name,
+                        path=by_number[number].file.location.shown,
+                        line=first_lines[number] + index,
+                        reason=f"{doubt.witness.value!r} {doubt.reason}",
+                    )
+        _log_titles(spans, planner)
+        readings = {name: readings[name] for name in names if name in readings}
+        return [_piece(span, first_lines[span.number], readings) for span in spans]
+
+    def _is_wanted(self, name: str) -> bool:
+        return self.wanted is None or name in self.wanted
+
+    def _hints(self, spans: list[Span], evidence: Mapping[str, Evidence]) -> Hints:
+        layouts = (span.layout for span in spans if span.layout and span.layout.names)
+        delimiters = frozenset(layout.delimiter for layout in layouts)
+        return Hints(self.decimal, self.day_first, delimiters, choice.marks_in_use(evidence))
+
+    def _prepare(self, files: list[File]) -> tuple[Questions, dict[str, Reading]]:
+        """How declared columns are written, as far as the first rows show, and what is left."""
+        types = self.types or {}
+        spelled = frozenset(name for name, kind in types.items() if notations_for(kind))
+        questions = Questions(
+            self.encoding, self.delimiter, self.header_line, types, spelled, frozenset()
+        )
+        readings = {name: Reading(kind) for name, kind in types.items()}
+        spans, evidence = glance(files, questions) if spelled else ([], {})
+        hints = self._hints(spans, evidence)
+        still_open = set()
+        for name in spelled:
+            kind = types[name]
+            readings[name] = choice.for_declared(kind, evidence.get(name, Evidence()), hints)
+            may_have_commas = not pa.types.is_integer(kind) and hints.delimiters != {","}
+            if not readings[name].notation and (notations_for(kind) is DATES or may_have_commas):
+                still_open.add(name)
+        return replace(questions, open_declared=frozenset(still_open), wanted=self.wanted), readings
+
+    def _names(self, spans: list[Span], evidence: Mapping[str, Evidence]) -> list[str]:
+        """Every file's columns, less those with neither a name nor a value."""
+        layouts = dict.fromkeys(span.layout for span in spans if span.layout)
+        types = self.types or {}
+        names = dict.fromkeys(
+            name
+            for layout in layouts
+            for name in layout.names
+            if name not in layout.unnamed or name in types or evidence[name].cells
+        )
+        for name in types if names else ():
+            if name not in names:
+                raise SchemaError(
+                    f"schema= names the column {name!r}, which no header has. "
+                    + suggest(name, names)
+                )
+        return list(names)
+
+    def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
+        if isinstance(piece.detail, Exception):
+            raise piece.detail
+        detail, file = piece.detail, piece.file
+        assert file is not None
+        if not detail.layout.names:
+            return
+        stop = None if detail.is_whole else piece.stop
+        size = piece.size * (1 if can_seek(file, self.encoding) else _COMPRESSION_RATIO)
+        syntax = syntax_of(detail.layout.delimiter)
+        for records in read_records(file, self.encoding, syntax, piece.start, stop, detail.plain):
+            share = min(1.0, (records.end - piece.start) / max(size, 1))
+            yield Chunk(len(records), _Loader(self, piece, records, loop).load, share)
+
+
+class _Loader:
+    """Parses a chunk once, when its first rows are asked for, and then hands out slices."""
+
+    def __init__(self, source: CsvSource, piece: Piece, records: Records, loop: Loop) -> None:
+        self._source, self._piece, self._records, self._loop = source, piece, records, loop
+
+    @functools.cached_property
+    def _parsed(self) -> tuple[Block, orig.Ints, Errors, orig.Ints]:
+        """The good rows, the index of each one's record, the errors, and their sorted indexes."""
+        layout, readings = self._piece.detail.layout, self._piece.detail.readings
+        is_wanted = self._source._is_wanted
+        # A declared column that nothing uses is still converted, since it may fail its row.
+        needed = [
+            name
+            for name in layout.names
+            if name in readings and (is_wanted(name) or readings[name].kind != pa.string())
+        ]
+        cells = read_cells(self._records, layout, needed)
+        converted = {}
+        misfits: Errors = {}
+        for name, column in cells.columns.items():
+            converted[name], errors = convert(name, column, readings[name])
+            misfits = errors | misfits
+        columns = {
+            name: converted[name] if name in converted else pa.nulls(len(cells.indexes), kind)
+            for name, (kind, _) in readings.items()
+            if is_wanted(name)
+        }
+        lines = self._records.start_lines()[cells.indexes]
+        block, indexes = Block(columns, orig.at(self._piece.number, lines)), cells.indexes
+        errors = cells.errors | {int(indexes[row]): error for row, error in misfits.items()}
+        if misfits:
+            good = survivors(len(block), misfits)
+            block, indexes = block.keep(good), indexes[good]
+        return block, indexes, errors, np.array(sorted(errors), np.int64)
+
+    def load(self, start: int, stop: int) -> Block:
+        block, indexes, errors, failed = self._parsed
+        failed = failed[slice(*np.searchsorted(failed, [start, stop]))]
+        if len(failed):
+            origins = orig.at(self._piece.number, self._records.start_lines()[failed])
+            texts = self._records.texts().take(failed).to_pylist()
+            raw = raw_records([text.rstrip(b"\r\n") for text in texts], origins)
+            self._loop.reject(
+                raw, {row: errors[index] for row, index in enumerate(failed.tolist())}
+            )
+        assert self._piece.file is not None
+        first, last = np.searchsorted(indexes, [start, stop]).tolist()
+        return self._source.with_path(block.slice(first, last), self._piece.file)
+
+
+def _first_lines(spans: list[Span]) -> dict[int, int]:
+    first_lines, line = {}, 1
+    for span in spans:
+        if span.start == 0 and span.layout is not None:
+            line = span.layout.data_line
+        first_lines[span.number] = line
+        line += span.lines
+    return first_lines
+
+
+def _piece(span: Span, first_line: int, readings: Mapping[str, Reading]) -> Piece:
+    if span.layout is None or span.begin is None:
+        return Piece(span.file, span.file.size, 0, span.file.size, detail=span.error)
+    detail = _Detail(span.layout, readings, span.stop is None, span.plain)
+    stop = span.file.size if span.stop is None else span.end
+    size = span.file.size if span.stop is None else span.end - span.begin
+    return Piece(span.file, size, span.begin, stop, first_line, detail=detail)
+
+
+def _log_titles(spans: list[Span], planner: Planner) -> None:
+    headers = [
+        f"{span.file.location.shown}:{span.layout.header_line}"
+        for span in spans
+        if span.start == 0 and span.layout and span.layout.title_lines
+    ]
+    if headers:
+        planner.log("lines above the header passed over", count=len(headers), headers=headers[:5])

@@ -1,0 +1,65 @@
+"""Sources that go through a file from start to end, a record at a time."""
+
+import io
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.core import columns as cols
+from raypipe.core import origins as orig
+from raypipe.core.block import CACHE_ROWS, Block, Chunk
+from raypipe.core.step import Errors, Loop, not_a_row
+from raypipe.io.source import FileSource, Piece
+
+CHUNK_BYTES = 4 << 20
+BUFFER_BYTES = 256 << 10
+
+# A row; an error, which fails that one record; or None, for a record that is not a row.
+Record = Mapping[str, Any] | Exception | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StreamedSource(FileSource):
+    def records(self, stream: IO[bytes], path: str) -> Iterable[Record]:
+        """A file's records, given its content. Raising makes it a bad file."""
+        raise NotImplementedError
+
+    def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
+        file = piece.file
+        assert file is not None
+        with file.open() as (stream, raw):
+            if isinstance(stream, pa.NativeFile):  # which has no `readline`
+                stream = io.BufferedReader(stream, BUFFER_BYTES)
+            held: list[Record] = []
+            first = held_bytes = 0
+            for record in self.records(stream, file.location.shown):
+                # A copy, since a reader may fill one dict again and again.
+                held.append(dict(record) if isinstance(record, Mapping) else record)
+                held_bytes += cols.value_size(record, 2)
+                if len(held) >= CACHE_ROWS or held_bytes >= CHUNK_BYTES:
+                    share = 1.0 if raw.closed else raw.tell() / max(file.size, 1)
+                    yield self._chunk(piece, held, first, share, loop)
+                    first, held, held_bytes = first + len(held), [], 0
+        if held:
+            yield self._chunk(piece, held, first, 1.0, loop)
+
+    def _chunk(
+        self, piece: Piece, records: list[Record], first: int, share: float, loop: Loop
+    ) -> Chunk:
+        def load(start: int, stop: int) -> Block:
+            assert piece.file is not None
+            indexes = [i for i in range(start, stop) if records[i] is not None]
+            present = [records[i] for i in indexes]
+            errors: Errors = {
+                row: record if isinstance(record, Exception) else not_a_row(record)
+                for row, record in enumerate(present)
+                if not isinstance(record, dict)
+            }
+            rows = [record if isinstance(record, dict) else {} for record in present]
+            block = Block(rows, orig.at(piece.number, np.array(indexes, np.int64) + first))
+            return self.with_path(loop.reject(block, errors) if errors else block, piece.file)
+
+        return Chunk(len(records), load, share)
