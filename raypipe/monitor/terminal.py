@@ -23,7 +23,8 @@ from raypipe.monitor.report import Snapshot
 from raypipe.monitor.units import counted, duration, size
 
 MOST_STAGES = 10
-_ERASE_BELOW = "\x1b[J"
+# From the next line, because tmux saves a screen that is erased from its first to the scrollback.
+_ERASE_BELOW = "\x1b[K\r\n\x1b[J\x1b[A"
 
 
 def progress_table(name: str, snapshot: Snapshot, views: list[StageView]) -> RenderableType:
