@@ -7,13 +7,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raypipe.core.origins import Ints
 from raypipe.io.csv import notations
-from raypipe.io.csv.cells import where
-from raypipe.io.csv.notations import NOTATIONS, NUMBERS, POINT, Date, Notation, Number, matches
+from raypipe.io.csv.cells import content, where
+from raypipe.io.csv.notations import (
+    COMMA,
+    NOTATIONS,
+    NUMBERS,
+    POINT,
+    Date,
+    Notation,
+    Number,
+    matches,
+)
 
 # Traits: what at least one value of a column is, when read in some notation.
 MISFIT = "misfit"
@@ -21,7 +31,6 @@ FINITE, FLOAT, MARKED, GROUPED, NEGATIVE = "finite", "float", "marked", "grouped
 PAST_53_BITS, PAST_63_BITS, INEXACT = "past 53 bits", "past 63 bits", "inexact"
 TIMED, NANOSECONDS, FAR, ZONE = "timed", "nanoseconds", "far", "zone "  # ZONE starts a name
 
-_INTEGER = "-?[1-9][0-9]*|0"
 _LOOKS_NUMERIC = (
     r"[-+]?[$€£¥]?-?[0-9.,]*[0-9](?:[eE][-+]?[0-9]+)?(?: ?[%$€£¥])?"
     r"|\d{1,4}[-/]\d\d?[-/]\d{1,4}(?:[T ]\d.*)?"
@@ -100,8 +109,9 @@ def _precision_traits(plain: pa.Array, is_integer: pa.Array) -> Findings:
     yield from _integer_traits(plain.take(positions), positions)
     if not is_integer.false_count:
         return
-    is_extreme = pc.match_substring_regex(plain, "[eE][-+]?[0-9]{3}")
-    positions = where(pc.and_not(pc.or_(is_long, is_extreme), is_integer))
+    if b"e" in content(plain).to_pybytes().lower():
+        is_long = pc.or_(is_long, pc.match_substring_regex(plain, "[eE][-+]?[0-9]{3}"))
+    positions = where(pc.and_not(is_long, is_integer))
     doubtful = plain.take(positions)
     reprinted = doubtful.cast(pa.float64()).cast(pa.string())
     changed = where(pc.not_equal(doubtful, reprinted))
@@ -111,18 +121,14 @@ def _precision_traits(plain: pa.Array, is_integer: pa.Array) -> Findings:
             return
 
 
-def _whole_traits(plain: pa.Array, is_integer: pa.Array) -> Findings:
+def _number_traits(values: pa.Array, plain: pa.Array) -> Findings:
+    is_integer = pc.ascii_is_decimal(pc.ascii_ltrim(plain, "-"))
     yield from _first(NEGATIVE, pc.starts_with(plain, "-"))
     yield from _precision_traits(plain, is_integer)
     if is_integer.true_count:
         yield FINITE, 0
     else:
         yield from _first(FINITE, pc.match_substring_regex(plain, "[0-9]"))
-
-
-def _number_traits(values: pa.Array, plain: pa.Array) -> Findings:
-    is_integer = matches(plain, "-?[0-9]+")
-    yield from _whole_traits(plain, is_integer)
     yield from _first(FLOAT, pc.invert(is_integer))
     yield from _first(MARKED, pc.match_substring(plain, "."))
     yield from _first(GROUPED, pc.not_equal(pc.binary_length(values), pc.binary_length(plain)))
@@ -182,6 +188,17 @@ def _is_surely_text(sample: list[str]) -> bool:
     )
 
 
+def _are_counts(cells: pa.Array) -> bool:
+    """Whether all are short runs of digits with no leading zero: the commonest kind of column."""
+    digits = np.frombuffer(content(cells), np.uint8) - np.uint8(ord("0"))
+    if not len(digits) or digits.max() > 9:
+        return False
+    lengths = pc.binary_length(cells).to_numpy()
+    if lengths.min() == 0 or lengths.max() > _SAFE_DIGITS:
+        return False
+    return not ((digits.take(np.cumsum(lengths) - lengths) == 0) & (lengths > 1)).any()
+
+
 def examine(cells: pa.Array, places: Ints, declared: pa.DataType | None = None) -> Evidence:
     """Look at some of a column. Where its type is declared, values of other types do not count."""
     if cells.null_count:
@@ -190,11 +207,15 @@ def examine(cells: pa.Array, places: Ints, declared: pa.DataType | None = None) 
     if not len(cells):
         return evidence
     if declared is None and _is_surely_text(_sample(cells)):
-        witness = Witness(int(places[0]), cells[0].as_py()[:80])
+        witness = Witness(int(places[0]), cells[0].as_py().strip(notations.SPACES)[:80])
         traits = {name: {MISFIT: witness} for name in NOTATIONS}
         return Evidence(len(cells), len(cells), 0, traits)
 
     candidates = notations.notations_for(declared) if declared else tuple(NOTATIONS.values())
+    if _are_counts(cells):
+        finite = Witness(int(places[0]), cells[0].as_py())
+        traits = {n.name: {FINITE if n in NUMBERS else MISFIT: finite} for n in candidates}
+        return Evidence(len(cells), len(cells), len(cells), traits)
     values = notations.tidied(cells)
     if declared is not None:
         values = pc.if_else(_in_any(values, candidates), values, None)
@@ -208,11 +229,11 @@ def examine(cells: pa.Array, places: Ints, declared: pa.DataType | None = None) 
         return {t: Witness(int(places[i]), values[int(i)].as_py()[:80]) for t, i in findings}
 
     sample = _sample(values)
-    if POINT.fits(sample[0]) and not (is_integer := matches(values, _INTEGER)).false_count:
-        whole = witnessed(_whole_traits(values, is_integer))
-        evidence.traits = {notation.name: dict(whole) for notation in NUMBERS}
     for notation in candidates:
-        if notation.name not in evidence.traits:
+        as_point = evidence.of(POINT)
+        if notation is COMMA and not as_point.keys() & {MISFIT, MARKED, GROUPED}:
+            evidence.traits[notation.name] = dict(as_point)  # with no marks, both read alike
+        else:
             evidence.traits[notation.name] = witnessed(_traits(notation, values, sample))
     fits_one = any(MISFIT not in evidence.of(n) for n in candidates if n is not notations.TRUTH)
     evidence.numeric = len(values) if fits_one else matches(values, _LOOKS_NUMERIC).true_count

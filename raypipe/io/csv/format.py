@@ -1,4 +1,4 @@
-"""Writing CSV: UTF-8, commas, line feeds, and quotes only where they are needed."""
+"""Writing CSV: UTF-8, commas, line feeds, and quotes around names and where values need them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,23 +12,23 @@ from raypipe.core.block import Block
 from raypipe.core.step import Loop
 from raypipe.io.csv import spelling
 from raypipe.io.csv.cells import content, parse
-from raypipe.io.csv.syntax import syntax_of
+from raypipe.io.csv.syntax import quote, syntax_of
 from raypipe.io.files import Location
 from raypipe.io.format import Format
-
-_NEEDS_QUOTES = r'[",\r\n]|^$'
-# Readers trim names, and pass over a line of spaces.
-_NEEDS_QUOTES_ALONE = _NEEDS_QUOTES + "|^[ \t\ufeff]|[ \t]$"
 
 
 def _quoted(texts: pa.Array, alone: bool) -> pa.Array:
     """Cells ready to be joined. Empty text gets quotes, which tell it from null."""
     data = content(texts).to_pybytes()
-    is_harmless = not any(mark in data for mark in (b",", b'"', b"\n", b"\r"))
-    if is_harmless and not alone and pc.min(pc.binary_length(texts)).as_py() != 0:
+    present = [mark for mark in ',"\n\r' if mark.encode() in data]
+    needs_quotes = pc.equal(pc.binary_length(texts), 0)
+    for mark in present:
+        needs_quotes = pc.or_(needs_quotes, pc.match_substring(texts, mark))
+    if alone:  # readers pass over a line of spaces
+        needs_quotes = pc.or_(needs_quotes, pc.utf8_is_space(texts))
+    if not needs_quotes.true_count:
         return texts
-    escaped = pc.replace_substring(texts, '"', '""') if b'"' in data else texts
-    needs_quotes = pc.match_substring_regex(texts, _NEEDS_QUOTES_ALONE if alone else _NEEDS_QUOTES)
+    escaped = pc.replace_substring(texts, '"', '""') if '"' in present else texts
     marks = pc.if_else(needs_quotes, '"', "")
     return pc.binary_join_element_wise(marks, escaped, marks, "")
 
@@ -44,8 +44,8 @@ def _lines(columns: list[pa.Array]) -> pa.Buffer:
 class _Part:
     def __init__(self, stream: Any, names: list[str]) -> None:
         self._stream = stream
-        header = _quoted(pa.array(names, pa.string()), alone=True).to_pylist()
-        stream.write(f"{','.join(header)}\n".encode())
+        # DuckDB takes a file to have no quoting at all if its first rows show none.
+        stream.write(b",".join(quote(name.encode()) for name in names) + b"\n")
 
     def write(self, table: pa.Table) -> None:
         if not table.num_columns:
@@ -76,7 +76,7 @@ class CsvFormat(Format):
             texts[name] = None if isinstance(array, list) else spelling.spell_array(array)
         for name in [name for name, spelled in texts.items() if spelled is None]:
             (values,), left = loop.values(block, [name])
-            spelled, left = loop.call(spelling.spell_value, left, values)
+            spelled, left = loop.check(spelling.spell_value, left, values)
             if len(left) < len(block):
                 return self.encode(left, loop)
             texts[name] = spelling.as_array(spelled)

@@ -14,7 +14,7 @@ from raypipe.io import lines
 from raypipe.io.csv.syntax import LINE_END, BrokenQuotes, Syntax
 from raypipe.io.files import File
 
-READ_BYTES = 2 << 20
+READ_BYTES = 1 << 20
 # Read past a range's end, where its last record most likely ends.
 _OVERHANG_BYTES = 4 << 10
 _LF, _CR, _QUOTE = b'\n\r"'
@@ -84,13 +84,32 @@ def _line_ends(data: bytes) -> Ints:
     return ends
 
 
-def _quotes_pair_up(codes: Any, quotes: Ints, syntax: Syntax) -> bool:
-    """Whether quotes open and close fields by turns, so that counting them finds the records."""
-    is_edge = np.zeros(256, bool)
-    is_edge[[_LF, _CR, _QUOTE, ord(syntax.delimiter)]] = True
-    # Before a quote at offset 0 this looks at the last byte, which ends a line.
-    before, after = codes.take(quotes[::2] - 1), codes.take(quotes[1::2] + 1)
-    return bool(is_edge.take(before).all() and is_edge.take(after).all())
+def _bits(mask: Any) -> Any:
+    """A mask as 64-bit words, in which bit i of word j stands for byte 64j + i."""
+    words = np.zeros(-(-len(mask) // 64), "<u8")
+    packed = np.packbits(mask, bitorder="little")
+    words.view(np.uint8)[: len(packed)] = packed
+    return words
+
+
+def _ends_in_quotes(codes: Any, ends: Ints, syntax: Syntax) -> Any:
+    """Which lines end inside quotes. None unless quotes open and close fields by turns."""
+    quotes = _bits(codes == _QUOTE)
+    inside = quotes.copy()  # becomes the parity of the quotes so far
+    for shift in (1, 2, 4, 8, 16, 32):
+        inside ^= inside << shift
+    inside[1:] ^= -np.bitwise_xor.accumulate(inside[:-1] >> 63)
+    edges = quotes.copy()
+    for code in (_LF, _CR, ord(syntax.delimiter)):
+        edges |= _bits(codes == code)
+    after_edge, before_edge = edges << 1, edges >> 1
+    after_edge[0] |= 1
+    after_edge[1:] |= edges[:-1] >> 63
+    before_edge[:-1] |= edges[1:] << 63
+    if (quotes & ~(inside & after_edge | ~inside & before_edge)).any():
+        return None
+    last_bytes = ends - 1
+    return inside.view("<i8").take(last_bytes >> 6) >> (last_bytes & 63) & 1 == 1
 
 
 def _match_each(data: bytes, ends: Ints, quotes: Ints, syntax: Syntax, is_all: bool) -> Records:
@@ -131,10 +150,10 @@ def _scan(data: bytes, syntax: Syntax, is_all: bool, plain: bool) -> Records:
     if plain or not len(ends) or b'"' not in data:
         return Records(data, ends, np.arange(1, len(ends) + 1))
     codes = np.frombuffer(data, np.uint8, ends[-1])
-    quotes = np.flatnonzero(codes == _QUOTE)
-    if (is_all and len(quotes) % 2) or not _quotes_pair_up(codes, quotes, syntax):
-        return _match_each(data, ends, quotes, syntax, is_all)
-    last_lines = np.flatnonzero(np.searchsorted(quotes, ends) & 1 == 0)
+    in_quotes = _ends_in_quotes(codes, ends, syntax)
+    if in_quotes is None or (is_all and in_quotes[-1]):
+        return _match_each(data, ends, np.flatnonzero(codes == _QUOTE), syntax, is_all)
+    last_lines = np.flatnonzero(~in_quotes)
     return Records(data, ends[last_lines], last_lines + 1)
 
 
