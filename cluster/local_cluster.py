@@ -23,6 +23,14 @@ from typing import Any, Self
 
 START_SECONDS = 90
 OBJECT_STORE_BYTES = 500_000_000
+# Ray's command line, held to loopback. Its one setting for that also forbids nodes to join.
+RAY_ON_LOOPBACK = """
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+ray_constants.ENABLE_RAY_CLUSTER = True
+services.get_node_ip_address = lambda *_: "127.0.0.1"
+main()
+"""
 
 
 class LocalCluster:
@@ -130,7 +138,8 @@ class LocalCluster:
     def _start(self, cpus: int, flags: list[str], prefix: Sequence[str]) -> subprocess.Popen[bytes]:
         command = [
             *prefix,
-            *(self.python, "-m", "ray.scripts.scripts", "start", "--block", *flags),
+            *(self.python, "-c", RAY_ON_LOOPBACK, "start", "--block", *flags),
+            "--node-ip-address=127.0.0.1",
             f"--num-cpus={cpus}",
             f"--object-store-memory={OBJECT_STORE_BYTES}",
             # Ray's defaults for these are fixed ports, which the nodes would fight over.
