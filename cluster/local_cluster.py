@@ -98,6 +98,8 @@ class LocalCluster:
         flags = [
             f"--address={self.address}",
             f"--num-gpus={gpus}",
+            # In a shared folder, nodes repeat each other's logs and remove each other's uploads.
+            f"--temp-dir={self.folder}/n{len(self._logs)}",
             f"--resources={json.dumps(dict(resources or {}))}",
         ]
         node = self._start(cpus, flags, prefix)

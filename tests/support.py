@@ -4,8 +4,10 @@ import os
 import shlex
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import time
+import venv
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -119,3 +121,17 @@ def hiding(*folders: Path) -> list[str]:
     if subprocess.run(["env", *prefix, "true"], capture_output=True).returncode:
         pytest.skip("This system grants no mount namespace.")
     return prefix
+
+
+def venv_without_raypipe(folder: Path) -> Path:
+    """A new venv that borrows this one's libraries, since tests have no network. Gives its Python.
+
+    A folder named in a .pth file is not searched for more of them, so raypipe is not borrowed.
+    """
+    venv.create(folder, symlinks=True)
+    (site_packages(folder) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return folder / "bin/python"
+
+
+def site_packages(venv_folder: Path) -> Path:
+    return Path(sysconfig.get_path("purelib", "venv", {"base": str(venv_folder)}))
