@@ -1,0 +1,96 @@
+"""Run plain Python functions over data on Ray. One bad row costs one row, and you are told which."""
+
+from raypipe import transforms
+from raypipe.api.actions import Sink, last_report, run
+from raypipe.api.aggregates import count, count_distinct, max, mean, min, std, sum
+from raypipe.api.dataset import Dataset
+from raypipe.api.graph import Graph
+from raypipe.api.options import options
+from raypipe.api.sources import (
+    from_arrow,
+    from_items,
+    from_numpy,
+    from_pandas,
+    range,
+    read_csv,
+    read_failures,
+    read_files,
+    read_jsonl,
+    read_parquet,
+    read_text,
+    read_webdataset,
+    read_with,
+)
+from raypipe.core.errors import (
+    CheckpointError,
+    CycleError,
+    GraphError,
+    InitError,
+    OutputError,
+    RaypipeError,
+    ResourceError,
+    RowError,
+    SchemaError,
+    SourceError,
+)
+from raypipe.core.failures import Failure, FailureGroup
+from raypipe.core.functions import capture
+from raypipe.core.tensors import Tensor
+from raypipe.io.custom import Reader, Writer
+from raypipe.monitor.logs import configure_logging
+from raypipe.monitor.report import Report
+from raypipe.transforms.expressions import col, lit
+from raypipe.transforms.group_by_reducer import Reducer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CheckpointError",
+    "CycleError",
+    "Dataset",
+    "Failure",
+    "FailureGroup",
+    "Graph",
+    "GraphError",
+    "InitError",
+    "OutputError",
+    "RaypipeError",
+    "Reader",
+    "Reducer",
+    "Report",
+    "ResourceError",
+    "RowError",
+    "SchemaError",
+    "Sink",
+    "SourceError",
+    "Tensor",
+    "Writer",
+    "capture",
+    "col",
+    "configure_logging",
+    "count",
+    "count_distinct",
+    "from_arrow",
+    "from_items",
+    "from_numpy",
+    "from_pandas",
+    "last_report",
+    "lit",
+    "max",
+    "mean",
+    "min",
+    "options",
+    "range",
+    "read_csv",
+    "read_failures",
+    "read_files",
+    "read_jsonl",
+    "read_parquet",
+    "read_text",
+    "read_webdataset",
+    "read_with",
+    "run",
+    "std",
+    "sum",
+    "transforms",
+]

@@ -126,6 +126,13 @@ class Block:
     def select(self, names: Iterable[str]) -> "Block":
         return Block({name: self.column(name) for name in names}, self.origins)
 
+    def only(self, keep: Callable[[str], bool]) -> "Block":
+        """The columns whose names pass a test. Unlike `select`, it adds none."""
+        if isinstance(self.data, dict):
+            return Block({n: c for n, c in self.data.items() if keep(n)}, self.origins)
+        kept = set(filter(keep, self.names()))
+        return Block([{n: v for n, v in r.items() if n in kept} for r in self.data], self.origins)
+
     def with_columns(self, added: Mapping[str, Column]) -> "Block":
         """Add or replace columns. A list of dicts is changed in place."""
         if isinstance(self.data, dict):

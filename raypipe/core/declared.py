@@ -5,7 +5,7 @@ import decimal
 import numbers
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -80,7 +80,7 @@ def fit(value: Any, kind: pa.DataType) -> Any:
     if cols.is_number_type(kind):
         return _fit_number(value, kind)
     if isinstance(kind, TensorType):
-        if pa.from_numpy_dtype(value.dtype) != kind.element or (value.ndim != 1 > kind.shaped):
+        if pa.from_numpy_dtype(value.dtype) != kind.element or not (kind.shaped or value.ndim == 1):
             raise TypeError
         return value
     if pa.types.is_struct(kind):
@@ -99,11 +99,29 @@ def fit(value: Any, kind: pa.DataType) -> Any:
     if type(value) is str and value.isascii() and cols.is_text_type(kind):
         return value
     array = schema.infer([value])
-    if pa.types.is_timestamp(kind) and pa.types.is_timestamp(array.type) and kind.tz is None:
-        array = array if array.type.tz is None else pa.array(["has a time zone"])
     schema.widen(array.type, kind.value_type if pa.types.is_dictionary(kind) else kind)
     array.cast(kind)
     return value
+
+
+def fitter(column: str, kind: pa.DataType) -> Callable[[Any], Any]:
+    """`fit` for one column, with an error that says what did not fit."""
+
+    def fit_or_explain(value: Any) -> Any:
+        try:
+            return fit(value, kind)
+        except (
+            TypeError,
+            ValueError,
+            AttributeError,
+            OverflowError,
+            schema.Clash,
+            pa.ArrowException,
+        ):
+            wanted = schema.type_name(kind)
+            raise TypeError(f"{column!r} is {value!r:.80}, which does not fit {wanted}") from None
+
+    return fit_or_explain
 
 
 def fitted_array(values: list[Any], kind: pa.DataType) -> pa.Array:

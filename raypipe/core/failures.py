@@ -5,6 +5,8 @@ import linecache
 import os
 import re
 import sysconfig
+import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
@@ -13,6 +15,8 @@ import msgspec
 import numpy as np
 
 from raypipe.core.origins import Ints, Origins
+
+Frame = tuple[str, int, str]  # file, line, function
 
 MOST_MESSAGE_CHARS = 1000
 MOST_ROW_BYTES = 4096
@@ -95,6 +99,7 @@ class FailureBatch:
     weights: Ints
     details: list[bytes]  # for each: {"message": ..., "row": ...}
     own_paths: list[str | None] | None = None  # from the step's `path_column`
+    ranked: bool = False  # whether the origins of a read's own failures have their RANK yet
 
     def keep(self, mask: Any) -> "FailureBatch":
         indexes = np.flatnonzero(mask).tolist()
@@ -113,26 +118,48 @@ def _ownership(filename: str) -> int:
     """2 for the user's code, 1 for a library's, 0 for ours."""
     if filename.startswith(_PACKAGE):
         return 0
-    return 1 if filename.startswith((*_LIBRARIES, "<frozen")) or filename.endswith("i") else 2
+    return (
+        1
+        if filename.startswith((*_LIBRARIES, "<frozen")) or filename.endswith((".pxi", ".pyx"))
+        else 2
+    )
 
 
-def frames(error: BaseException) -> list[tuple[str, int, str]]:
-    """The user's frames of a traceback, or else a library's. Never ours."""
-    found: list[tuple[str, int, str]] = []
-    best = 1
-    traceback = error.__traceback__
-    while traceback is not None:
-        code = traceback.tb_frame.f_code
-        ownership = _ownership(code.co_filename)
-        if ownership > best:
-            found, best = [], ownership
-        if ownership == best:
-            found.append((code.co_filename, traceback.tb_lineno, code.co_name))
-        traceback = traceback.tb_next
-    return found
+def user_frames(frames: Sequence[Frame]) -> list[Frame]:
+    """The user's frames, or else a library's. Never ours."""
+    best = max([1, *(_ownership(frame[0]) for frame in frames)])
+    return [frame for frame in frames if _ownership(frame[0]) == best]
 
 
-def format_frames(found: list[tuple[str, int, str]]) -> str:
+def site(error: BaseException) -> tuple[Any, ...]:
+    """The same for errors that were raised by the same calls. Much cheaper than `frames`."""
+    calls: list[Any] = list(vars(error).get("_frames", ()))
+    call = error.__traceback__
+    while call is not None and (call := call.tb_next) is not None:  # the first frame caught it
+        calls.append((call.tb_frame.f_code, call.tb_lasti))
+    return tuple(calls)
+
+
+def frames(error: BaseException) -> list[Frame]:
+    calls = traceback.walk_tb(error.__traceback__)
+    found = [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in calls]
+    return user_frames(vars(error).get("_frames") or found)
+
+
+def raised_at(error: Exception, where: Sequence[Frame]) -> Exception:
+    """Give an error the frames of a process that has ended."""
+    vars(error)["_frames"] = list(where)
+    return error
+
+
+def caught(error: BaseException) -> BaseException:
+    """An error that a user's function raised. Quitting the debugger ends the job instead."""
+    if type(error).__name__ == "BdbQuit":
+        raise error
+    return error
+
+
+def format_frames(found: list[Frame]) -> str:
     lines = []
     for filename, number, function in found[-MOST_FRAMES:]:
         source = printable(linecache.getline(filename, number).strip(), 160)

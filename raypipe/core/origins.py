@@ -111,3 +111,11 @@ def joined(left: Origins, right: Origins, right_marks: Hashes) -> Origins:
     unmatched = left[:, PLACE] == NOWHERE
     result[unmatched, PLACE] = right[unmatched, PLACE]
     return result[:, : FURTHER + MOST_PLACES]
+
+
+def renumbered(origins: Origins, shift: Any) -> Origins:
+    """The origins with `shift` added to the number of each piece."""
+    result = origins.copy()
+    for column in place_columns(origins):
+        result[:, column] += (origins[:, column] != NOWHERE) * (shift * place(1, 0))
+    return result

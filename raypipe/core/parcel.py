@@ -40,6 +40,30 @@ class Parcel:
         return unpack_v1, (packed, pickling.dumps(data), self.block.origins, self.buckets)
 
 
+class Lost(Exception):
+    """Parcels went with the node that held them."""
+
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+
+
+def fetch(handle: Any) -> list[Parcel]:
+    """The parcels behind a handle: a list of them, a file, or a Ray object."""
+    if isinstance(handle, list):
+        return handle
+    parcels: list[Parcel]
+    if hasattr(handle, "read"):
+        parcels = pickle.loads(handle.read())
+        return parcels
+    import ray
+
+    try:
+        parcels = ray.get(handle)
+    except ray.exceptions.ObjectLostError:
+        raise Lost(handle) from None
+    return parcels
+
+
 def unpack_v1(packed: Any, objects: bytes, origins: Origins, buckets: Buckets | None) -> Parcel:
     """Checkpoints name this function, so its name and arguments are a stored format."""
     data = pickle.loads(objects)

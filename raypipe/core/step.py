@@ -6,7 +6,7 @@ counts, retries and times.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +25,6 @@ class Loop(Protocol):
     def function(self, role: str) -> Any:
         """The built function that has this role in the step, or None."""
 
-    def side(self, name: str) -> Block:
-        """All the rows of one of the step's side inputs."""
-
     def attempt(
         self, fn: Callable[..., Any], origins: Origins, *arguments: Sequence[Any]
     ) -> tuple[list[Any], Errors]:
@@ -38,6 +35,11 @@ class Loop(Protocol):
     ) -> tuple[list[Any], Block]:
         """Like `attempt`, but errors become failures. Gives the results and the rows left."""
 
+    def check(
+        self, fn: Callable[..., Any], block: Block, *arguments: Sequence[Any]
+    ) -> tuple[list[Any], Block]:
+        """Like `call`, for a function of ours, which is neither retried nor timed out."""
+
     def fold(
         self,
         init: Callable[[Any], Any],
@@ -46,10 +48,10 @@ class Loop(Protocol):
         block: Block,
         counts: Ints,
     ) -> tuple[list[Any], Errors, Errors]:
-        """Reduce consecutive groups of rows. Gives the states, and errors by group and by row."""
+        """Reduce consecutive groups of rows. Gives a state each, and errors by group and by row."""
 
-    def isolate(self, fn: Callable[[Block], Any], block: Block) -> Iterable[tuple[Any, Block]]:
-        """Call `fn` on a block, halving it until the rows that make it raise are set aside."""
+    def isolate(self, fn: Callable[[Block], Any], blocks: Sequence[Block]) -> Iterable[Any]:
+        """Call `fn` on each block, halving one until the rows that make it raise are set aside."""
 
     def values(self, block: Block, names: Sequence[str] | None) -> tuple[list[list[Any]], Block]:
         """These columns as Python lists, or `[rows]` for None. Unconvertible rows fail."""
@@ -110,6 +112,12 @@ class Step(Operation):
         raise NotImplementedError
 
 
+class Survey(NamedTuple):
+    # From a share of the rows to the bound that they lie below.
+    bound: Callable[[float], Any] = lambda share: int(share * 2**32)
+    detail: Any = None  # for `receive`
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Exchange(Operation):
     """A step that needs rows brought together: it sends, is shuffled, and then receives.
@@ -119,26 +127,35 @@ class Exchange(Operation):
     """
 
     row_wise: ClassVar[bool] = False
-    # Whether `send` merges rows, so that its output depends on how its input was batched.
-    combines: ClassVar[bool] = False
 
-    def gather(self) -> tuple[int, float] | None:
-        return 1 << 18, 32 << 20
+    @property
+    def combines(self) -> bool:
+        """Whether `send` merges rows, so that its output depends on how its input was batched."""
+        return False
+
+    def prepare(self, block: Block, loop: Loop, side: int) -> Iterable[Block]:
+        """Work on each small batch, while it is in the cache, before it is gathered to send."""
+        yield block.compact()
 
     def send(self, block: Block, loop: Loop, side: int) -> Iterable[Parcel]:
+        """Give rows their buckets. Merging rows must add up their RANK origins."""
         raise NotImplementedError
 
-    def receive(self, parcels: Sequence[Sequence[Parcel]], loop: Loop) -> Chunk:
-        """Work on one range, given each side's parcels in source order."""
+    def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
+        """Work on one range, given each side's blocks in source order."""
         raise NotImplementedError
 
-    def sample(self, parcel: Parcel) -> list[Any]:
-        """What `bounds` needs to know about a parcel."""
-        return []
+    def sample(self, block: Block) -> Any:
+        """What `survey` needs to know about a block that is sent."""
+        return None
 
-    def bounds(self, samples: list[tuple[list[Any], int]]) -> Callable[[float], Any]:
-        """A function from a share of the rows to the bound that they lie below."""
-        return lambda share: int(share * 2**32)
+    def survey(self, sides: list[list[tuple[Any, int]]]) -> Survey:
+        """Called on the driver, with each sent block's sample and number of rows."""
+        return Survey()
+
+    def may_broadcast(self, side: int) -> bool:
+        """Whether the other side can be cut anywhere, if each part is given all of this one."""
+        return False
 
     def below(self, parcel: Parcel, bound: Any) -> NDArray[np.bool_]:
         assert parcel.buckets is not None

@@ -69,10 +69,13 @@ class Location:
         with self.filesystem.open_input_stream(self.path, compression=None) as stream:
             return bytes(stream.read())
 
-    def create(self, compression: str | None = None) -> Any:
-        """A stream that writes this file, making its folder where folders exist."""
-        if self.filesystem.type_name not in ("s3", "gcs"):
+    def make_parent(self) -> None:
+        if self.filesystem.type_name not in ("s3", "gcs"):  # which have no folders
             self.filesystem.create_dir(self.path.rpartition("/")[0])
+
+    def create(self, compression: str | None = None) -> Any:
+        """A stream that writes this file."""
+        self.make_parent()
         return self.filesystem.open_output_stream(self.path, compression=compression)
 
     def write(self, data: bytes) -> None:

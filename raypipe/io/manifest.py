@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 
 from raypipe.core.errors import SourceError, shortlist
+from raypipe.core.schema import fields_of
 from raypipe.io.files import File, Location
 
 NAME = "_SUCCESS"
@@ -20,11 +22,14 @@ PART = re.compile(
 
 class Manifest(msgspec.Struct):
     raypipe_output: int  # the format's version
-    extension: str
+    format: str
     files: dict[str, int]  # rows by path from the folder
     commits: dict[str, str]  # run folders by the id of each job that the output holds
     schema: bytes = b""  # Arrow's serialised form, partition columns included
     partition_by: list[str] = []
+
+    def types(self) -> dict[str, pa.DataType]:
+        return fields_of(pa.ipc.read_schema(pa.py_buffer(self.schema)))
 
 
 def read(folder: Location) -> Manifest | None:

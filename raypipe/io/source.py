@@ -12,9 +12,53 @@ from raypipe.io.files import File, Location, expand
 
 # What a data file may be called. In a folder, a reader passes over those that are not its own.
 KNOWN_EXTENSIONS = frozenset(
-    ".jsonl .ndjson .json .csv .tsv .psv .tab .parquet .parq .pq .txt .text .log .tar .md .rst "
-    ".html .xml .yaml .yml .toml .ini .py .sh .crc .md5 .sha256 .idx .avro .orc .arrow .feather "
-    ".xls .xlsx .pdf .zip .png .jpg .jpeg .npy .pkl .db .bak .tmp .lock".split()
+    [
+        ".jsonl",
+        ".ndjson",
+        ".json",
+        ".csv",
+        ".tsv",
+        ".psv",
+        ".tab",
+        ".parquet",
+        ".parq",
+        ".pq",
+        ".txt",
+        ".text",
+        ".log",
+        ".tar",
+        ".md",
+        ".rst",
+        ".html",
+        ".xml",
+        ".yaml",
+        ".yml",
+        ".toml",
+        ".ini",
+        ".py",
+        ".sh",
+        ".crc",
+        ".md5",
+        ".sha256",
+        ".idx",
+        ".avro",
+        ".orc",
+        ".arrow",
+        ".feather",
+        ".xls",
+        ".xlsx",
+        ".pdf",
+        ".zip",
+        ".png",
+        ".jpg",
+        ".jpeg",
+        ".npy",
+        ".pkl",
+        ".db",
+        ".bak",
+        ".tmp",
+        ".lock",
+    ]
 )
 
 
@@ -30,6 +74,7 @@ class Piece:
     first_line: int | None = 1
     records: int | None = None  # when known without reading
     detail: Any = None  # whatever else its source needs to read it
+    only: Any = None  # in a replay, the indexes of the records to keep
     number: int = 0  # set by the driver, for origins
 
 
@@ -58,9 +103,6 @@ class Source(Operation):
         return []
 
     def rows_in_memory(self) -> int:
-        return 0
-
-    def bytes_in_memory(self) -> int:
         return 0
 
     def plan(self, files: list[File], planner: Planner) -> list[Piece]:

@@ -1,0 +1,62 @@
+"""The Ray actor. It maps, reduces and writes, for every run that its driver has under way."""
+
+import gc
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ray
+
+from raypipe.actors.note import Note
+from raypipe.actors.protocol import Call
+from raypipe.actors.session import Session
+from raypipe.core.errors import InitError, RaypipeError
+from raypipe.core.failures import describe
+from raypipe.core.pickling import Pickled
+from raypipe.plan.stages import Pool
+
+# Rows are freed by reference counting, so the collector's frequent passes over them find nothing.
+_GC_THRESHOLDS = (200_000, 10, 10)
+
+
+class Actor:
+    def __init__(self) -> None:
+        self._sessions: dict[str, Session] = {}
+        # In Ray's session folder, so that it is cleared away with the logs.
+        self._note = Note(ray._private.worker._global_node.get_session_dir_path())
+        self._node = ray.get_runtime_context().get_node_id()
+        gc.freeze()
+        gc.set_threshold(*_GC_THRESHOLDS)
+
+    def open(
+        self, run: str, job: Pickled, pool: Pool, paths: Sequence[str]
+    ) -> tuple[tuple[str, str | None], RaypipeError | str | None]:
+        """Build the run's functions. Gives the node and note, and any error or missing path."""
+        whereabouts = self._node, self._note.path
+        try:
+            if missing := [path for path in paths if not os.path.exists(path)]:
+                return whereabouts, missing[0]
+            node = f"{ray.util.get_node_ip_address()} ({self._node[:8]})"
+            self._sessions[run] = Session(job.load(), [pool], self._note, node)
+        except RaypipeError as error:
+            return whereabouts, error
+        except Exception as error:
+            advice = "\n  Install it on every node." * isinstance(error, ImportError)
+            message = f"A worker could not load the job's functions\n{describe(error)}{advice}"
+            return whereabouts, InitError(message)
+        return whereabouts, None
+
+    def advance(self, run: str, call: Call, slots: Sequence[int]) -> Any:
+        """The result, then the parcels for each slot as an object of its own."""
+        result, parcels = self._sessions[run].advance(call)
+        return (result, *map(parcels.get, slots)) if slots else result
+
+    def apply(self, fn: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> Any:
+        try:
+            return [fn(*values) for values in arguments]
+        except RaypipeError as error:
+            return error
+
+    def close(self, run: str) -> list[str]:
+        session = self._sessions.pop(run, None)
+        return session.close() if session else []

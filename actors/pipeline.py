@@ -1,0 +1,211 @@
+"""A stage's steps, joined up for one task: blocks go in at the root and flow to the outlets."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from time import perf_counter
+
+import numpy as np
+
+from raypipe.actors.outlet import Outlet
+from raypipe.actors.protocol import Job, Order, Tally
+from raypipe.actors.row_loop import RowLoop
+from raypipe.core import origins as orig
+from raypipe.core.block import Block, Gatherer
+from raypipe.core.parcel import Parcel
+from raypipe.core.step import Exchange, Step
+from raypipe.io.sink import CountRows, Deliver, PartWriter, Write
+from raypipe.plan.stages import Kind, StepSpec
+from raypipe.transforms.routing import Routing
+
+STREAM_BYTES = 16 << 20
+SHUFFLE_BYTES = 32 << 20
+_GATHER_TO_COMBINE = (1 << 18, 48 << 20)
+_GATHER = (1 << 16, 8 << 20)
+_MAY_OVERFLOW = re.compile(r"timestamp\[(?!ns)|date|duration")
+_CALLS_PER_SLOT = 8  # async calls gathered for each one in flight, so that few slots stand idle
+
+
+def _always_converts(block: Block) -> bool:
+    """Whether every value surely has a Python form. Arrow holds dates that Python cannot."""
+    columns = block.columns().values() if block.is_columnar else ()
+    return all(isinstance(c, list) or not _MAY_OVERFLOW.search(str(c.type)) for c in columns)
+
+
+class _Running:
+    """One step, in one task."""
+
+    def __init__(self, step: StepSpec, loop: RowLoop, job: Job, writes: bool) -> None:
+        self.step, self.loop = step, loop
+        self.children: list[_Running] = []
+        self.outlets: list[Outlet] = []
+        self.unseen = set(step.expected)
+        self.writer = None
+        self._job = job
+        op, size = step.op, None
+        if isinstance(op, Write) and writes:
+            self.writer = PartWriter(op, job.staging[step.name], loop)
+            size = _GATHER if op.partition_by else None
+        elif isinstance(op, Exchange):
+            size = _GATHER_TO_COMBINE if op.combines else _GATHER
+        elif isinstance(op, Step):
+            size = op.gather()
+            if hasattr(loop.function("fn"), "coroutine"):
+                rows, most_bytes = size or (_CALLS_PER_SLOT, 64 << 20)
+                size = rows * step.options.concurrency, most_bytes
+        self.gatherer = size and Gatherer(*size)
+
+    @property
+    def may_change_rows(self) -> bool:
+        """Whether it might change a block in place, or hold it while a sibling does."""
+        op = self.step.op
+        only_reads = isinstance(op, Write) and not op.types and op.format.name != "with"
+        return bool(self.gatherer) or not (only_reads or isinstance(op, CountRows))
+
+    def take(self, block: Block) -> Iterator[Block | Parcel | int]:
+        """What the step gives for a block: blocks, parcels to send, or a count of rows written."""
+        op, side = self.step.op, self.step.sends
+        prepared: Iterable[Block] = [block]
+        if isinstance(op, Exchange) and side is not None:
+            if self.step.keeps is not None:
+                block = block.only(self.step.keeps.__contains__)
+            prepared = op.prepare(block, self.loop, side)
+        for part in filter(len, prepared):
+            for gathered in self.gatherer.add(part) if self.gatherer else [part]:
+                yield from self._work(gathered)
+
+    def drain(self) -> Iterator[Block | Parcel | int]:
+        for gathered in self.gatherer.drain() if self.gatherer else ():
+            yield from self._work(gathered)
+
+    def _work(self, block: Block) -> Iterable[Block | Parcel | int]:
+        op = self.step.op
+        if isinstance(op, Step):
+            return op.apply(block, self.loop)
+        if isinstance(op, Exchange):
+            origins = block.origins.copy()
+            if self._job.remote:
+                origins[:, orig.RANK] = orig.marks(origins).view(np.int64)
+            return op.send(block.with_origins(origins), self.loop, self.step.sends or 0)
+        if self.writer:
+            return [self.writer.add(block)]
+        if isinstance(op, Deliver) and op.as_python and not _always_converts(block):
+            block = self.loop.values(block, None)[1]
+        return [block] if isinstance(op, Routing | Deliver) else [len(block)]
+
+
+class Pipeline:
+    def __init__(self, job: Job, order: Order, loop_for: Callable[[StepSpec], RowLoop]) -> None:
+        plan, window = job.plan, order.window
+        self._job = job
+        self.tally = Tally()
+        self.outlets: list[Outlet] = []
+        self._steps = {
+            index: _Running(plan.steps[index], loop_for(plan.steps[index]), job, window is None)
+            for index in plan.stages[order.stage].steps
+        }
+        for running in self._steps.values():
+            step = running.step
+            children = [self._steps[child] for child in step.children]
+            running.children = sorted(children, key=lambda child: child.may_change_rows)
+            for edge in (plan.edges[edge] for edge in step.edges):
+                if window is None or window.slot == edge.id:
+                    streams = edge.kind in (Kind.STREAM, Kind.RESULT)
+                    exchange = step.op if step.sends is not None else None
+                    assert exchange is None or isinstance(exchange, Exchange)
+                    full = STREAM_BYTES if streams else SHUFFLE_BYTES
+                    running.outlets.append(
+                        Outlet(job, edge.id, full, exchange, edge.limit is not None)
+                    )
+            self.outlets += running.outlets
+        self.root = next(iter(self._steps.values()))
+
+    @property
+    def awaits_a_column(self) -> bool:
+        return any(running.unseen for running in self._steps.values())
+
+    @property
+    def writes(self) -> bool:
+        return any(running.writer for running in self._steps.values())
+
+    def feed(self, block: Block) -> Iterator[None]:
+        """Run a block that came from another stage through the root step and on."""
+        return self._flow(self._enter(self.root, block))
+
+    def feed_loaded(self, block: Block) -> Iterator[None]:
+        """Run on a block that the root step, a source or an exchange, has made."""
+        self._look(self.root, block)
+        return self._flow(self._hand_on(self.root, iter([block])))
+
+    def drain(self) -> Iterator[None]:
+        for running in self._steps.values():
+            yield from self._flow(self._hand_on(running, running.drain()))
+
+    def settle(self) -> Tally:
+        """Close the open parts, and start a new tally."""
+        for running in self._steps.values():
+            if running.writer:
+                began = perf_counter()
+                self.tally.parts[running.step.id] = running.writer.finish(), running.writer.types
+                self.add_time(running.step, began)
+        tally, self.tally = self.tally, Tally()
+        return tally
+
+    def add_time(self, step: StepSpec, began: float) -> None:
+        seconds = self.tally.seconds
+        seconds[step.id] = seconds.get(step.id, 0.0) + perf_counter() - began
+
+    def _flow(self, first: Iterator[tuple[_Running, Block] | None]) -> Iterator[None]:
+        """Depth first, with a stack, as a chain may be long. Yields when an outlet has grown."""
+        stack = [first]
+        while stack:
+            for handed in stack[-1]:
+                if handed is None:
+                    yield
+                else:
+                    stack.append(self._enter(*handed))
+                    break
+            else:
+                stack.pop()
+
+    def _look(self, running: _Running, block: Block) -> None:
+        if running.unseen and len(block):
+            seen = {expected for expected in running.unseen if block.has(expected.column)}
+            running.unseen -= seen
+            self.tally.seen |= seen
+            self.tally.names.setdefault(running.step.id, block.slice(0, 16).names()[:200])
+
+    def _enter(self, running: _Running, block: Block) -> Iterator[tuple[_Running, Block] | None]:
+        self._look(running, block)
+        counts = self.tally.rows_in
+        counts[running.step.id] = counts.get(running.step.id, 0) + len(block)
+        return self._hand_on(running, running.take(block))
+
+    def _hand_on(
+        self, running: _Running, outputs: Iterator[Block | Parcel | int]
+    ) -> Iterator[tuple[_Running, Block] | None]:
+        step = running.step
+        while True:
+            began = perf_counter()
+            output = next(outputs, None)
+            self.add_time(step, began)
+            if output is None:
+                return
+            if isinstance(output, Parcel):
+                for outlet in running.outlets:
+                    outlet.add(output)
+                yield None
+                continue
+            counts = self.tally.rows_out
+            rows = output if isinstance(output, int) else len(output)
+            counts[step.id] = counts.get(step.id, 0) + rows
+            if isinstance(output, int) or not rows:
+                continue
+            for outlet in running.outlets:
+                shared = len(running.outlets) > 1 or running.children
+                as_it_is = isinstance(step.op, Deliver) and not self._job.remote
+                block = output if as_it_is else output.compact()
+                outlet.add(Parcel(block.copy() if shared else block))
+                yield None
+            for child in running.children:
+                is_last = child is running.children[-1]
+                yield child, output if is_last or not child.may_change_rows else output.copy()

@@ -1,0 +1,122 @@
+"""What the driver and a worker say to each other.
+
+A task is a range of positions in one unit of input. The driver advances it call by call, so it
+can be held back, cut short, or split. A result that is `flushed` settles all that came before its
+position, and a retry starts there.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from raypipe.core.errors import RaypipeError
+from raypipe.core.failures import FailureBatch
+from raypipe.core.origins import Ints, place
+from raypipe.io.column_types import ColumnTypes
+from raypipe.io.files import Location
+from raypipe.io.sink import Part
+from raypipe.io.source import Piece
+from raypipe.plan.node import Expectation
+from raypipe.plan.stages import Plan
+
+# A position is `place(piece, record)`, with pieces counted within the unit.
+END = place(1 << 26, 0)
+# A named column that no row has shown yet may still come. This many rows are waited for.
+PATIENT_ROWS = 10_000
+
+
+@dataclass
+class Job:
+    """What a worker holds for the whole run."""
+
+    plan: Plan
+    staging: Mapping[str, Location]  # by the name of the write step
+    store: Location | None  # where parcels go, for a checkpoint
+    block_rows: int | None
+    remote: bool  # whether workers are processes that can be lost
+
+
+class Blame(NamedTuple):
+    """What is known of a row at which a worker died. No `error` means its batch is suspect."""
+
+    error: type[Exception] | None
+    message: str = ""
+    frames: Sequence[tuple[str, int, str]] = ()
+
+
+class Window(NamedTuple):
+    """One earlier output, to be made again: its slot, and which of that slot's rows it held."""
+
+    slot: int
+    skip: int
+    rows: int | None
+
+
+@dataclass
+class Order:
+    """A task, as it is first given to a worker."""
+
+    stage: int
+    start: int
+    pieces: Sequence[Piece] = ()
+    inputs: Sequence[Sequence[Any]] = ()  # handles of parcels, for each side
+    bounds: Sequence[Any] = (None, None)  # of a shuffle's range; more than two regroups it
+    detail: Any = None
+    sides: Mapping[int, Sequence[Any]] = field(default_factory=dict)  # handles, by edge
+    first_pieces: Sequence[int] = ()  # the number of each source's first piece
+    sent: Mapping[int, int] = field(default_factory=dict)  # rows already delivered, by edge
+    window: Window | None = None
+    quota: int | None = None  # the rows after which a limit needs no more
+    careful: bool = False
+    blamed: Mapping[tuple[int, int], Blame] = field(default_factory=dict)  # by step and row
+
+
+@dataclass
+class Call:
+    task: int
+    order: Order | None  # None continues the task
+    stop: int
+    seconds: float  # report back after about this long
+    allowance: int = 1 << 14  # or after more failures than this
+    abandoned: Sequence[int] = ()  # other tasks to forget
+
+
+class Output(NamedTuple):
+    slot: int  # an edge, or the range of a regrouping
+    skip: int  # the rows that this slot gave earlier, since the last flush
+    rows: int
+    size: int
+    # The same if the same rows go to the same buckets. It shows whether a remake can stand in.
+    fingerprint: int
+    sample: bytes = b""
+    ranks: Ints | None = None
+    stored: Location | None = None
+
+
+@dataclass
+class Tally:
+    """All that a task did between two flushes."""
+
+    rows_in: dict[int, int] = field(default_factory=dict)  # by step, as are the next two
+    rows_out: dict[int, int] = field(default_factory=dict)
+    seconds: dict[int, float] = field(default_factory=dict)
+    share: float = 0.0  # of the unit
+    seen: set[Expectation] = field(default_factory=set)
+    names: dict[int, list[str]] = field(default_factory=dict)  # seen where a column is awaited
+    failures: list[FailureBatch] = field(default_factory=list)
+    bad_files: list[tuple[int, int, str, str]] = field(default_factory=list)  # piece, rank, why
+    lines: dict[int, int] = field(default_factory=dict)  # of the pieces read to their end
+    parts: dict[int, tuple[list[Part], ColumnTypes]] = field(default_factory=dict)
+
+
+@dataclass
+class Result:
+    position: int = 0
+    flushed: bool = False
+    done: bool = False
+    cut_short: bool = False  # done because a limit had enough
+    outputs: list[Output] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)  # only counts so far, unless flushed
+    split_at: int | None = None  # where another worker could take over
+    lost: tuple[int, int] | None = None  # an input's side (or -1 - a side edge) and index
+    error: RaypipeError | None = None

@@ -1,0 +1,283 @@
+"""The one place that calls users' code, for every step and on both executors."""
+
+import functools
+import random
+import signal
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from raypipe.actors import folding
+from raypipe.actors.note import Note
+from raypipe.actors.protocol import Order
+from raypipe.core import columns as cols
+from raypipe.core import failures
+from raypipe.core import origins as orig
+from raypipe.core.block import Block
+from raypipe.core.failures import Cause, FailureBatch
+from raypipe.core.origins import Hashes, Ints, Origins
+from raypipe.core.step import Errors, survivors
+from raypipe.plan.stages import StepSpec
+
+FIRST_BACKOFF_SECONDS = 0.1
+LONGEST_BACKOFF_SECONDS = 30.0
+
+
+def _each(fn: Callable[..., Any], results: list[Any], arguments: Sequence[Sequence[Any]]) -> Errors:
+    """Append each call's result, or None where it raised.
+
+    A loop, unlike `map`, cannot mistake a function's StopIteration for the end of the rows.
+    """
+    errors: Errors = {}
+    calls = iter(arguments[0]) if len(arguments) == 1 else zip(*arguments)
+    while True:
+        try:
+            if len(arguments) == 1:
+                for value in calls:
+                    results.append(fn(value))
+            elif len(arguments) == 2:
+                for first, second in calls:
+                    results.append(fn(first, second))
+            else:
+                for values in calls:
+                    results.append(fn(*values))
+            return errors
+        except (Exception, SystemExit) as error:
+            errors[len(results)] = failures.caught(error)
+            results.append(None)
+
+
+def _without(results: list[Any], errors: Errors) -> list[Any]:
+    return [r for i, r in enumerate(results) if i not in errors] if errors else results
+
+
+class RowLoop:
+    """One step's `core.step.Loop`, for one task."""
+
+    def __init__(
+        self,
+        step: StepSpec,
+        functions: Mapping[str, Any],
+        order: Order,
+        note: Note,
+        record: Callable[[FailureBatch], None],
+        node: str,
+    ) -> None:
+        self._step, self._options, self._functions = step, step.options, functions
+        self._order, self._note, self._record, self._node = order, note, record, node
+        self._blamed = {mark: blame for (s, mark), blame in order.blamed.items() if s == step.id}
+        self._guarded = bool(order.careful or step.options.timeout or step.options.retries)
+        self._guarded = bool(step.op.functions) and (self._guarded or bool(self._blamed))
+
+    def function(self, role: str) -> Any:
+        return self._functions.get(role)
+
+    def attempt(
+        self, fn: Callable[..., Any], origins: Origins, *arguments: Sequence[Any]
+    ) -> tuple[list[Any], Errors]:
+        results, errors = self._attempt(fn, origins, [1] * len(origins), arguments, True)
+        return _without(results, errors), errors
+
+    def _attempt(
+        self,
+        fn: Any,
+        origins: Origins,
+        sizes: Sequence[int],
+        arguments: Sequence[Sequence[Any]],
+        retry: bool,
+    ) -> tuple[list[Any], Errors]:
+        """One call for each origin, on `sizes` rows. A failed call's result is None."""
+        results: list[Any] = []
+        if not len(origins):
+            return results, {}
+        attempts = functools.partial(self._attempts, retries=self._options.retries * retry)
+        try:
+            if hasattr(fn, "coroutine") and not self._is_suspect(origins):
+                place, mark = self._tags(origins[:1])[0]
+                self._note.begin(self._step.id, place, mark, (sum(sizes) + 1) * self._order.careful)
+                options = self._options
+                outcomes = fn.each(zip(*arguments), options.concurrency, options.timeout, attempts)
+                errors = {i: error for i, (_, error) in enumerate(outcomes) if error is not None}
+                return [result for result, _ in outcomes], errors
+            if not self._guarded:
+                self._note.begin_batch(self._step.id, origins, results)
+                return results, _each(fn, results, arguments)
+            with self._note.alarms(self._options.timeout) as timed:
+
+                def guarded(tag: tuple[int, int], size: int, *values: Any) -> Any:
+                    for copies, pause_after in attempts(values):
+                        try:
+                            return self._noted(fn, tag, size, timed, *copies)
+                        except Exception as error:
+                            if tag[1] in self._blamed or (pause := pause_after(error)) is None:
+                                raise
+                        time.sleep(pause)
+
+                return results, _each(guarded, results, [self._tags(origins), sizes, *arguments])
+        finally:
+            self._note.end()
+
+    def _tags(self, origins: Origins) -> list[tuple[int, int]]:
+        marks = orig.marks(origins).view(np.int64)
+        return list(zip(origins[:, orig.PLACE].tolist(), marks.tolist()))
+
+    def _is_suspect(self, origins: Origins) -> bool:
+        return bool(self._blamed) and any(mark in self._blamed for _, mark in self._tags(origins))
+
+    def _noted(
+        self, fn: Callable[..., Any], tag: tuple[int, int], size: int, timed: bool, *values: Any
+    ) -> Any:
+        """One call, noted so that the driver can blame it, and ended at its timeout."""
+        blame = self._blamed.get(tag[1])
+        if blame and blame.error:
+            raise failures.raised_at(blame.error(blame.message), blame.frames)
+        self._note.begin(self._step.id, *tag, size)
+        if not timed:
+            return fn(*values)
+        signal.setitimer(signal.ITIMER_REAL, self._options.timeout or 0)
+        try:
+            return fn(*values)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _attempts(
+        self, values: tuple[Any, ...], retries: int
+    ) -> Iterator[tuple[Sequence[Any], Callable[[BaseException], float | None]]]:
+        """Each attempt's own arguments, and how long to pause after its error (None: give up)."""
+        for number in range(retries):
+            copies = [v if isinstance(v, Block) else cols.copy_value(v) for v in values]
+            yield copies, functools.partial(self._backoff, number)
+        yield values, lambda error: None
+
+    def _backoff(self, number: int, error: BaseException) -> float | None:
+        if number >= self._options.retries or not isinstance(error, self._options.retry_on):
+            return None
+        pause: float = min(FIRST_BACKOFF_SECONDS * 2 ** min(number, 20), LONGEST_BACKOFF_SECONDS)
+        return pause * _JITTER.uniform(0.75, 1.25)
+
+    def call(
+        self, fn: Callable[..., Any], block: Block, *arguments: Sequence[Any]
+    ) -> tuple[list[Any], Block]:
+        results, errors = self.attempt(fn, block.origins, *arguments)
+        return results, self.reject(block, errors)
+
+    def check(
+        self, fn: Callable[..., Any], block: Block, *arguments: Sequence[Any]
+    ) -> tuple[list[Any], Block]:
+        results: list[Any] = []
+        errors = _each(fn, results, arguments)
+        return _without(results, errors), self.reject(block, errors)
+
+    def isolate(self, fn: Callable[[Block], Any], blocks: Sequence[Block]) -> Iterable[Any]:
+        # A crash cannot be halved cheaply, so a batch that caused one goes row by row.
+        blocks = [
+            part
+            for block in blocks
+            for part in (block.batches(1) if self._is_suspect(block.origins) else [block])
+        ]
+        return self._isolate(fn, blocks, True)
+
+    def _isolate(self, fn: Any, blocks: Sequence[Block], retry: bool) -> Iterator[Any]:
+        firsts = np.array([block.origins[0, : orig.FURTHER] for block in blocks])
+        results, errors = self._attempt(fn, firsts, list(map(len, blocks)), [blocks], retry)
+        for index, (block, result) in enumerate(zip(blocks, results)):
+            if index not in errors:
+                yield result
+            elif len(block) == 1:
+                self.reject(block, {0: errors[index]})
+            else:
+                halves = list(block.batches(-(-len(block) // 2)))
+                yield from self._isolate(fn, halves, retry=len(block) <= 3)
+
+    def fold(
+        self,
+        init: Callable[[Any], Any],
+        reduce: Callable[[Any, Any], Any],
+        keys: Sequence[Any],
+        block: Block,
+        counts: Ints,
+    ) -> tuple[list[Any], Errors, Errors]:
+        try:
+            if not self._guarded:
+                self._note.begin_batch(self._step.id, block.origins, ())
+                return folding.fold(init, reduce, keys, block, counts)
+            with self._note.alarms(self._options.timeout) as timed:
+                tags = self._tags(block.origins)
+
+                def guard(index: int, fn: Callable[..., Any], *values: Any) -> Any:
+                    # `init` is told apart from the `reduce` of the group's first row.
+                    place, mark = tags[index]
+                    return self._noted(fn, (place, mark ^ (fn is init)), 1, timed, *values)
+
+                return folding.fold(init, reduce, keys, block, counts, guard, self._backoff)
+        finally:
+            self._note.end()
+
+    def values(self, block: Block, names: Sequence[str] | None) -> tuple[list[list[Any]], Block]:
+        def convert(rows: Block) -> list[list[Any]]:
+            return [rows.rows()] if names is None else [cols.to_list(rows.column(n)) for n in names]
+
+        try:
+            return convert(block), block
+        except (ValueError, OverflowError):  # such as a date that Python cannot hold
+            _, block = self.check(convert, block, list(block.batches(1)))
+            return convert(block), block
+
+    def reject(self, block: Block, errors: Errors, weights: Ints | None = None) -> Block:
+        if not errors:
+            return block
+        by_cause: dict[tuple[type, Any], list[int]] = {}
+        for index in sorted(errors):
+            by_cause.setdefault((type(errors[index]), failures.site(errors[index])), []).append(
+                index
+            )
+        for (kind, _), indexes in by_cause.items():
+            failed = block.take(np.array(indexes))
+            rows = _shown_rows(failed)
+            frames = failures.frames(errors[indexes[0]])
+            column = self._options.path_column
+            self._record(
+                FailureBatch(
+                    Cause(
+                        self._step.id, kind.__name__, "{}:{}".format(*frames[-1]) if frames else ""
+                    ),
+                    failures.format_frames(frames),
+                    self._node,
+                    failed.origins,
+                    np.ones(len(indexes), np.int64) if weights is None else weights[indexes],
+                    [failures.encode_detail(errors[i], row) for i, row in zip(indexes, rows)],
+                    [_as_path(row.get(column)) for row in rows] if column else None,
+                )
+            )
+        return block.keep(survivors(len(block), errors))
+
+    def identities(self, origins: Origins) -> Hashes:
+        firsts = np.asarray(self._order.first_pieces or [0])
+        pieces = orig.piece_of(origins[:, orig.PLACE])
+        shift = firsts[np.searchsorted(firsts, pieces, "right") - 1]
+        return orig.marks(orig.renumbered(origins[:, : orig.FURTHER], -shift))
+
+
+_JITTER = random.Random()
+
+
+def _as_path(value: Any) -> str | None:
+    return None if value is None else failures.printable(str(value), 1000)
+
+
+def _shown_rows(block: Block) -> list[dict[str, Any]]:
+    try:
+        return block.rows()
+    except (ValueError, OverflowError):
+        if len(block) > 1:
+            return [row for single in block.batches(1) for row in _shown_rows(single)]
+        return [{name: _shown_value(column) for name, column in block.columns().items()}]
+
+
+def _shown_value(column: Any) -> Any:
+    try:
+        return cols.to_list(column)[0]
+    except (ValueError, OverflowError):
+        return f"<a {column.type} that Python cannot hold>"

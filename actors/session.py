@@ -1,0 +1,84 @@
+"""One worker's part in one run."""
+
+import platform
+from collections.abc import Callable
+from time import perf_counter
+
+from raypipe.actors.functions import Functions
+from raypipe.actors.note import Note
+from raypipe.actors.protocol import Call, Job, Order, Result
+from raypipe.actors.row_loop import RowLoop
+from raypipe.actors.task import Reply, Task
+from raypipe.core import block as blocks
+from raypipe.core import parcel as parcels
+from raypipe.core.errors import RaypipeError
+from raypipe.core.failures import FailureBatch
+from raypipe.plan.stages import Pool, StepSpec
+
+
+class Session:
+    """Holds the functions of the stages in `pools`, and the tasks that are under way."""
+
+    def __init__(self, job: Job, pools: list[Pool], note: Note, node: str = "") -> None:
+        self._job, self._note, self._node = job, note, node or platform.node()
+        self._functions = Functions()
+        self._tasks: dict[int, tuple[Task, Order]] = {}
+        self._began = perf_counter()
+        plan = job.plan
+        steps = [step for step in plan.steps if plan.stages[step.stage].pool in pools]
+        try:
+            for step in steps:
+                self._functions.check(step)
+            for step in steps:
+                if not step.sides and step not in self._functions:
+                    self._functions.build(step, {})
+        except BaseException:
+            self.close()
+            raise
+
+    def advance(self, call: Call) -> Reply:
+        for abandoned in call.abandoned:
+            self._tasks.pop(abandoned, None)
+        order = call.order or self._tasks[call.task][1]
+        try:
+            task = self._start(order) if call.order else self._tasks.pop(call.task)[0]
+            reply = task.advance(call)
+        except parcels.Lost as lost:
+            groups = {
+                **dict(enumerate(order.inputs)),
+                **{-1 - e: h for e, h in order.sides.items()},
+            }
+            where = (
+                (g, i) for g, held in groups.items() for i, h in enumerate(held) if h is lost.handle
+            )
+            if (found := next(where, None)) is None:
+                return Result(
+                    error=RaypipeError("A materialized dataset was lost with its node.")
+                ), {}
+            return Result(lost=found), {}
+        except RaypipeError as error:
+            return Result(error=error), {}
+        if not reply[0].done:
+            self._tasks[call.task] = task, order
+        return reply
+
+    def _start(self, order: Order) -> Task:
+        plan = self._job.plan
+        for step in (plan.steps[index] for index in plan.stages[order.stage].steps):
+            if step not in self._functions:
+                sides = {
+                    key: blocks.concat(
+                        [p.block for h in order.sides[edge] for p in parcels.fetch(h)]
+                    )
+                    for key, edge in step.sides.items()
+                }
+                self._functions.build(step, sides)
+
+        def loop_for(step: StepSpec, record: Callable[[FailureBatch], None]) -> RowLoop:
+            return RowLoop(step, self._functions.of(step), order, self._note, record, self._node)
+
+        return Task(self._job, order, loop_for, self._began)
+
+    def close(self) -> list[str]:
+        self._tasks.clear()
+        return self._functions.close()

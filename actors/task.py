@@ -1,0 +1,269 @@
+"""One task in a worker: a generator that pauses to report, and goes on when called again."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from raypipe.actors import inputs
+from raypipe.actors.outlet import Outlet
+from raypipe.actors.pipeline import SHUFFLE_BYTES, Pipeline
+from raypipe.actors.protocol import PATIENT_ROWS, Call, Job, Order, Output, Result, Tally
+from raypipe.actors.row_loop import RowLoop
+from raypipe.core import origins as orig
+from raypipe.core import parcel as parcels
+from raypipe.core.block import Block
+from raypipe.core.errors import RaypipeError
+from raypipe.core.failures import FailureBatch, message_of
+from raypipe.core.origins import INDEX_BITS, INDEX_MASK, place
+from raypipe.core.step import Exchange
+from raypipe.plan.stages import Kind, StepSpec
+from raypipe.transforms.routing import Repartition
+
+Reply = tuple[Result, dict[int, Any]]  # with parcels by slot
+
+# Batches start at one row and grow while they stay quick, so slow or large rows come few at a time.
+BATCH_SECONDS = 0.02
+MOST_BATCH_ROWS = 1 << 16
+_WORTH_SPLITTING_SECONDS = 0.04
+
+
+class Task:
+    def __init__(
+        self,
+        job: Job,
+        order: Order,
+        loop_for: Callable[[StepSpec, Callable[[FailureBatch], None]], RowLoop],
+        session_began: float,
+    ) -> None:
+        self._job, self._order, self._session_began = job, order, session_began
+        self._pipeline = Pipeline(job, order, lambda step: loop_for(step, self._record))
+        self._root = root = self._pipeline.root.step
+        receives = isinstance(root.op, Exchange) and root.sends is None
+        self._input = inputs.Input(root.op, order, self._pipeline.root.loop, receives)
+        self._passed_before = [0, *accumulate(self._input.weights)]
+        self._outlets = self._pipeline.outlets
+        for outlet in self._outlets:
+            outlet.skip = order.sent.get(outlet.slot, 0)
+            if order.window:
+                outlet.skip, outlet.most = order.window.skip, order.window.rows or outlet.most
+        self._position = order.start
+        self._records = 1.0  # how many the current piece is thought to have
+        self._scan_seconds = 0.0  # per record, to pass over it without loading it
+        self._share = self._first_share = self._flushed_share = -1.0
+        self._batch_rows, self._rows, self._failures = job.block_rows or 1, 0, 0
+        self._busy_seconds = self._flushed_at = 0.0
+        self._stored: list[Output] = []
+        self._steps = self._regroup() if len(order.bounds) > 2 else self._run()
+
+    def advance(self, call: Call) -> Reply:
+        self._call, self._began = call, perf_counter()
+        try:
+            return next(self._steps)
+        finally:
+            self._busy_seconds += perf_counter() - self._began
+
+    def _record(self, batch: FailureBatch) -> None:
+        self._failures += len(batch.details)
+        if self._order.window is None:
+            self._pipeline.tally.failures.append(batch)
+
+    def _run(self) -> Iterator[Reply]:
+        order, pipeline = self._order, self._pipeline
+        cut_short = False
+        for block in self._blocks():
+            began = self._batch_began
+            pauses = pipeline.feed_loaded(block) if self._input.is_loaded else pipeline.feed(block)
+            yield from self._watch_outlets(pauses)
+            if not self._job.block_rows:
+                self._resize_batch(perf_counter() - max(began, self._began))
+            self._rows += len(block)
+            if cut_short := self._has_enough():
+                break
+            if order.window is None and self._must_flush():
+                yield from self._watch_outlets(pipeline.drain())
+                yield self._reply(flushed=True)
+            elif perf_counter() - self._began > self._call.seconds:
+                yield self._reply()
+        yield from self._watch_outlets(pipeline.drain())
+        reply = self._reply(flushed=True, done=True)
+        reply[0].cut_short = cut_short
+        yield reply
+
+    def _blocks(self) -> Iterator[Block]:
+        for index in range(self._position >> INDEX_BITS, len(self._input.weights)):
+            if place(index, 0) >= self._call.stop:
+                return
+            try:
+                if not (yield from self._blocks_of(index)):
+                    return
+            except Exception as error:
+                piece = self._order.pieces[index] if self._input.is_source else None
+                if piece is None or piece.file is None or isinstance(error, RaypipeError):
+                    raise
+                why = type(error).__name__, message_of(error)
+                self._pipeline.tally.bad_files.append((piece.number, self._position, *why))
+            self._move_to(place(index + 1, 0))
+
+    def _blocks_of(self, index: int) -> Any:
+        """Yield a piece's blocks, from the current position. Return whether its end was reached."""
+        first, scanned = place(index, 0), 0.0
+        began = perf_counter()
+        for chunk in self._input.chunks(index):
+            scanned += perf_counter() - began
+            self._pipeline.add_time(self._root, began)
+            end = first + chunk.count
+            self._records = max(end & INDEX_MASK, 1) / max(chunk.share, 1e-9)
+            self._scan_seconds = scanned / max(end & INDEX_MASK, 1)
+            while self._position < end:
+                start = self._position
+                stop = min(end, start + self._batch_rows, self._call.stop)
+                if stop <= start:
+                    return False
+                self._move_to(start)
+                self._batch_began, self._batch_was_full = (
+                    perf_counter(),
+                    stop - start == self._batch_rows,
+                )
+                block = self._ranked(chunk.load(start - first, stop - first), start, stop)
+                self._pipeline.add_time(self._root, self._batch_began)
+                self._move_to(stop)
+                yield block
+            first, began = end, perf_counter()
+        if self._input.is_source:
+            self._pipeline.tally.lines[self._order.pieces[index].number] = first & INDEX_MASK
+        return True
+
+    def _ranked(self, block: Block, start: int, stop: int) -> Block:
+        """Number rows by position, where a limit will need to know which came first."""
+        if not self._root.limits or not (
+            self._input.is_loaded or isinstance(self._root.op, Repartition)
+        ):
+            return block
+        places = block.origins[:, orig.PLACE]
+        failed = [
+            b
+            for b in self._pipeline.tally.failures
+            if b.cause.step == self._root.id and not b.ranked
+        ]
+        ordinals = np.sort(np.concatenate([places, *(b.origins[:, orig.PLACE] for b in failed)]))
+        for batch in failed:
+            batch.origins[:, orig.RANK] = start + np.searchsorted(
+                ordinals, batch.origins[:, orig.PLACE]
+            )
+            batch.ranked = True
+        origins = block.origins.copy()
+        in_order = np.searchsorted(ordinals, places) if failed else np.arange(len(block))
+        origins[:, orig.RANK] = start + in_order
+        return block.with_origins(origins)
+
+    def _share_at(self, position: int) -> float:
+        index, record = position >> INDEX_BITS, position & INDEX_MASK
+        if index >= len(self._input.weights):
+            return 1.0
+        within = min(1.0, record / self._records) * self._input.weights[index]
+        return (self._passed_before[index] + within) / self._passed_before[-1]
+
+    def _move_to(self, position: int) -> None:
+        self._position, self._share = position, self._share_at(position)
+        if self._first_share < 0:
+            self._first_share = self._flushed_share = self._share
+
+    def _resize_batch(self, seconds: float) -> None:
+        if seconds > 2 * BATCH_SECONDS:
+            self._batch_rows = max(1, int(self._batch_rows * max(0.25, BATCH_SECONDS / seconds)))
+        elif seconds < BATCH_SECONDS / 2 and self._batch_was_full:
+            growth = 8 if seconds < BATCH_SECONDS / 16 else 2
+            self._batch_rows = min(self._batch_rows * growth, MOST_BATCH_ROWS)
+
+    def _has_enough(self) -> bool:
+        order = self._order
+        if order.window:
+            return self._outlets[0].is_satisfied
+        if order.quota is None or self._outlets[0].total < order.quota:
+            return False
+        return self._rows >= PATIENT_ROWS or not self._pipeline.awaits_a_column
+
+    def _must_flush(self) -> bool:
+        if self._failures > self._call.allowance:
+            return True
+        if any(outlet.size >= outlet.full_bytes for outlet in self._outlets):
+            return True
+        # Intervals grow with the run, so that early rows come soon and later files are not small.
+        since = self._busy_seconds + perf_counter() - self._began - self._flushed_at
+        age = perf_counter() - self._session_began
+        if self._order.careful or self._job.store:
+            return since > min(60.0, max(0.25, age / 20))
+        edges = (self._job.plan.edges[outlet.slot] for outlet in self._outlets if outlet.size)
+        is_awaited = any(edge.kind is Kind.STREAM or edge.awaited for edge in edges)
+        return is_awaited and not self._pipeline.writes and since > min(10.0, max(0.05, age / 4))
+
+    def _watch_outlets(self, pauses: Iterator[None]) -> Iterator[Reply]:
+        """Send early when one batch makes far more than an outlet should hold."""
+        for _ in pauses:
+            over = [o for o in self._outlets if o.size >= 2 * o.full_bytes and o.may_send_early]
+            if over and self._order.window is None:
+                yield self._reply(outlets=over)
+
+    def _reply(
+        self, flushed: bool = False, done: bool = False, outlets: list[Outlet] | None = None
+    ) -> Reply:
+        result, sent = Result(self._position, flushed, done), {}
+        for outlet in self._outlets if flushed else outlets or ():
+            if taken := outlet.take():
+                # What a checkpoint holds is reported only with the flush that it belongs to.
+                (self._stored if taken[1] is None else result.outputs).append(taken[0])
+                sent[outlet.slot] = taken[1]
+        tally = self._pipeline.tally
+        tally.share = max(0.0, self._share - self._flushed_share)
+        if flushed:
+            result.tally = self._pipeline.settle()
+            result.outputs += self._stored
+            self._stored, self._failures, self._flushed_share = [], 0, self._share
+            self._flushed_at = self._busy_seconds + perf_counter() - self._began
+            for outlet in self._outlets:
+                outlet.restart_count()
+        else:
+            result.tally = Tally(tally.rows_in, tally.rows_out, tally.seconds, tally.share)
+        if not (done or outlets or self._order.window or any(o.skip for o in self._outlets)):
+            result.split_at = self._split_point()
+        return result, sent
+
+    def _split_point(self) -> int | None:
+        """Where to hand over so that both workers end together, if that would save time."""
+        stop = min(self._call.stop, place(len(self._input.weights), 0))
+        passed, left = self._share - self._first_share, self._share_at(stop) - self._share
+        busy = self._busy_seconds + perf_counter() - self._began
+        if passed <= 0 or busy * left / passed < 2 * _WORTH_SPLITTING_SECONDS:
+            return None
+        index, last = self._position >> INDEX_BITS, (stop - 1) >> INDEX_BITS
+        if index < last:
+            middle = (self._share + left / 2) * self._passed_before[-1]
+            return place(min(max(bisect_left(self._passed_before, middle), index + 1), last), 0)
+        record = self._position & INDEX_MASK
+        end = min(self._records, stop - place(index, 0))
+        if end - record < 2:
+            return None
+        # The other worker first has to pass over all the records before its own.
+        work = busy * left / passed / (end - record)
+        cut = int((end + record) * work / (2 * work - min(self._scan_seconds, work)))
+        worth_it = cut > record and (end - cut) * work > _WORTH_SPLITTING_SECONDS
+        return place(index, cut) if worth_it else None
+
+    def _regroup(self) -> Iterator[Reply]:
+        """Cut parcels into narrower ranges, so that no reader has to fetch all of a large shuffle."""
+        order, exchange, began = self._order, self._root.op, perf_counter()
+        assert isinstance(exchange, Exchange)
+        ranges = list(pairwise(order.bounds))
+        self._outlets = [Outlet(self._job, slot, SHUFFLE_BYTES) for slot in range(len(ranges))]
+        for handle in (handle for side in order.inputs for handle in side):
+            for parcel in parcels.fetch(handle):
+                slots = sum(~exchange.below(parcel, bound) * 1 for bound in order.bounds[1:-1])
+                for outlet in self._outlets:
+                    if order.window is None or order.window.slot == outlet.slot:
+                        outlet.add(parcel.keep(np.asarray(slots == outlet.slot)))
+        self._pipeline.add_time(self._root, began)
+        yield self._reply(flushed=True, done=True)

@@ -1,0 +1,126 @@
+"""Running a graph: what `rp.run` and every action of a dataset come down to."""
+
+import contextlib
+import functools
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
+
+from raypipe.api.options import settings_for
+from raypipe.core.block import Block
+from raypipe.core.errors import GraphError, RaypipeError
+from raypipe.driver.run import Run
+from raypipe.monitor.report import Report
+from raypipe.plan.explain import explain
+from raypipe.plan.node import Dag, Node, annotate
+from raypipe.plan.rewrites import rewrite
+from raypipe.plan.stages import cut
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_last_report: list[Report] = []
+
+
+class Explained(BaseException):
+    """Ends a script under `raypipe explain`, once its first action has shown its plan."""
+
+
+def brief_errors(fn: Callable[P, T]) -> Callable[P, T]:
+    """Show our errors from the user's call, without the frames between."""
+
+    @functools.wraps(fn)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return fn(*arguments, **keywords)
+        except RaypipeError as error:
+            error.__traceback__, error.__suppress_context__ = None, True
+            raise
+
+    return call
+
+
+@dataclass(frozen=True)
+class Sink:
+    """A write that has not run. Pass any number of them to `rp.run`."""
+
+    node: Node
+
+    def explain(self, **options: Any) -> str:
+        return plan_text(Dag([self.node]), options)
+
+
+def plan_text(dag: Dag, options: dict[str, Any]) -> str:
+    dag, rewrites = rewrite(annotate(dag), settings_for(options).optimize)
+    return explain(cut(dag), rewrites)
+
+
+def new_run(dag: Dag, options: dict[str, Any], name: str | None = None) -> Run:
+    settings = settings_for(options)
+    if settings.explain_only:
+        print(plan_text(dag, options))
+        raise Explained
+    started = Run(dag, settings, name)
+    _last_report[:] = [started.report]
+    return started
+
+
+def run_to_end(dag: Dag, options: dict[str, Any], name: str | None = None) -> Report:
+    started = new_run(dag, options, name)
+    for _ in started.results():
+        pass
+    return started.report
+
+
+def blocks_of(started: Run) -> Generator[Block]:
+    with contextlib.closing(started.results()) as results:
+        for _, parcels in results:
+            yield from (parcel.block for parcel in parcels)
+
+
+@brief_errors
+def run(*sinks: Sink | Sequence[Sink], **options: Any) -> Report:
+    """Write several sinks in one pass, computing what they share once."""
+    flat = [s for given in sinks for s in (given if isinstance(given, list | tuple) else [given])]
+    if not flat or not all(isinstance(sink, Sink) for sink in flat):
+        raise GraphError("rp.run takes sinks, which writers return when given lazy=True.")
+    return run_to_end(Dag(list(dict.fromkeys(sink.node for sink in flat))), options)  # type: ignore[union-attr]
+
+
+def last_report() -> Report | None:
+    """The report of the action that this process began last."""
+    return _last_report[0] if _last_report else None
+
+
+def prefetched(items: Generator[T], ahead: int) -> Iterator[T]:
+    """The same items, made in a thread while the caller works on earlier ones."""
+    ready: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(ahead)
+    stopped = threading.Event()
+
+    def produce() -> None:
+        outcome: BaseException = StopIteration()
+        try:
+            with contextlib.closing(items):
+                for item in items:
+                    ready.put((item, None))
+                    if stopped.is_set():
+                        return
+        except BaseException as error:
+            outcome = error
+        if not stopped.is_set():
+            ready.put((None, outcome))
+
+    producer = threading.Thread(target=produce, daemon=True)
+    producer.start()
+    try:
+        while (entry := ready.get())[1] is None:
+            yield entry[0]
+        if not isinstance(entry[1], StopIteration):
+            raise entry[1]
+    finally:
+        stopped.set()
+        with contextlib.suppress(queue.Empty):
+            ready.get_nowait()
+        producer.join(5)

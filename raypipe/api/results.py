@@ -1,0 +1,242 @@
+"""A dataset's actions: the methods that run it."""
+
+import contextlib
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from raypipe.api import actions, arguments
+from raypipe.api.actions import Sink, brief_errors
+from raypipe.core import batches, declared
+from raypipe.core import block as blocks
+from raypipe.core.block import Block, Gatherer, Row
+from raypipe.core.errors import GraphError, SchemaError, suggest
+from raypipe.core.functions import check_count
+from raypipe.driver.run import Run
+from raypipe.driver.settings import PathLike
+from raypipe.io.column_types import ColumnTypes, TypeClash, typed_table
+from raypipe.io.files import locate
+from raypipe.io.format import Format
+from raypipe.io.jsonl import JsonlFormat
+from raypipe.io.parquet import ParquetFormat
+from raypipe.io.sink import CountRows, Deliver, Write
+from raypipe.monitor import display
+from raypipe.plan.node import Dag, Node
+from raypipe.transforms.routing import Limit
+
+if TYPE_CHECKING:
+    from raypipe.io.custom import Writer
+
+MODES = ("error", "overwrite", "append")
+SCHEMA_ROWS = 1000
+PREVIEW_ROWS = 10
+
+
+def _tables(started: Run) -> tuple[list[pa.Table], pa.Schema]:
+    """A run's rows as tables of one schema."""
+
+    def refuse(check: Any, block: Block, column: Any) -> tuple[Any, Block]:
+        for value, origin in zip(column, block.origins):
+            try:
+                check(value)
+            except Exception as error:
+                raise SchemaError(f"{started.catalog.where(origin)}: {error}") from None
+        return None, block
+
+    types, tables = ColumnTypes(), []
+    try:
+        for block in actions.blocks_of(started):
+            tables.append(typed_table(block, refuse)[0])
+            types.observe(tables[-1].schema, block)
+        schema = pa.schema(types.types)
+        return [types.conform(table, schema) for table in tables], schema
+    except TypeClash as clash:
+        raise clash.explained(started.catalog.where) from None
+
+
+class Results(arguments.HasNode):
+    """Every action takes the options that `rp.options` does."""
+
+    __slots__ = ()
+
+    def _deliver(self, options: dict[str, Any], first: int | None = None, **how: bool) -> Run:
+        node = self._node
+        if first is not None:
+            check_count("The number of rows", first, 0)
+            node = Node(Limit(count=first), (node,))
+        return actions.new_run(Dag([Node(Deliver(**how), (node,))]), options)
+
+    @brief_errors
+    def collect(self, **options: Any) -> list[Row]:
+        """All the rows, in a list."""
+        return [row for block in actions.blocks_of(self._deliver(options)) for row in block.rows()]
+
+    @brief_errors
+    def take(self, n: int = 20, **options: Any) -> list[Row]:
+        """The first rows. Little more of the input is read than they need."""
+        return [
+            row for block in actions.blocks_of(self._deliver(options, n)) for row in block.rows()
+        ]
+
+    def show(self, n: int = 20, **options: Any) -> None:
+        """Print the first rows as a table."""
+        display.print_rows(self.take(n, **options))
+
+    @brief_errors
+    def count(self, **options: Any) -> int:
+        report = actions.run_to_end(Dag([Node(CountRows(), (self._node,))]), options)
+        return report.stages[-1].rows_in
+
+    @brief_errors
+    def schema(self, **options: Any) -> pa.Schema:
+        """The Arrow schema that the first 1,000 rows would be written with."""
+        return _tables(self._deliver(options, SCHEMA_ROWS, as_python=False))[1]
+
+    @brief_errors
+    def iter_rows(self, **options: Any) -> Iterator[Row]:
+        """The rows, made no faster than they are used."""
+        started = self._deliver(options, streams=True)
+
+        def rows() -> Iterator[Row]:
+            with contextlib.closing(actions.blocks_of(started)) as made:
+                for block in made:
+                    for batch in block.batches():
+                        yield from batch.rows()
+
+        return rows()
+
+    @brief_errors
+    def iter_batches(
+        self,
+        batch_size: int = 256,
+        format: str = "numpy",
+        drop_last: bool = False,
+        prefetch: int = 2,
+        **options: Any,
+    ) -> Iterator[Any]:
+        """Batches of exactly `batch_size` rows, but for the last. `prefetch` are made ahead."""
+        check_count("batch_size", batch_size, 1)
+        check_count("prefetch", prefetch, 0)
+        batches.check_format(format)
+        started = self._deliver(options, streams=True, as_python=format != "arrow")
+
+        def made() -> Generator[Any]:
+            gatherer = Gatherer(batch_size)
+            with contextlib.closing(actions.blocks_of(started)) as arriving:
+                for block in arriving:
+                    yield from (batches.to_batch(full, format) for full in gatherer.add(block))
+            if not drop_last:
+                yield from (batches.to_batch(rest, format) for rest in gatherer.drain())
+
+        return actions.prefetched(made(), prefetch) if prefetch else made()
+
+    @brief_errors
+    def to_pandas(self, **options: Any) -> Any:
+        everything = blocks.concat(list(actions.blocks_of(self._deliver(options))))
+        return batches.to_batch(everything, "pandas")
+
+    @brief_errors
+    def to_arrow(self, **options: Any) -> pa.Table:
+        tables, schema = _tables(self._deliver(options, as_python=False))
+        return pa.concat_tables(tables) if tables else schema.empty_table()
+
+    @brief_errors
+    def explain(self, **options: Any) -> str:
+        """The stages, their pools and the rewrites that fired. Nothing is run."""
+        return actions.plan_text(Dag([Node(Deliver(), (self._node,))]), options)
+
+    def write_parquet(
+        self,
+        folder: PathLike,
+        mode: str = "error",
+        *,
+        compression: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """Write a folder of Parquet parts with one schema. Gives a `Report`, or with `lazy` a sink.
+
+        Writers also take `schema`, `partition_by`, `rows_per_file`, `filesystem`, `lazy` and `name`.
+        """
+        return self._write(ParquetFormat(compression=compression), folder, mode, **options)
+
+    def write_jsonl(
+        self,
+        folder: PathLike,
+        mode: str = "error",
+        *,
+        compression: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """Write a folder of JSON Lines parts. See `write_parquet`."""
+        return self._write(JsonlFormat(compression=compression), folder, mode, **options)
+
+    def write_csv(
+        self,
+        folder: PathLike,
+        mode: str = "error",
+        *,
+        compression: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """Write a folder of CSV parts with one header. See `write_parquet`."""
+        from raypipe.io.csv import CsvFormat
+
+        return self._write(CsvFormat(compression=compression), folder, mode, **options)
+
+    def write_with(
+        self,
+        writer: "Writer",
+        folder: PathLike,
+        mode: str = "error",
+        *,
+        compression: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """Write a folder of parts in a format of your own. See `write_parquet`."""
+        from raypipe.io.custom import CustomFormat
+
+        return self._write(
+            CustomFormat(writer=writer, compression=compression), folder, mode, **options
+        )
+
+    @brief_errors
+    def _write(
+        self,
+        format: Format,
+        folder: PathLike,
+        mode: str,
+        schema: Mapping[str, Any] | pa.Schema | None = None,
+        partition_by: Sequence[str] | str | None = None,
+        rows_per_file: int | None = None,
+        filesystem: Any = None,
+        lazy: bool = False,
+        name: str | None = None,
+        **options: Any,
+    ) -> Any:
+        for what, given, known in (
+            ("mode", mode, MODES),
+            ("compression", format.compression, format.compressions),
+        ):
+            if given is not None and given not in known:
+                raise GraphError(f"There is no {what} {given!r} here. {suggest(given, known)}")
+        if rows_per_file is not None:
+            check_count("rows_per_file", rows_per_file, 1)
+        write = Write(
+            format=format,
+            folder=locate(folder, filesystem),
+            mode=mode,
+            types=declared.arrow_fields(schema),
+            partition_by=arguments.names(partition_by or (), "partition_by=", may_be_empty=True),
+            rows_per_file=rows_per_file,
+        )
+        if not lazy:
+            return actions.run(Sink(arguments.node(write, [self], {"name": name})), **options)
+        own = {"name": name, "max_failures": options.pop("max_failures", None)}
+        if options:
+            raise GraphError(f"A lazy write takes no {next(iter(options))}=. Options go to rp.run.")
+        return Sink(arguments.node(write, [self], own))
+
+    def _repr_html_(self) -> str:
+        rows = self.take(PREVIEW_ROWS + 1, progress=False)
+        return display.rows_html(rows[:PREVIEW_ROWS], len(rows) > PREVIEW_ROWS)

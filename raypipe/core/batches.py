@@ -1,0 +1,134 @@
+"""Blocks as the batches that functions and training loops take, and back."""
+
+import contextlib
+import datetime
+import sys
+from collections.abc import Callable, Mapping
+from types import NoneType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from raypipe.core import columns as cols
+from raypipe.core import schema
+from raypipe.core.block import Block, Row
+from raypipe.core.columns import Column
+from raypipe.core.errors import GraphError, suggest
+
+_SCALARS = (int, float, np.number, np.bool_, datetime.datetime, datetime.timedelta, NoneType)
+
+
+def _typed(column: Column) -> Column:
+    """The column as Arrow when it holds scalars that one type keeps whole."""
+    column = cols.exact(column)
+    if isinstance(column, list) and all(issubclass(k, _SCALARS) for k in set(map(type, column))):
+        with contextlib.suppress(schema.Clash, OverflowError, pa.ArrowException):
+            return schema.infer(column)
+    return column
+
+
+def _objects(column: Column) -> NDArray[np.object_]:
+    return np.fromiter(cols.to_list(cols.copy_values(column)), object, len(column))
+
+
+def numpy_column(column: Column) -> NDArray[Any]:
+    column = _typed(column)
+    if not isinstance(column, list) and not column.null_count:
+        kind = column.type
+        if pa.types.is_primitive(kind) and not getattr(kind, "tz", None):
+            return column.to_numpy(zero_copy_only=False, writable=True)  # type: ignore[no-any-return]
+    values = _objects(column)
+    is_arrays = len(values) and all(type(value) is np.ndarray for value in values)
+    if is_arrays and len({(value.shape, value.dtype) for value in values}) == 1:
+        return np.stack(list(values))
+    return values
+
+
+def pandas_column(column: Column) -> Any:
+    import pandas as pd
+
+    column = _typed(column)
+    kind = pa.null() if isinstance(column, list) else column.type
+    if (cols.is_number_type(kind) or pa.types.is_boolean(kind)) and column.null_count:
+        values = column.fill_null(pa.scalar(0).cast(kind)).to_numpy(False, writable=True)
+        masked = {"b": pd.arrays.BooleanArray, "f": pd.arrays.FloatingArray}
+        build = masked.get(values.dtype.kind, pd.arrays.IntegerArray)
+        return pd.Series(build(values, cols.null_mask(column)))
+    if cols.is_number_type(kind) or pa.types.is_boolean(kind):
+        return pd.Series(numpy_column(column))
+    if cols.is_text_type(kind) or pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
+        return column.to_pandas().copy()
+    return pd.Series(_objects(column), dtype=object)
+
+
+COLUMN_FORMATS: dict[str, Callable[[Column], Any]] = {
+    "numpy": numpy_column,
+    "pandas": pandas_column,
+    "arrow": schema.infer,
+}
+
+
+def check_format(format: str) -> None:
+    if format not in COLUMN_FORMATS:
+        raise GraphError(f"There is no batch format {format!r}. {suggest(format, COLUMN_FORMATS)}")
+
+
+def to_batch(block: Block, format: str) -> Any:
+    """A dict of arrays, a DataFrame or a Table, which shares nothing changeable with the block."""
+    columns = {name: COLUMN_FORMATS[format](column) for name, column in block.columns().items()}
+    if format == "pandas":
+        import pandas as pd
+
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(block)), copy=False)
+    return pa.table(columns) if format == "arrow" else columns
+
+
+def _is_pandas(value: Any, *kinds: str) -> bool:
+    pd = sys.modules.get("pandas")
+    return pd is not None and isinstance(value, tuple(getattr(pd, kind) for kind in kinds))
+
+
+def from_column(values: Any) -> Column:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return cols.adopt(values)
+    if isinstance(values, list | tuple | range):
+        return list(values)
+    if _is_pandas(values, "Series", "Index") or hasattr(values, "isna"):
+        if values.dtype == object:
+            missing = ("NAType", "NaTType")
+            return [None if type(v).__name__ in missing else v for v in values.tolist()]
+        if not isinstance(values.dtype, np.dtype):
+            return cols.adopt(pa.array(values))
+    if not hasattr(values, "__array__") or np.ndim(values) == 0:
+        raise TypeError(f"a column must be an array or a list, not {type(values).__name__}")
+    array = np.asarray(values).copy()  # the function may use its buffer again
+    if array.ndim > 1 or array.dtype.kind in "OcS":
+        return list(array) if array.ndim > 1 else array.tolist()
+    return cols.adopt(pa.array(array))
+
+
+def from_batch(batch: Any) -> tuple[list[Row] | dict[str, Column], int]:
+    """What a function returned, as a block's data and its number of rows."""
+    if isinstance(batch, pa.Table | pa.RecordBatch):
+        return dict(zip(batch.schema.names, map(cols.adopt, batch.columns))), batch.num_rows
+    if isinstance(batch, list) and all(isinstance(row, dict) for row in batch):
+        return list(map(dict, batch)), len(batch)
+    if _is_pandas(batch, "DataFrame"):
+        if any(name is not None and name not in batch for name in batch.index.names):
+            batch = batch.reset_index()  # a named index is data
+        if not batch.columns.is_unique:
+            raise ValueError(f"the DataFrame has repeated column names: {list(batch.columns)}")
+        return {str(name): from_column(values) for name, values in batch.items()}, len(batch)
+    if not isinstance(batch, Mapping):
+        found = "None" if batch is None else f"a {type(batch).__name__}"
+        raise TypeError(
+            f"the function returned {found} where a batch (a dict of arrays, a DataFrame or an "
+            "Arrow table) is due"
+        )
+    columns = {name: from_column(values) for name, values in batch.items()}
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"the batch's columns differ in length: {lengths}")
+    return columns, next(iter(lengths.values()), 0)

@@ -1,0 +1,109 @@
+"""How many rows may fail, and whether that many have."""
+
+import math
+from dataclasses import dataclass
+
+from raypipe.core.failures import Failure, FailureGroup, printable
+from raypipe.driver.catalog import Catalog
+from raypipe.driver.ledger import Ledger
+from raypipe.plan.stages import Plan
+
+# A share is plainly lost when it would be even if the input had this many times the rows estimated.
+_ESTIMATE_MARGIN = 4
+_LEAST_EVIDENCE_ROWS = 1000
+_MOST_UNREPORTED_FAILURES = 1 << 16
+
+
+@dataclass
+class Budget:
+    limit: int | float
+    steps: set[str]
+    owner: str  # "run", "step" or "strict"
+
+    def allowed(self, rows: float) -> float:
+        if isinstance(self.limit, int):
+            return self.limit
+        return (
+            math.floor(self.limit * rows + 1e-9) if rows < math.inf else rows if self.limit else 0
+        )
+
+    def failed(self, ledger: Ledger) -> int:
+        return sum(rows for step, rows in ledger.failed.items() if step in self.steps)
+
+
+class Budgets:
+    def __init__(self, plan: Plan, catalog: Catalog, max_failures: int | float) -> None:
+        self._plan, self._catalog = plan, catalog
+        self._records = {
+            step: sum(piece.records or 0 for piece in pieces)
+            for step, pieces in catalog.by_step.items()
+            if all(piece.records is not None for piece in pieces)
+        }
+        run, strict = Budget(max_failures, set(), "run"), Budget(0, set(), "strict")
+        own: dict[str, Budget] = {}
+        for step in plan.steps:
+            if step.options.max_failures is not None:
+                own[step.name] = Budget(step.options.max_failures, {step.name}, "step")
+            else:
+                (strict if step.strict else run).steps.add(step.name)
+        self._budgets = [budget for budget in (strict, *own.values(), run) if budget.steps]
+        self._by_stage = [
+            [b for b in self._budgets if any(plan.steps[s].name in b.steps for s in stage.steps)]
+            for stage in plan.stages
+        ]
+
+    def _most_rows(self, ledger: Ledger) -> float:
+        """More rows than the input can plausibly have."""
+        most = 0.0
+        for step in self._catalog.by_step:
+            read, share = ledger.rows_read[step], ledger.passed[self._plan.steps[step].stage]
+            if step in self._records or share > 1 - 1e-9:
+                most += self._records.get(step, read)
+            elif read < _LEAST_EVIDENCE_ROWS or not share:
+                return math.inf
+            else:
+                most += read + _ESTIMATE_MARGIN * read * (1 - share) / share
+        return most
+
+    def exceeded(self, ledger: Ledger, finished: bool) -> Budget | None:
+        if not ledger.failed:
+            return None
+        rows = ledger.rows_read.total() if finished else self._most_rows(ledger)
+        return next((b for b in self._budgets if b.failed(ledger) > b.allowed(rows)), None)
+
+    def allowance(self, stage: int, ledger: Ledger) -> int:
+        """How many more failures a task may see before it should report them."""
+        left = [_MOST_UNREPORTED_FAILURES]
+        for budget in self._by_stage[stage]:
+            if isinstance(budget.limit, int) or not budget.limit:
+                left.append(int(budget.limit) - budget.failed(ledger))
+            elif budget.limit < 1:
+                left.append(max(4 * _LEAST_EVIDENCE_ROWS, budget.failed(ledger)))
+        return max(0, min(left))
+
+
+def explain(
+    budget: Budget, ledger: Ledger, failure: Failure, group: FailureGroup, writes: bool
+) -> str:
+    """The text of a `RowError`."""
+    lines = [
+        f"{printable(failure.stage)} failed on {printable(failure.location)}",
+        f"  {failure.error}: {printable(failure.message, 600)}",
+        *(f"    {frame}" for frame in group.traceback.splitlines()),
+    ]
+    lines += [f"  No row so far has had the column {c!r}." for c in ledger.unseen_by(failure.stage)]
+    outcome = "Nothing was written. " * writes
+    if budget.owner == "strict":
+        advice = (
+            "This step feeds only a captured dataset or an anti join, where a lost row would "
+            "change others.\n  To allow that, pass max_failures= to the step itself."
+        )
+    elif not budget.limit:
+        advice = "To set failing rows aside and go on, pass max_failures=."
+    else:
+        whose = "the step's " * (budget.owner == "step")
+        advice = (
+            f"{budget.failed(ledger):,} of the {ledger.rows_read.total():,} rows read had failed, "
+            f"which is over {whose}max_failures={budget.limit}."
+        )
+    return "\n".join([*lines, f"  {outcome}{advice}"])

@@ -1,0 +1,130 @@
+"""A run's pieces of input, numbered, so that an origin can be turned into a path and a line."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from raypipe.actors.inputs import weight
+from raypipe.core import origins as orig
+from raypipe.core.errors import SourceError
+from raypipe.core.origins import Ints, Origins
+from raypipe.driver.work import Unit
+from raypipe.io.source import Piece, Source
+from raypipe.plan.stages import Plan, Pool, Stage
+
+MOST_UNIT_BYTES = 128 << 20
+_AWAITED_UNIT_BYTES = 8 << 20
+_WORTH_A_WORKER_BYTES = 1 << 20
+_MOST_UNIT_PIECES = 2000
+
+
+def count_records(source: Source, piece: Piece) -> int:
+    try:
+        return sum(chunk.count for chunk in source.chunks(piece, None))  # type: ignore[arg-type]
+    except (OSError, ValueError):  # it is a bad file, and is reported when it is read
+        return 0
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.pieces: list[Piece] = []
+        self.by_step: dict[int, list[Piece]] = {}
+        self.lines: dict[int, int] = {}  # by piece, as they are counted
+        self.first_pieces: list[int] = []
+        self._sources: list[Source] = []
+        self._first_lines: dict[int, int] = {}
+
+    def add(self, step: int, source: Source, pieces: Sequence[Piece]) -> None:
+        first = len(self.pieces)
+        self.first_pieces.append(first)
+        self.by_step[step] = [replace(piece, number=n) for n, piece in enumerate(pieces, first)]
+        self.pieces += self.by_step[step]
+        self._sources += [source] * len(pieces)
+        if len(self.pieces) >= orig.piece_of(orig.NOWHERE):
+            raise SourceError("A run can read at most 67 million files or pieces of files.")
+
+    def first_line(self, number: int) -> int:
+        """The line of a piece's first record. Pieces before it are counted now if no task has."""
+        known = number
+        while known not in self._first_lines and self.pieces[known].first_line is None:
+            known -= 1
+        line = self._first_lines.get(known) or self.pieces[known].first_line or 1
+        for before in range(known, number):
+            if before not in self.lines:
+                self.lines[before] = count_records(self._sources[before], self.pieces[before])
+            line = self._first_lines[before + 1] = line + self.lines[before]
+        return line
+
+    def path(self, number: int) -> str | None:
+        file = self.pieces[number].file if number < len(self.pieces) else None
+        return file and file.location.shown
+
+    def lines_of(self, origins: Origins) -> Ints:
+        """Each row's line, or 0 where it has none."""
+        places = origins[:, orig.PLACE]
+        has_line = places & orig.NO_LINE == 0
+        numbers, which = np.unique(orig.piece_of(places[has_line]), return_inverse=True)
+        firsts = np.array([self.first_line(number) for number in numbers.tolist()], np.int64)
+        lines = np.zeros(len(origins), np.int64)
+        lines[has_line] = firsts[which] + (places[has_line] & orig.INDEX_MASK)
+        return lines
+
+    def paths_of(self, origins: Origins) -> tuple[list[list[str]], Ints]:
+        """The different lists of paths among these rows, and which one each row has."""
+        numbers = orig.piece_of(origins[:, orig.place_columns(origins)])
+        if numbers.shape[1] == 1:  # `unique` is far slower on rows
+            kinds, which = np.unique(numbers[:, 0], return_inverse=True)
+            kinds = kinds[:, None]
+        else:
+            kinds, which = np.unique(numbers, axis=0, return_inverse=True)
+        paths = [list(dict.fromkeys(filter(None, map(self.path, row)))) for row in kinds.tolist()]
+        return paths, which
+
+    def where(self, origin: Origins) -> str:
+        (paths,), _ = self.paths_of(origin[None])
+        line = int(self.lines_of(origin[None])[0])
+        if not paths:
+            return f"row {line}" if line else "a group or batch"
+        return f"{paths[0]}:{line}" if line else paths[0]
+
+    def lasting_pieces(self) -> list[Piece]:
+        """The pieces as a later run needs them, to locate rows that were read in this one."""
+        return [replace(p, first_line=self._known_line(p), detail=None) for p in self.pieces]
+
+    def _known_line(self, piece: Piece) -> int:
+        was_read = piece.first_line is None and piece.number - 1 in self.lines
+        return self.first_line(piece.number) if was_read else piece.first_line or 1
+
+    def units(self, plan: Plan, workers: Mapping[Pool, int]) -> list[Unit]:
+        return [
+            unit
+            for step, pieces in self.by_step.items()
+            for stage in [plan.stages[plan.steps[step].stage]]
+            for unit in _pack(
+                plan, stage, [p for p in pieces if p.records != 0], workers[stage.pool]
+            )
+        ]
+
+
+def _pack(plan: Plan, stage: Stage, pieces: list[Piece], workers: int) -> list[Unit]:
+    """Runs of pieces of about equal weight, as many as keeps every worker equally busy."""
+    if not pieces:
+        return []
+    ends = list(accumulate(map(weight, pieces)))
+    total = ends[-1]
+    is_awaited = plan.root(stage.id).limits or any(plan.edges[e].awaited for e in stage.outputs)
+    count = math.ceil(total / (_AWAITED_UNIT_BYTES if is_awaited else MOST_UNIT_BYTES))
+    count = max(count, math.ceil(len(pieces) / _MOST_UNIT_PIECES))
+    # A user's function can be slow on any amount of data.
+    if total > _WORTH_A_WORKER_BYTES or any(plan.steps[step].op.functions for step in stage.steps):
+        count = math.ceil(count / workers) * workers
+    middles = [end - weight(piece) / 2 for end, piece in zip(ends, pieces)]
+    cuts = sorted({bisect_left(middles, total * index / count) for index in range(count + 1)})
+    return [
+        Unit(stage.id, (index,), (ends[b - 1] - (ends[a - 1] if a else 0)) / total, pieces[a:b])
+        for index, (a, b) in enumerate(pairwise(cuts))
+    ]

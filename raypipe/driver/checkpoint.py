@@ -1,0 +1,131 @@
+"""A checkpoint: a job's settled segments, and the parcels that they sent, kept in a folder.
+
+<checkpoint>/<action>/job.json    what the job is, so that a changed one is refused
+                     /segments/   one pickle for each settled segment
+                     /parcels/    what those sent to later stages
+"""
+
+import contextlib
+import os
+import pickle
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from raypipe.core.errors import CheckpointError
+from raypipe.driver import fingerprint
+from raypipe.driver.work import Segment
+from raypipe.io.commit import locked_folder
+from raypipe.io.files import File, Location
+from raypipe.io.sink import Write, writing
+from raypipe.io.source import FileSource, Source
+from raypipe.plan.node import Dag
+from raypipe.plan.stages import Plan, Pool
+
+VERSION = 1
+
+
+class _Description(msgspec.Struct):
+    version: int
+    job: str  # its id, which names its parts
+    facts: dict[str, Any]
+    workers: dict[str, int] = {}  # by pool; the input was cut for this many
+
+
+def _action_name(dag: Dag) -> str:
+    """Tells apart the actions that share a checkpoint: by their outputs, or else their steps."""
+    folders = sorted(sink.op.folder.identity for sink in dag.sinks if isinstance(sink.op, Write))
+    shape = [
+        (node.name, node.op.locations if isinstance(node.op, FileSource) else ())
+        for node in dag.nodes
+    ]
+    return fingerprint.digest(folders or shape)
+
+
+def _facts(
+    dag: Dag, plan: Plan, files: Mapping[str, Sequence[File]], split_bytes: int | None
+) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    for node in dag.nodes:
+        facts |= {f"{node.name}: {k}": v for k, v in fingerprint.describe_step(node).items()}
+        if isinstance(node.op, Source):
+            facts |= fingerprint.describe_inputs(node, files.get(node.name, ()))
+    stages = [[plan.steps[step].name for step in stage.steps] for stage in plan.stages]
+    return facts | {"the cutting into stages": fingerprint.digest((stages, split_bytes))}
+
+
+class Checkpoint:
+    def __init__(
+        self,
+        root: Location,
+        dag: Dag,
+        plan: Plan,
+        files: Mapping[str, Sequence[File]],
+        split_bytes: int | None,
+    ) -> None:
+        self.folder = root / _action_name(dag)
+        self.parcels = self.folder / "parcels"
+        self.file = self.folder / "job.json"
+        self._lock = contextlib.ExitStack()
+        facts = _facts(dag, plan, files, split_bytes)
+        self._description = _Description(VERSION, uuid.uuid4().hex[:12], facts)
+        if self.file.exists():
+            self._description = msgspec.json.decode(self.file.read(), type=_Description)
+            if self._description.version > VERSION:
+                raise CheckpointError(f"{root.shown} was written by a newer raypipe.")
+            if changes := fingerprint.differences(self._description.facts, facts):
+                shown = [*changes[:8], *[f"and {len(changes) - 8:,} more"] * (len(changes) > 8)]
+                raise CheckpointError(
+                    "\n  ".join([f"The checkpoint {root.shown} is of a different job:", *shown])
+                    + "\nTo start again, use another folder or remove this one. To be able to fix a "
+                    "function and resume, give its step a version= from the start."
+                )
+
+    @property
+    def job(self) -> str:
+        return self._description.job
+
+    def begin(self) -> None:
+        with writing(self.folder):
+            if self.folder.is_local:
+                os.makedirs(self.folder.path, mode=0o700, exist_ok=True)
+                try:
+                    self._lock.enter_context(locked_folder(self.folder.path, wait=False))
+                except BlockingIOError:
+                    raise CheckpointError(f"Another run is using {self.folder.shown}.") from None
+            self.file.write(msgspec.json.encode(self._description))
+
+    def end(self) -> None:
+        self._lock.close()
+
+    def workers(self, present: Mapping[Pool, int]) -> dict[Pool, int]:
+        """The numbers of workers to plan for, which must be those of the first attempt."""
+        known = self._description.workers
+        if not known:
+            known |= {pool.name: count for pool, count in present.items()}
+            with writing(self.folder):
+                self.file.write(msgspec.json.encode(self._description))
+        return {pool: known.get(pool.name, count) for pool, count in present.items()}
+
+    def save(self, segment: Segment) -> None:
+        # Parcels are stored by name, so that the folder can be moved and holds no credentials.
+        outputs = [
+            o._replace(stored=o.stored and o.stored.path.rpartition("/")[2])
+            for o in segment.outputs
+        ]  # type: ignore[arg-type]
+        with writing(self.folder):
+            data = pickle.dumps(segment._replace(outputs=outputs), 5)
+            (self.folder / "segments" / uuid.uuid4().hex).write(data)
+
+    def segments(self) -> Iterator[Segment]:
+        for name in (self.folder / "segments").files():
+            if not name.startswith("."):
+                segment = pickle.loads((self.folder / "segments" / name).read())
+                outputs = [o._replace(stored=self.parcels / o.stored) for o in segment.outputs]
+                yield segment._replace(outputs=outputs)
+
+    def forget(self) -> None:
+        (self.folder / "segments").remove()
+        self.parcels.remove()

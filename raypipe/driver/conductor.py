@@ -1,0 +1,257 @@
+"""The driver's loop: it carries the scheduler's calls to the executor, and the answers back."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from time import monotonic
+
+import numpy as np
+
+from raypipe.actors.protocol import Call
+from raypipe.core import parcel as parcels
+from raypipe.core.errors import ResourceError, SourceError
+from raypipe.core.failures import printable
+from raypipe.driver.budget import Budget, Budgets
+from raypipe.driver.catalog import Catalog
+from raypipe.driver.checkpoint import Checkpoint
+from raypipe.driver.crashes import MOST_SETBACKS, Crashes
+from raypipe.driver.executor import Died, Event, Executor, Ready
+from raypipe.driver.ledger import Ledger
+from raypipe.driver.scheduler import Scheduler
+from raypipe.driver.settings import Settings
+from raypipe.driver.work import Held, Task
+from raypipe.io.column_types import ColumnTypes
+from raypipe.monitor.report import Snapshot, StageProgress
+from raypipe.plan.node import Dag
+from raypipe.plan.stages import Kind, Plan
+
+# When the budget is lost, earlier rows get this long, so that the first failure is the one shown.
+_EARLIER_ROWS_SECONDS = 2.0
+
+
+class OverBudget(Exception):
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+
+
+class Conductor:
+    """One attempt at a whole run."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        catalog: Catalog,
+        executor: Executor,
+        settings: Settings,
+        types: Mapping[str, ColumnTypes],
+        checkpoint: Checkpoint | None,
+        log: Callable[..., None],
+    ) -> None:
+        self._plan, self._catalog, self._executor, self._settings = (
+            plan,
+            catalog,
+            executor,
+            settings,
+        )
+        self._checkpoint, self._log = checkpoint, log
+        workers = checkpoint.workers(executor.workers) if checkpoint else executor.workers
+        restored = checkpoint.segments() if checkpoint else ()
+        self._scheduler = Scheduler(plan, workers, catalog.units(plan, workers), restored)
+        self._scheduler.may_cancel = self._awaits_no_column
+        self.ledger = Ledger(plan, catalog, self._scheduler.gates, types)
+        self._budgets = Budgets(plan, catalog, settings.max_failures)
+        self._crashes = Crashes(plan)
+        self._names = [plan.stage_name(stage.id) for stage in plan.stages]
+        self._source_bytes = {
+            plan.steps[step].stage: sum(piece.size for piece in pieces)
+            for step, pieces in catalog.by_step.items()
+        }
+        self._called_at: dict[int, tuple[float, int]] = {}  # by worker, with the stage
+        self._workers: set[int] = set()
+        self.most_workers = 0
+
+    def results(
+        self, tick: Callable[[], None], fetch: bool
+    ) -> Iterator[tuple[Held, list[parcels.Parcel]]]:
+        """Run to the end, giving what is for the caller in order."""
+        scheduler = self._scheduler
+        ended = threading.Event()
+        threading.Thread(target=self._watch_slow_calls, args=[ended], daemon=True).start()
+        try:
+            while True:
+                self._settle()
+                self._submit_calls()
+                if scheduler.results and (result := self._next_result(fetch)):
+                    yield result
+                    scheduler.take_result()
+                elif scheduler.done:
+                    break
+                else:
+                    self._handle_events()
+                tick()
+            self._settle()
+            cut_short = {state.stage.id for state in scheduler.stages if state.cut_short}
+            if error := self.ledger.missing_column(cut_short):
+                raise error
+            if budget := self._budgets.exceeded(self.ledger, finished=True):
+                raise OverBudget(budget)
+        finally:
+            ended.set()
+
+    def _next_result(self, fetch: bool) -> tuple[Held, list[parcels.Parcel]] | None:
+        held = self._scheduler.results[0]
+        if held.handle is None:
+            self._scheduler.remake(held)
+            return None
+        try:
+            return held, parcels.fetch(held.handle) if fetch else []
+        except parcels.Lost:
+            self._scheduler.lose(held)
+            return None
+
+    def _submit_calls(self) -> None:
+        for worker, task, call in self._scheduler.next_calls():
+            self._complete(task, call)
+            stage = task.unit.stage
+            regroups = task.unit.regrouping is not None
+            slots = (
+                range(len(task.unit.bounds) - 1) if regroups else self._plan.stages[stage].outputs
+            )
+            self._called_at[worker] = monotonic(), stage
+            self._executor.submit(worker, call, list(slots), self._names[stage])
+
+    def _complete(self, task: Task, call: Call) -> None:
+        """Add to a call what the scheduler has no part in."""
+        call.allowance = self._budgets.allowance(task.unit.stage, self.ledger)
+        if order := call.order:
+            order.first_pieces = self._catalog.first_pieces
+            order.careful |= order.stage in self._crashes.careful_stages
+            order.blamed = self._crashes.blamed
+
+    def _handle_events(self) -> None:
+        for event in self._executor.events(self._scheduler.backlog):
+            self._handle(event)
+
+    def _handle(self, event: Event) -> None:
+        scheduler, task = self._scheduler, self._scheduler.task_of(event.worker)
+        self._called_at.pop(event.worker, None)
+        if isinstance(event, Ready):
+            scheduler.add_worker(*event)
+            self._workers.add(event.worker)
+            self.most_workers = max(self.most_workers, len(self._workers))
+        elif isinstance(event, Died):
+            self._workers.discard(event.worker)
+            step = self._names[task.unit.stage] if task else None
+            self._log("worker lost", "warning", step=step, reason=event.reason)
+            if task:
+                self._crashes.record(task, event.note, event.reason)
+            scheduler.lose_worker(event.worker)
+        elif event.result.error:
+            raise event.result.error
+        else:
+            if event.result.lost and task:
+                task.setbacks += 1
+                self._log(
+                    "blocks lost, to be made again", "warning", step=self._names[task.unit.stage]
+                )
+                if task.setbacks > 3 * MOST_SETBACKS:
+                    raise ResourceError(
+                        f"The input of {self._names[task.unit.stage]} keeps being lost."
+                    )
+            scheduler.receive(*event)
+
+    def _enter_segments(self) -> None:
+        scheduler = self._scheduler
+        while True:
+            for segment, is_new in scheduler.settled:
+                if is_new and self._checkpoint:
+                    self._checkpoint.save(segment)
+                self.ledger.enter(segment)
+            scheduler.settled.clear()
+            scheduler.update()
+            if not scheduler.settled:  # else a checkpoint had the next stage's too
+                break
+        self.ledger.decide()
+
+    def _settle(self) -> None:
+        self._enter_segments()
+        ledger = self.ledger
+        if len(ledger.bad_files) > self._settings.max_bad_files:
+            bad = list(ledger.bad_files.values())[-1]
+            raise SourceError(
+                f"{printable(bad.path)} cannot be read: {printable(bad.message, 600)}\n"
+                f"  That is bad file {len(ledger.bad_files)}. To set such files aside and go on, "
+                "pass max_bad_files=."
+            )
+        budget = self._budgets.exceeded(ledger, finished=False)
+        # Rows that fail for want of a column that no row has are better reported as that.
+        if budget and not any(e.step in ledger.failed for e in ledger.awaited()):
+            if self._scheduler.done and ledger.missing_column(set()):
+                return
+            self._finish_earlier_rows()
+            raise OverBudget(budget)
+
+    def _finish_earlier_rows(self) -> None:
+        scheduler, began = self._scheduler, monotonic()
+        stage, key = scheduler.only_before = self.ledger.last_failing
+        self._enter_segments()
+        while (
+            scheduler.stages[stage].frontier[0] < key
+            and monotonic() - began < _EARLIER_ROWS_SECONDS
+        ):
+            self._submit_calls()
+            if not scheduler.stages[stage].busy:
+                break
+            self._handle_events()
+            self._enter_segments()
+
+    def _awaits_no_column(self, stage: int) -> bool:
+        return not any(
+            step.stage == stage for steps in self.ledger.awaited().values() for step in steps
+        )
+
+    def _watch_slow_calls(self, ended: threading.Event) -> None:
+        thresholds = [self._settings.slow_call_seconds] * len(self._names)
+        while not ended.wait(min(1.0, self._settings.slow_call_seconds / 2)):
+            for worker, (since, stage) in list(self._called_at.items()):
+                if (seconds := monotonic() - since) > thresholds[stage] and self._executor.is_busy(
+                    worker
+                ):
+                    thresholds[stage] *= 4
+                    note = self._executor.read_note(worker)
+                    step = self._plan.steps[note.step].name if note else self._names[stage]
+                    at = note and self._catalog.where(np.array([note.place, 0, 0]))
+                    self._log("slow call", "warning", step=step, at=at, seconds=round(seconds))
+
+    def snapshot(self, dag: Dag, seconds: float) -> Snapshot:
+        plan, scheduler, ledger = self._plan, self._scheduler, self.ledger
+        live = [task for state in scheduler.stages for task in state.started if task.live]
+        shares = ledger.passed.copy()
+        for task in live:
+            shares[task.unit.stage] += task.live.share * task.unit.weight  # type: ignore[union-attr, assignment]
+        stages = []
+        for state, name in zip(scheduler.stages, self._names):
+            stage = state.stage
+            streamed = any(plan.edges[edge].kind is Kind.STREAM for edge in stage.inputs)
+            has_begun = state.started or shares[stage.id]
+            stages.append(
+                StageProgress(
+                    name,
+                    [plan.steps[step].name for step in stage.steps],
+                    "done" if state.done else "running" if has_begun else "waiting",
+                    1.0 if state.done else None if streamed else min(1.0, shares[stage.id]),
+                    sum(scheduler.queued[edge] for edge in stage.inputs),
+                    state.busy,
+                )
+            )
+        steps = ledger.step_stats(dag, (task.live for task in live if task.live))
+        return Snapshot(
+            seconds=seconds,
+            workers=len(self._workers),
+            rows_read=sum(step.rows_in for step in steps if not step.inputs),
+            rows_failed=ledger.failed.total(),
+            bytes_read=round(sum(n * min(1.0, shares[s]) for s, n in self._source_bytes.items())),
+            bytes_written=ledger.bytes_written,
+            steps=steps,
+            stages=stages,
+            failures=dict(ledger.by_error),
+        )

@@ -1,0 +1,144 @@
+"""Digests that are the same in every process, to tell whether a job is the one it was."""
+
+import dataclasses
+import functools
+import hashlib
+import inspect
+import re
+import types
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.core import columns as cols
+from raypipe.core.functions import Captured
+from raypipe.io.files import File, Location
+from raypipe.io.memory import MemorySource
+from raypipe.plan.node import Node
+
+
+def _hash(*parts: bytes | str) -> bytes:
+    hasher = hashlib.blake2b(digest_size=12)
+    for part in parts:
+        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
+        hasher.update(b"%d:%b" % (len(data), data))
+    return hasher.digest()
+
+
+def digest(value: Any) -> str:
+    return _digest(value, set()).hex()
+
+
+def _digest(value: Any, above: set[int]) -> bytes:
+    if type(value) in cols.IMMUTABLE or isinstance(value, pa.DataType | np.generic):
+        return _hash(repr(value))
+    if id(value) in above:
+        return b"cycle"
+    above.add(id(value))
+    try:
+        return _hash(type(value).__name__, *_parts(value, lambda inner: _digest(inner, above)))
+    finally:
+        above.remove(id(value))
+
+
+def _parts(value: Any, of: Any) -> Iterable[bytes | str]:
+    if isinstance(value, Location):
+        return [value.identity]
+    if isinstance(value, Mapping):
+        return sorted(of(key) + of(item) for key, item in value.items())
+    if isinstance(value, set | frozenset):
+        return sorted(map(of, value))
+    if isinstance(value, list | tuple):
+        return map(of, value)  # type: ignore[no-any-return]
+    if isinstance(value, np.ndarray):
+        content = of(value.tolist()) if value.dtype == object else value.tobytes()
+        return [str(value.dtype), str(value.shape), content]
+    if isinstance(value, pa.Array):
+        return [of(cols.to_list(value))]
+    if isinstance(value, types.CodeType):
+        return [value.co_code, of(value.co_consts), of(value.co_names)]
+    if isinstance(value, types.ModuleType):
+        return [value.__name__]
+    if inspect.isfunction(value) or inspect.isclass(value):
+        return [_source(value), of(_constants(value))]
+    if isinstance(value, functools.partial):
+        return [of((value.func, value.args, value.keywords))]
+    try:
+        recipe = value.__reduce_ex__(4)
+    except Exception:  # a handle, such as a lock, has no value to compare
+        return []
+    if isinstance(recipe, str):
+        return [recipe]
+    return [of([list(part) if hasattr(part, "__next__") else part for part in recipe])]
+
+
+def _source(code: Any) -> bytes | str:
+    # A lambda's source is its whole line, which may hold other things.
+    if code.__name__ != "<lambda>" and not _is_installed(code):
+        try:
+            return inspect.getsource(code)
+        except (OSError, TypeError):
+            pass
+    if inspect.isfunction(code) and not _is_installed(code):
+        return _digest(code.__code__, set())
+    methods = (
+        [] if _is_installed(code) else [v for v in vars(code).values() if inspect.isfunction(v)]
+    )
+    return _hash(code.__qualname__, *map(_source, methods))
+
+
+def _is_installed(code: Any) -> bool:
+    module = inspect.getmodule(code)
+    file = getattr(module, "__file__", None) or ""
+    return code.__module__ == "builtins" or bool(re.search(r"[/\\]lib[/\\]python\d", file))
+
+
+def _constants(code: Any) -> dict[str, Any]:
+    """What a function closes over that cannot change, and the user's functions that it calls."""
+    if _is_installed(code):
+        return {}
+    if inspect.isclass(code):
+        methods = {name: v for name, v in vars(code).items() if inspect.isfunction(v)}
+        return {"bases": code.__bases__, **{name: _constants(v) for name, v in methods.items()}}
+    try:
+        used = inspect.getclosurevars(code)
+    except ValueError:  # a variable that has no value yet
+        return {}
+    closed = {
+        n: v for n, v in used.nonlocals.items() if type(v) in (*cols.IMMUTABLE, tuple, frozenset)
+    }
+    called = {n: v for n, v in {**used.globals, **used.nonlocals}.items() if inspect.isfunction(v)}
+    return {**closed, **called, "defaults": code.__defaults__}
+
+
+def describe_inputs(node: Node, files: Iterable[File]) -> dict[str, Any]:
+    """Each of a source's inputs, by path, with what shows that it has changed."""
+    if isinstance(node.op, MemorySource):
+        return {"the rows in memory": digest((node.op.count, node.op.data))}
+    return {file.location.identity: [file.size, file.modified] for file in files}
+
+
+def describe_step(node: Node) -> dict[str, str]:
+    """A digest of each thing about a step that its results depend on."""
+    passed_over = ("functions", "data", "mode", "held", "streams")
+    settings = {f.name: getattr(node.op, f.name) for f in dataclasses.fields(node.op)}
+    found = {
+        "its arguments": digest({n: v for n, v in settings.items() if n not in passed_over}),
+        "its inputs": digest([parent.name for parent in node.parents]),
+    }
+    function: Captured
+    for role, function in node.op.functions.items():
+        version = node.options.version
+        found[f"the code of its {role}"] = digest(function.target if version is None else version)
+        found |= {f"the captured value {n!r}": digest(v) for n, v in function.values.items()}
+    return found
+
+
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{name} {'is new' if name not in before else 'is gone' if name not in now else 'changed'}"
+        for name in {**before, **now}
+        if before.get(name) != now.get(name)
+    ]

@@ -1,0 +1,163 @@
+"""The run's accounts. Only settled segments enter them, so a retry is never counted twice."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from raypipe.actors.protocol import PATIENT_ROWS, Tally
+from raypipe.core import origins as orig
+from raypipe.core.errors import SchemaError, suggest
+from raypipe.core.failures import FailureBatch
+from raypipe.core.step import Exchange
+from raypipe.driver.catalog import Catalog
+from raypipe.driver.failure_file import FailureFile
+from raypipe.driver.gate import Gate
+from raypipe.driver.work import Key, Segment
+from raypipe.io.column_types import ColumnTypes
+from raypipe.io.sink import Part
+from raypipe.io.source import Source
+from raypipe.monitor.report import BadFile, StepStats
+from raypipe.plan.node import Dag, Expectation
+from raypipe.plan.stages import Plan, StepSpec
+
+
+class Ledger:
+    def __init__(
+        self,
+        plan: Plan,
+        catalog: Catalog,
+        gates: Mapping[int, Gate],
+        types: Mapping[str, ColumnTypes],
+    ) -> None:
+        self._plan, self._catalog, self._gates, self._types = plan, catalog, gates, types
+        self._rows_in: Counter[int] = Counter()
+        self._rows_out: Counter[int] = Counter()
+        self._seconds: Counter[int] = Counter()
+        self._names: dict[int, list[str]] = {}
+        self._undecided: list[Segment] = []  # under a limit that may turn out not to need them
+        self._unseen: dict[Expectation, list[StepSpec]] = {}
+        for step in plan.steps:
+            for expectation in step.expected:
+                self._unseen.setdefault(expectation, []).append(step)
+        self.failures = FailureFile(plan, catalog)
+        self.failed: Counter[str] = Counter()  # rows, by step
+        self.by_error: Counter[tuple[str, str]] = Counter()
+        self.last_failing: tuple[int, Key] = (0, ())
+        self.rows_read: Counter[int] = Counter()  # by source step
+        self.passed: Counter[int] = Counter()  # the weight of each stage's settled input
+        self.bad_files: dict[str, BadFile] = {}
+        self.parts: dict[str, list[tuple[Key, Part]]] = {name: [] for name in types}
+        self.bytes_written = 0
+
+    def enter(self, segment: Segment) -> None:
+        tally = segment.tally
+        self._rows_in.update(tally.rows_in)
+        self._rows_out.update(tally.rows_out)
+        self._seconds.update(tally.seconds)
+        self._names = tally.names | self._names
+        self._catalog.lines |= tally.lines
+        self.passed[segment.stage] += tally.share * segment.weight  # type: ignore[assignment]
+        for expectation in tally.seen:
+            self._unseen.pop(expectation, None)
+        for step, (parts, types) in tally.parts.items():
+            name = self._plan.steps[step].name
+            self._types[name].merge(types)
+            self.parts[name] += [(segment.key, part) for part in parts]
+            self.bytes_written += sum(part.size for part in parts)
+        self._undecided.append(segment)
+
+    def decide(self) -> None:
+        """Count the failures and rows of the segments whose need is now known."""
+        self._undecided = [segment for segment in self._undecided if not self._decide(segment)]
+
+    def _needed_up_to(self, step: StepSpec, segment: Segment) -> float | None:
+        ranks = [
+            self._gates[gate].needed_up_to((*sides, *segment.key)) for gate, sides in step.limits
+        ]
+        known = [rank for rank in ranks if rank is not None]
+        return min(known, default=math.inf) if known == ranks or -1 in known else None
+
+    def _decide(self, segment: Segment) -> bool:
+        tally, root = segment.tally, self._plan.root(segment.stage)
+        steps = {root.id, *(batch.cause.step for batch in tally.failures)}
+        needed = {step: self._needed_up_to(self._plan.steps[step], segment) for step in steps}
+        last_ranks = {step: rank for step, rank in needed.items() if rank is not None}
+        if len(last_ranks) < len(needed):
+            return False
+        batches = [_up_to(batch, last_ranks[batch.cause.step]) for batch in tally.failures]
+        if batches := [batch for batch in batches if batch.details]:
+            self.failures.add(segment.stage, segment.key, batches)
+            self.last_failing = segment.stage, segment.key
+        for batch in batches:
+            name, rows = self._plan.steps[batch.cause.step].name, int(batch.weights.sum())
+            self.failed[name] += rows
+            self.by_error[name, batch.cause.error] += rows
+        if isinstance(root.op, Source):
+            rows = tally.rows_out.get(root.id, 0)
+            rows += sum(len(b.details) for b in tally.failures if b.cause.step == root.id)
+            self.rows_read[root.id] += int(
+                min(rows, max(0, last_ranks[root.id] - segment.start + 1))
+            )
+            for piece, rank, error, message in tally.bad_files:
+                if rank <= last_ranks[root.id] and (path := self._catalog.path(piece)):
+                    self.bad_files.setdefault(path, BadFile(path, error, message))
+        return True
+
+    def _rows_looked_at(self, steps: Iterable[StepSpec]) -> int:
+        return sum(
+            (self._rows_out if isinstance(s.op, Source) else self._rows_in)[s.id] for s in steps
+        )
+
+    def awaited(self) -> dict[Expectation, list[StepSpec]]:
+        """The named columns that no row has had yet, while too few rows have passed to tell."""
+        return {
+            e: steps
+            for e, steps in self._unseen.items()
+            if self._rows_looked_at(steps) < PATIENT_ROWS
+        }
+
+    def missing_column(self, cut_short: set[int]) -> SchemaError | None:
+        """The error for a column that none of a step's rows had, if it was given all of them."""
+        for (name, _, column), steps in self._unseen.items():
+            if self._rows_looked_at(steps) and not any(
+                s.limits and s.stage in cut_short for s in steps
+            ):
+                names = [name for step in steps for name in self._names.get(step.id, ())]
+                return SchemaError(
+                    f"{name} names the column {column!r}, which no row has. {suggest(column, set(names))}"
+                )
+        return None
+
+    def unseen_by(self, step: str) -> list[str]:
+        return [expectation.column for expectation in self._unseen if expectation.step == step]
+
+    def step_stats(self, dag: Dag, live: Iterable[Tally] = ()) -> list[StepStats]:
+        rows_in, rows_out, seconds = (
+            self._rows_in.copy(),
+            self._rows_out.copy(),
+            self._seconds.copy(),
+        )
+        for tally in live:
+            rows_in.update(tally.rows_in)
+            rows_out.update(tally.rows_out)
+            seconds.update(tally.seconds)
+        inputs: dict[str, dict[str, None]] = {}
+        for node in dag.nodes:
+            inputs.setdefault(node.name, {}).update(dict.fromkeys(p.name for p in node.parents))
+        stats: dict[str, StepStats] = {}
+        for step in self._plan.steps:
+            pool = self._plan.stages[step.stage].pool.name
+            new = StepStats(step.name, step.op.kind, list(inputs[step.name]), pool)
+            found = stats.setdefault(step.name, new)
+            found.rows_failed = self.failed[step.name]
+            found.rows_out += rows_out[step.id]
+            found.seconds += seconds[step.id]
+            if isinstance(step.op, Source):
+                found.rows_in = found.rows_out + found.rows_failed
+            elif not isinstance(step.op, Exchange) or step.sends is not None:
+                found.rows_in += rows_in[step.id]
+        return list(stats.values())
+
+
+def _up_to(batch: FailureBatch, rank: float) -> FailureBatch:
+    return batch if rank == math.inf else batch.keep(batch.origins[:, orig.RANK] <= rank)

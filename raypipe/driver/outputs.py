@@ -1,0 +1,93 @@
+"""All of a run's outputs: each is committed on its own, once every one is staged."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from itertools import permutations
+from typing import Any
+
+from raypipe.core.errors import GraphError
+from raypipe.driver.checkpoint import Checkpoint
+from raypipe.driver.work import Key
+from raypipe.io.column_types import ColumnTypes
+from raypipe.io.commit import Output
+from raypipe.io.files import Location
+from raypipe.io.sink import Part, Write, widen_part
+from raypipe.plan.node import Dag
+
+
+def _is_within(inner: Location, outer: Location) -> bool:
+    same_disk = inner.filesystem.type_name == outer.filesystem.type_name
+    return same_disk and f"{inner.identity}/".startswith(f"{outer.identity}/")
+
+
+class Outputs:
+    def __init__(self, dag: Dag) -> None:
+        self._writes = {sink.name: sink.op for sink in dag.sinks if isinstance(sink.op, Write)}
+        self._outputs: dict[str, Output] = {}
+        self._committed: set[str] = set()  # by an earlier attempt, which a checkpoint resumes
+        self._parts: dict[str, list[Part]] = {}
+        for a, b in permutations(self._writes.values(), 2):
+            if _is_within(a.folder, b.folder):
+                raise GraphError(f"Two outputs overlap: {a.folder.shown} and {b.folder.shown}.")
+
+    @property
+    def staging(self) -> dict[str, Location]:
+        return {name: output.staging for name, output in self._outputs.items()}
+
+    def refuse_inside(self, location: Location, option: str) -> None:
+        for write in self._writes.values():
+            if _is_within(location, write.folder):
+                raise GraphError(
+                    f"{option}={location.shown} is inside the output {write.folder.shown}. It holds "
+                    "raw input rows, so it must be elsewhere."
+                )
+
+    def begin(self, job: str, checkpoint: Checkpoint | None) -> None:
+        for name, write in self._writes.items():
+            output = Output(write, job)
+            if checkpoint and output.is_committed():
+                self._committed.add(name)
+            output.begin(keep=checkpoint is not None, check=name not in self._committed)
+            self._outputs[name] = output
+        self._first_types = {name: output.types for name, output in self._outputs.items()}
+        waiting = [output for name, output in self._outputs.items() if name not in self._committed]
+        if checkpoint and not all(output.was_staged for output in waiting):
+            checkpoint.forget()  # the parts that it counts on were removed, or their output was
+
+    def fresh_types(self) -> dict[str, ColumnTypes]:
+        for name, output in self._outputs.items():
+            output.types = copy.deepcopy(self._first_types[name])
+        return {name: output.types for name, output in self._outputs.items()}
+
+    def widen(
+        self,
+        parts: Mapping[str, list[tuple[Key, Part]]],
+        on_workers: Callable[[Callable[..., Any], Sequence[tuple[Any, ...]]], list[Any]],
+    ) -> None:
+        """Put each output's parts in order, and rewrite those whose schema is not the final one."""
+        for name, output in self._outputs.items():
+            ordered = self._parts[name] = [
+                p for _, p in sorted(parts[name], key=lambda pair: pair[0])
+            ]
+            if ordered and output.write.format.tabular and name not in self._committed:
+                schema = output.write.stored_schema(output.types.types)
+                differing = [index for index, part in enumerate(ordered) if part.schema != schema]
+                calls = [
+                    (output.write, output.staging, ordered[i], output.types) for i in differing
+                ]
+                for index, part in zip(differing, on_workers(widen_part, calls)):
+                    ordered[index] = part
+
+    def commit(self, run_dir: str) -> dict[str, int]:
+        """Gives the rows in each output, by folder."""
+        for name, output in self._outputs.items():
+            if name not in self._committed:
+                output.commit(self._parts[name], run_dir)
+        return {
+            output.folder.shown: sum(part.rows for part in self._parts[name])
+            for name, output in self._outputs.items()
+        }
+
+    def end(self, keep: bool) -> None:
+        for output in self._outputs.values():
+            output.end(keep)

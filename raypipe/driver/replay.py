@@ -1,0 +1,240 @@
+"""Running again only the source rows that failed, for only the sinks that they missed.
+
+A run with failures leaves `replay.json`: its inputs, and for each failing step the outputs that
+its rows missed, or the reason why adding them later would not be exact.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from raypipe.core.errors import CheckpointError, shortlist
+from raypipe.core.failures import Failure
+from raypipe.core.step import Exchange
+from raypipe.driver import failure_file, fingerprint
+from raypipe.driver.catalog import Catalog, count_records
+from raypipe.io import manifest
+from raypipe.io.files import File, Location
+from raypipe.io.lines import read_lines
+from raypipe.io.sink import Write
+from raypipe.io.source import Piece, Planner, Source
+from raypipe.monitor.report import Report
+from raypipe.plan.node import Dag, Node, in_order
+from raypipe.transforms.flat_map import FlatMap
+from raypipe.transforms.join import Join
+from raypipe.transforms.routing import Union
+
+NAME = "replay.json"
+VERSION = 1
+
+Lines = dict[tuple[int, str], set[int]]  # by a source's number and a file's identity
+
+
+class _Step(msgspec.Struct):
+    sources: list[int]
+    outputs: list[str]
+    refusal: str | None
+
+
+class _Record(msgspec.Struct):
+    version: int
+    job: str
+    inputs: list[dict[str, Any]]  # for each source
+    paths: dict[str, str]  # each file's identity, by how failures show it
+    steps: dict[str, _Step]
+
+
+def _sources(dag: Dag) -> list[Node]:
+    return [node for node in dag.nodes if isinstance(node.op, Source)]
+
+
+def _passes_rows_alone(node: Node, side: int | None) -> bool:
+    """Whether rows that enter here later add to its output, and change none of it."""
+    if isinstance(node.op, Join):
+        return side == 0 and node.op.how != "outer"
+    return side is not None and node.op.row_wise
+
+
+def _examine(dag: Dag, failing: Node) -> _Step:
+    refusals, reached = [], {failing}
+    for node in dag.nodes:
+        for user, side in dag.uses[node] if node in reached else ():
+            reached.add(user)
+            if not _passes_rows_alone(user, side):
+                refusals.append(f"its rows feed {user.name}, whose output they would have changed")
+    above = {failing}
+    for node in reversed(dag.nodes):
+        if node in above:
+            above.update(node.inputs)
+            if isinstance(node.op, Exchange) or (
+                node is not failing and isinstance(node.op, FlatMap)
+            ):
+                refusals.append(
+                    f"it comes after {node.name}, so a source row may be partly written"
+                )
+    sources = [node for node in _sources(dag) if node in above]
+    for union in (node for node in reached | above if isinstance(node.op, Union)):
+        branches = [set(in_order([branch])).intersection(sources) for branch in union.inputs]
+        if sum(map(len, branches)) > len(set().union(*branches)):
+            refusals.append(f"its source rows reach {union.name} by more than one way")
+    outputs = [s.op.folder.identity for s in dag.sinks if s in reached and isinstance(s.op, Write)]
+    return _Step(
+        [_sources(dag).index(node) for node in sources], outputs, next(iter(refusals), None)
+    )
+
+
+def record(
+    run_dir: Location,
+    job: str,
+    dag: Dag,
+    files: Mapping[str, Sequence[File]],
+    failing: Iterable[str],
+) -> None:
+    nodes = {node.name: node for node in dag.nodes}
+    inputs = [fingerprint.describe_inputs(n, files.get(n.name, ())) for n in _sources(dag)]
+    paths = {
+        file.location.shown: file.location.identity for some in files.values() for file in some
+    }
+    steps = {name: _examine(dag, nodes[name]) for name in failing}
+    (run_dir / NAME).write(msgspec.json.encode(_Record(VERSION, job, inputs, paths, steps)))
+
+
+class Replay:
+    """`dag` is what to run: a copy of the graph for each set of sinks that missed the same rows."""
+
+    def __init__(
+        self,
+        run_dir: Location,
+        dag: Dag,
+        files_of: Callable[[Node], list[File]],
+        log: Callable[..., None],
+    ) -> None:
+        self._run_dir = run_dir
+        report = Report.load(run_dir)
+        self.job = fingerprint.digest(("replay", report.run_id))[:12]
+        if report.status != "succeeded":
+            self._refuse(f"that run {report.status}, and wrote nothing. Run the job again instead")
+        if report.bad_files:
+            self._refuse(f"{shortlist(bad.path for bad in report.bad_files)} was not read whole")
+        writes = {s.op.folder.identity: s for s in dag.sinks if isinstance(s.op, Write)}
+        if len(writes) < len(dag.sinks):
+            self._refuse("a replay appends to outputs, and this action has none")
+        missed = self._missed(dag, files_of) if report.rows_failed else {}
+        self.lines: dict[Source, dict[str, set[int]]] = {}
+        by_lines: list[tuple[Lines, list[Node]]] = []
+        for folder, sink in writes.items():
+            if folder in missed and self._is_due(sink, log):
+                same = next((sinks for lines, sinks in by_lines if lines == missed[folder]), None)
+                by_lines.append((missed[folder], [sink])) if same is None else same.append(sink)
+        if missed and not missed.keys() & writes.keys():
+            self._refuse(
+                f"its rows are missing from {shortlist(missed)}, which this job does not write"
+            )
+        self.dag = Dag([s for lines, sinks in by_lines for s in self._copy(dag, sinks, lines)])
+
+    def _refuse(self, reason: str) -> Any:
+        raise CheckpointError(f"{self._run_dir.shown} cannot be replayed exactly: {reason}.")
+
+    def _missed(self, dag: Dag, files_of: Callable[[Node], list[File]]) -> dict[str, Lines]:
+        if not (self._run_dir / NAME).exists():
+            self._refuse("that run wrote no output")
+        self._record = stored = msgspec.json.decode((self._run_dir / NAME).read(), type=_Record)
+        if stored.version > VERSION:
+            self._refuse("it was written by a newer raypipe")
+        inputs = [fingerprint.describe_inputs(node, files_of(node)) for node in _sources(dag)]
+        if len(inputs) != len(stored.inputs):
+            self._refuse("the job has other sources now")
+        for before, now in zip(stored.inputs, inputs):
+            if changes := fingerprint.differences(before, now):
+                self._refuse(f"its inputs have changed ({shortlist(changes, 3)})")
+        missed: dict[str, Lines] = {}
+        location = self._run_dir / failure_file.NAME
+        file = File(location, location.info().size, None)
+        decoder = msgspec.json.Decoder(Failure)
+        for lines in read_lines(file, 0, file.size):
+            for failure in decoder.decode_lines(lines.data):
+                step = stored.steps[failure.stage]
+                if step.refusal or failure.line is None:
+                    why = step.refusal or "a batch function before it changed the number of rows"
+                    self._refuse(f"rows failed in {failure.stage}, and {why}")
+                path = stored.paths.get(next(iter(failure.paths), ""), "the rows in memory")
+                owners = [source for source in step.sources if path in stored.inputs[source]]
+                if len(owners) != 1:
+                    self._refuse(
+                        f"a row that failed in {failure.stage} has no one source to read it from"
+                    )
+                for folder in step.outputs:
+                    missed.setdefault(folder, {}).setdefault((owners[0], path), set()).add(
+                        failure.line or 0
+                    )
+        return missed
+
+    def _is_due(self, sink: Node, log: Callable[..., None]) -> bool:
+        assert isinstance(sink.op, Write)
+        found = manifest.read(sink.op.folder)
+        commits = found.commits if found else {}
+        if self._record.job not in commits:
+            self._refuse(f"{sink.op.folder.shown} no longer holds what that run wrote")
+        if self.job in commits:
+            advice = "rows that failed again are replayed from the later run"
+            log(
+                "already replayed",
+                "warning",
+                folder=sink.op.folder.shown,
+                later_run=commits[self.job],
+                note=advice,
+            )
+        return self.job not in commits
+
+    def _copy(self, dag: Dag, sinks: list[Node], lines: Lines) -> tuple[Node, ...]:
+        """A copy of the sinks' graph. Sources on their main path give only `lines`."""
+        numbers = {node: number for number, node in enumerate(_sources(dag))}
+        main: dict[Node, Node] = dict.fromkeys(sinks)  # type: ignore[assignment]
+        for node in reversed(in_order(sinks)):
+            if node in main:
+                main |= dict.fromkeys(node.inputs[:1] if isinstance(node.op, Join) else node.inputs)  # type: ignore[arg-type]
+        for node in filter(main.__contains__, in_order(sinks)):
+            op = node.op
+            if node in numbers:
+                assert isinstance(op, Source)
+                op = replace(op)
+                self.lines[op] = {
+                    path: some for (n, path), some in lines.items() if n == numbers[node]
+                }
+            elif isinstance(op, Write):
+                op = replace(op, mode="append")
+            elif not _passes_rows_alone(node, 0):
+                self._refuse(f"{node.name} now stands between the rows and their output")
+            inputs = [main.get(parent, parent) for parent in node.inputs]
+            if isinstance(op, Join):
+                inputs[1] = node.inputs[1]
+            # A column may well be missing from every one of the few rows.
+            main[node] = replace(node, op=op, inputs=tuple(inputs), expected=frozenset())
+        return tuple(main[sink] for sink in sinks)
+
+    def narrow(self, catalog: Catalog, step: int, source: Source, planner: Planner) -> None:
+        """Leave, of a source's pieces, only the records that are to be run again."""
+        if source not in self.lines:
+            return
+        wanted, pieces = self.lines[source], catalog.by_step[step]
+
+        def lines_in(piece: Piece) -> set[int]:
+            return wanted.get(
+                piece.file.location.identity if piece.file else "the rows in memory", set()
+            )
+
+        pieces = [piece for piece in pieces if lines_in(piece)]
+        followed = [a for a, b in zip(pieces, pieces[1:]) if b.first_line is None]
+        counts = planner.map(count_records, [(source.for_workers(), piece) for piece in followed])
+        catalog.lines |= {piece.number: count for piece, count in zip(followed, counts)}
+        catalog.by_step[step] = []
+        for piece, following in zip(pieces, [*pieces[1:], None]):
+            first = catalog.first_line(piece.number)
+            is_followed = following is not None and following.file == piece.file
+            end = catalog.first_line(following.number) if following and is_followed else first
+            only = [n - first for n in lines_in(piece) if first <= n and (n < end or end <= first)]
+            if only:
+                catalog.by_step[step].append(replace(piece, only=np.array(only), records=None))

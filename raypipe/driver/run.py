@@ -1,0 +1,302 @@
+"""One action, from its checks to its commit and report."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from raypipe.actors.protocol import Job
+from raypipe.core.errors import GraphError, RaypipeError, ResourceError, RowError
+from raypipe.core.parcel import Parcel
+from raypipe.driver import budget, choice, replay
+from raypipe.driver.catalog import Catalog
+from raypipe.driver.checkpoint import Checkpoint
+from raypipe.driver.conductor import Conductor, OverBudget
+from raypipe.driver.executor import Executor
+from raypipe.driver.failure_file import NAME as FAILURES
+from raypipe.driver.outputs import Outputs
+from raypipe.driver.scheduler import Diverged
+from raypipe.driver.settings import Settings
+from raypipe.driver.work import Held
+from raypipe.io.column_types import TypeClash
+from raypipe.io.files import File, Location, locate
+from raypipe.io.sink import Deliver, writing
+from raypipe.io.source import Source
+from raypipe.monitor import runs
+from raypipe.monitor.monitor import Monitor
+from raypipe.monitor.report import Report
+from raypipe.plan.node import Dag, Node, annotate
+from raypipe.plan.rewrites import rewrite
+from raypipe.plan.stages import cut
+
+MOST_RESTARTS = 5
+_SLOW_IN_PROCESS_SECONDS = 10
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, as an exception that no row loop catches."""
+
+
+@contextlib.contextmanager
+def stopping_on_sigterm() -> Iterator[None]:
+    """Let SIGTERM unwind the run as Ctrl-C does, unless the program has a handler of its own."""
+
+    def stop(*_: object) -> None:
+        raise Terminated
+
+    handler = signal.getsignal(signal.SIGTERM)
+    is_ours = handler == signal.SIG_DFL or getattr(handler, "__module__", "").startswith("ray.")
+    if not is_ours or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    except Terminated:
+        raise SystemExit(128 + signal.SIGTERM) from None
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+class Run:
+    def __init__(self, dag: Dag, settings: Settings, name: str | None = None) -> None:
+        self._written_dag = self._dag = annotate(dag)
+        self._settings = settings
+        self.split_bytes = settings.split_bytes
+        run_id = uuid.uuid4().hex[:12]
+        self._outputs = Outputs(self._dag)
+        self._run_dir = self._choose_run_dir(run_id)
+        name = name or os.path.basename(sys.argv[0] if sys.argv else "") or "raypipe"
+        shown = self._run_dir.path if self._run_dir.is_local else self._run_dir.shown
+        self.report = Report(run_id, shown, name, settings.executor, "failed", time.time())
+        self.catalog = Catalog()
+        self._began = time.monotonic()
+        self._files: dict[str, list[File]] = {}
+        self._early_events: list[tuple[str, str, dict[str, Any]]] = []
+        self._monitor: Monitor | None = None
+        self._executor: Executor | None = None
+        self._conductor: Conductor | None = None
+        self._checkpoint: Checkpoint | None = None
+        self._replay: replay.Replay | None = None
+        self._suggests_ray = False
+
+    def _choose_run_dir(self, run_id: str) -> Location:
+        settings = self._settings
+        for option in ("run_dir", "checkpoint"):
+            if getattr(settings, option) is not None:
+                self._outputs.refuse_inside(locate(getattr(settings, option)), option)
+        if settings.run_dir is None:
+            return runs.new_run_dir(run_id)
+        run_dir = locate(settings.run_dir)
+        if settings.replay is not None and locate(settings.replay).identity == run_dir.identity:
+            raise GraphError("A replay needs a run_dir of its own, apart from the one it replays.")
+        return run_dir
+
+    def log(self, event: str, level: str = "info", **fields: Any) -> None:
+        if self._monitor:
+            self._monitor.log(event, level, **fields)
+        else:
+            self._early_events.append((event, level, fields))
+
+    def map(self, fn: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        assert self._executor is not None
+        return self._executor.map(fn, arguments)
+
+    def results(self, fetch: bool = True) -> Generator[tuple[Held, list[Parcel]]]:
+        """Carry the run out, giving what its `Deliver` sink, if it has one, is sent."""
+        with stopping_on_sigterm():
+            try:
+                self._check_and_plan()
+                self._start()
+                yield from self._conduct(fetch)
+                self._commit()
+            except OverBudget as over:
+                raise self._end(over) from None
+            except TypeClash as clash:
+                raise self._end(clash.explained(self.catalog.where)) from None
+            except BaseException as error:
+                self._end(error)
+                raise
+            self._end(None)
+
+    def _files_of(self, node: Node) -> list[File]:
+        if node.name not in self._files and isinstance(node.op, Source):
+            self._files[node.name] = node.op.list_files(self.log)
+        return self._files.get(node.name, [])
+
+    def _check_and_plan(self) -> None:
+        settings, dag = self._settings, self._dag
+        self._job_id = self.report.run_id
+        for node in dag.nodes:
+            self._files_of(node)
+        if settings.replay is not None:
+            self._replay = replay.Replay(locate(settings.replay), dag, self._files_of, self.log)
+            self._job_id, self._dag = self._replay.job, self._replay.dag
+            self._outputs = Outputs(self._dag)
+        # A replay's copies of one source differ in the rows that they give, so none are shared.
+        self._dag, rewrites = rewrite(self._dag, settings.optimize and not self._replay)
+        self.log(
+            "graph rewritten",
+            "debug",
+            **{k: "changed" if v else "unchanged" for k, v in rewrites.items()},
+        )
+        self._plan = cut(self._dag)
+        if settings.checkpoint is not None and not self._replay:
+            root = locate(settings.checkpoint)
+            self._checkpoint = Checkpoint(root, dag, self._plan, self._files, settings.split_bytes)
+            self._job_id = self._checkpoint.job
+
+    def _start(self) -> None:
+        settings, plan, checkpoint = self._settings, self._plan, self._checkpoint
+        self.report.executor, reason = choice.choose(settings, self._dag, self._files)
+        self._suggests_ray = (settings.executor, self.report.executor) == ("auto", "local")
+        if checkpoint:
+            checkpoint.begin()
+        self._outputs.begin(self._job_id, checkpoint)
+        self._open_monitor(executor=self.report.executor, reason=reason)
+        assert self._monitor is not None
+        self._executor = choice.start(self.report, plan.pools, settings, self._monitor)
+        sources = [step for step in plan.steps if isinstance(step.op, Source)]
+        steps = [
+            replace(s, op=s.op.for_workers()) if isinstance(s.op, Source) else s for s in plan.steps
+        ]
+        store = checkpoint and checkpoint.parcels
+        remote = self.report.executor == "ray"
+        job = Job(
+            replace(plan, steps=steps), self._outputs.staging, store, settings.block_rows, remote
+        )
+        shared = [
+            file.location for files in self._files.values() for file in files[:1] + files[-1:]
+        ]
+        shared += self._outputs.staging.values()
+        shared += [checkpoint.folder] if checkpoint else []
+        self._executor.open(job, {place.path: place.shown for place in shared if place.is_local})
+        for step in sources:
+            assert isinstance(step.op, Source)
+            self.catalog.add(step.id, step.op, step.op.plan(self._files[step.name], self))
+            if self._replay:
+                self._replay.narrow(self.catalog, step.id, step.op, self)
+
+    def _open_monitor(self, **fields: Any) -> None:
+        with writing(self._run_dir):
+            if self._run_dir.is_local:
+                os.makedirs(self._run_dir.path, mode=0o700, exist_ok=True)
+            if self._settings.run_dir is not None:
+                (self._run_dir / replay.NAME).remove()
+            self._monitor = Monitor(self.report, self._run_dir, self._settings.progress)
+        self.log("run started", **fields)
+        for event, level, details in self._early_events:
+            self.log(event, level, **details)
+
+    def _conduct(self, fetch: bool) -> Iterator[tuple[Held, list[Parcel]]]:
+        assert self._executor is not None
+        streams = any(isinstance(sink.op, Deliver) and sink.op.streams for sink in self._dag.sinks)
+        for _ in range(MOST_RESTARTS + 1):
+            types = self._outputs.fresh_types()
+            self._conductor = Conductor(
+                self._plan,
+                self.catalog,
+                self._executor,
+                self._settings,
+                types,
+                self._checkpoint,
+                self.log,
+            )
+            kept, delivered = [], False
+            try:
+                for held, parcels in self._conductor.results(self._tick, fetch):
+                    if streams:
+                        delivered = True
+                        yield held, parcels
+                    else:
+                        kept.append((replace(held), parcels))
+                yield from kept
+                return
+            except Diverged as diverged:
+                problem = (
+                    f"Blocks of {diverged} were lost, and came out differently when made again"
+                )
+                if delivered:
+                    break
+                self.log("starting over", "warning", reason=problem)
+                self._executor.restart()
+        raise ResourceError(
+            f"{problem}. With checkpoint=, blocks are kept where no node's loss affects them."
+        )
+
+    def _tick(self) -> None:
+        assert self._monitor is not None and self._conductor is not None
+        if self._monitor.due():
+            seconds = time.monotonic() - self._began
+            self._monitor.update(self._conductor.snapshot(self._dag, seconds))
+            if self._suggests_ray and seconds > _SLOW_IN_PROCESS_SECONDS:
+                self._suggests_ray = False
+                self.log("this run uses one core", advice='executor="ray" would use them all')
+
+    def _commit(self) -> None:
+        assert self._conductor is not None
+        ledger = self._conductor.ledger
+        self._outputs.widen(ledger.parts, self.map)
+        # What failed is on record before the output is visible.
+        self._record_failures()
+        if ledger.failed and self._outputs.staging:
+            with writing(self._run_dir):
+                replay.record(
+                    self._run_dir, self._job_id, self._written_dag, self._files, ledger.failed
+                )
+        self.report.outputs = self._outputs.commit(self.report.run_dir)
+        self.report.rows_written = sum(self.report.outputs.values())
+        if self._checkpoint and self._outputs.staging:
+            self._checkpoint.parcels.remove()
+
+    def _record_failures(self) -> None:
+        if self._conductor and not self.report.failures:
+            with writing(self._run_dir):
+                self.report.failures = self._conductor.ledger.failures.write(self._run_dir)
+        elif not self._conductor:
+            (self._run_dir / FAILURES).write(b"")
+
+    def _end(self, error: BaseException | None) -> BaseException:
+        """Let go of everything and write the report. Gives the error to show."""
+        report, conductor = self.report, self._conductor
+        interrupted = isinstance(error, KeyboardInterrupt)
+        try:
+            for problem in self._executor.close(interrupted) if self._executor else ():
+                self.log("close() raised", "warning", reason=problem)
+        finally:
+            self._outputs.end(keep=error is not None and self._checkpoint is not None)
+            if self._checkpoint:
+                self._checkpoint.end()
+        if self._monitor is None:
+            # A refused job leaves an earlier run's folder as it was.
+            return error or RaypipeError()
+        if error is not None:
+            with contextlib.suppress(RaypipeError, OSError):
+                self._record_failures()
+        report.seconds = time.monotonic() - self._began
+        snapshot = conductor and conductor.snapshot(self._dag, report.seconds)
+        if conductor and snapshot:
+            ledger = conductor.ledger
+            report.stages, report.workers = ledger.step_stats(self._dag), conductor.most_workers
+            report.rows_read, report.rows_failed = ledger.rows_read.total(), ledger.failed.total()
+            report.bytes_read, report.bytes_written = snapshot.bytes_read, snapshot.bytes_written
+            report.bad_files = sorted(ledger.bad_files.values(), key=lambda bad: bad.path)
+            if isinstance(error, OverBudget):
+                failure, group = ledger.failures.first_of(error.budget.steps)
+                text = budget.explain(
+                    error.budget, ledger, failure, group, bool(self._outputs.staging)
+                )
+                error = RowError(text, failure, report)
+        stopped = interrupted or isinstance(error, GeneratorExit)
+        report.status = "succeeded" if error is None else "stopped" if stopped else "failed"
+        if report.status == "failed":
+            report.error = f"{type(error).__name__}: {error}"
+        self._monitor.finish(snapshot)
+        return error or RaypipeError()

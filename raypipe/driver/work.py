@@ -1,0 +1,90 @@
+"""The scheduler's records: units of input, tasks over them, and the outputs that they hold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from raypipe.actors.protocol import END, Output, Tally
+from raypipe.io.source import Piece
+
+# Keys sort in source order. A unit made from an output has that output's key, after its side.
+Key = tuple[float, ...]
+AFTER_ALL = (float("inf"),)
+
+
+@dataclass(eq=False, slots=True)
+class Held:
+    """An output that is waiting to be read, and how to make it again."""
+
+    handle: Any  # None when it is lost or freed
+    output: Output
+    node: str
+    key: Key
+    unit: "Unit"
+    start: int
+    stop: int
+    whole: bool  # whether it ran to the end of its range
+    readers: int = 0
+    waiters: list["Task"] = field(default_factory=list)
+    remaking: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Unit:
+    """An input that can be read from any position: pieces of a source, or others' outputs."""
+
+    stage: int
+    key: Key
+    weight: float  # its part of the stage's input, for progress
+    pieces: Sequence[Piece] = ()
+    inputs: Sequence[Sequence[Held]] = ()
+    bounds: Sequence[Any] = (None, None)
+    detail: Any = None
+    start: int = 0
+    stop: int = END
+    splittable: bool = True
+    regrouping: Any = None  # the `shuffle.Regrouping` that its outputs go to
+    open_tasks: int = 0
+    queued_on: int | None = None  # the stream edge whose bytes it counts in
+
+    def held(self) -> list[Held]:
+        return [held for side in self.inputs for held in side]
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    unit: Unit
+    start: int  # all before this is settled
+    stop: int
+    id: int = -1  # of the current attempt
+    worker: int | None = None
+    emitted: int = 0  # outputs since `start`
+    sent: dict[int, int] = field(default_factory=dict)  # their rows, by edge
+    remakes: Held | None = None
+    careful: bool = False
+    setbacks: int = 0  # deaths and losses since it last got anywhere
+    live: Tally | None = None
+
+    @property
+    def key(self) -> Key:
+        return (*self.unit.key, self.start, self.emitted)
+
+    def __lt__(self, other: "Task") -> bool:
+        return self.key < other.key
+
+
+class Segment(NamedTuple):
+    """A settled range of a unit. It is what a checkpoint stores."""
+
+    stage: int
+    unit: Key
+    start: int
+    stop: int
+    tally: Tally
+    outputs: list[Output]
+    weight: float
+    cut_short: bool
+
+    @property
+    def key(self) -> Key:
+        return (*self.unit, self.start)

@@ -1,0 +1,174 @@
+"""The types of an output's columns, widened as rows arrive, with a row to show for each."""
+
+import bisect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from raypipe.core import columns as cols
+from raypipe.core import schema
+from raypipe.core.block import Block
+from raypipe.core.columns import Column
+from raypipe.core.errors import SchemaError
+from raypipe.core.origins import Origins
+from raypipe.core.schema import Clash, TooWide
+
+_MOST_WITNESSES = 16
+
+
+class Witness(NamedTuple):
+    kind: pa.DataType
+    origin: Origins | None  # None for what an output held before
+    value: str = ""
+
+
+class TypeClash(SchemaError):
+    """Raised where lines are not known. The driver words it, by `explained`."""
+
+    def __init__(self, column: str, kinds: list[str], witnesses: list[Witness]) -> None:
+        super().__init__(column, kinds, witnesses)
+
+    def explained(self, locate: Callable[[Origins], str]) -> SchemaError:
+        column, kinds, witnesses = self.args
+        lines = [f"The column {column!r} holds both {kinds[0]} and {kinds[1]}."]
+        for witness in witnesses:
+            place = "the output" if witness.origin is None else locate(witness.origin)
+            lines.append(f"  {schema.type_name(witness.kind)} in {place}  {witness.value}".rstrip())
+        choices = [_declaration(witness.kind) for witness in witnesses] or ["str"]
+        choice = next((c for c in ("float", "int") if c in choices), choices[0])
+        fix = f"schema={{{_quoted(column)}: {'float' if choice == 'int' and 'str' in choices else choice}}}"
+        lines.append(f"  Choose one, and rows that do not fit it become failures: {fix}")
+        return SchemaError("\n".join(lines))
+
+
+def _quoted(name: str) -> str:
+    return f'"{name}"' if name.isprintable() and not set(name) & set('"\\') else repr(name)
+
+
+def _declaration(kind: pa.DataType) -> str:
+    """The type as it would be written in `schema=`."""
+    if pa.types.is_struct(kind):
+        return "{" + ", ".join(f"{_quoted(f.name)}: {_declaration(f.type)}" for f in kind) + "}"
+    if cols.is_list_type(kind):
+        return f"list[{_declaration(kind.value_type)}]"
+    if pa.types.is_map(kind):
+        return f"dict[{_declaration(kind.key_type)}, {_declaration(kind.item_type)}]"
+    return schema.type_name(kind) if kind in cols.EXACT_TYPES.values() else f'"{kind}"'
+
+
+def _too_wide(column: str) -> SchemaError:
+    return SchemaError(
+        f"The dicts in {column!r} have over {schema.MOST_FIELDS:,} different keys, and each would "
+        f"become a field. Write them as a map: schema={{{_quoted(column)}: dict[str, int]}}, with "
+        "the values' type in place of int."
+    )
+
+
+def _witness(column: Column, origins: Origins, shows: Callable[[pa.DataType], bool]) -> Witness:
+    """The first row by which the column's type `shows` something, or clashes."""
+
+    def reached(index: int) -> bool:
+        try:
+            return shows(schema.infer(column[: index + 1]).type)
+        except Clash:
+            return True
+
+    if isinstance(column, list):
+        index = bisect.bisect_left(range(len(column) - 1), True, key=reached)
+    else:
+        index = int(cols.null_mask(column).argmin())
+    value = column[index] if isinstance(column, list) else ""
+    kind = schema.infer(column[index : index + 1]).type
+    return Witness(kind, origins[index].copy(), f"{value!r:.60}" if value != "" else "")
+
+
+def _infer_one(value: Any) -> None:
+    try:
+        schema.infer([value])
+    except Clash as clash:
+        raise TypeError("one value holds both {} and {}".format(*clash.args)) from None
+    except TooWide:
+        pass  # reported for the whole column
+
+
+def typed_table(block: Block, check: Callable[..., tuple[Any, Block]]) -> tuple[pa.Table, Block]:
+    """The block as a table. A value that fits no type goes through `check`, which fails its row."""
+    block = Block(block.columns(), block.origins)
+    arrays = {}
+    for name, column in block.columns().items():
+        if not isinstance(name, str):
+            raise SchemaError(f"A column's name must be text, not {name!r}.")
+        try:
+            arrays[name] = schema.infer(column)
+        except TooWide:
+            raise _too_wide(name) from None
+        except (Clash, ValueError, TypeError, OverflowError, pa.ArrowException) as error:
+            _, kept = check(_infer_one, block, column)
+            if len(kept) < len(block):
+                return typed_table(kept, check)
+            if not isinstance(error, Clash):
+                raise SchemaError(f"The column {name!r} has no one type: {error}") from None
+            last = _witness(column, block.origins, lambda kind: False)
+            first = _witness(column, block.origins, lambda kind: _clashes(kind, last.kind))  # noqa: B023
+            if first.kind == last.kind:
+                first = _witness(column, block.origins, lambda kind: kind != pa.null())
+            raise TypeClash(name, list(error.args), [first, last]) from None
+    return pa.table(arrays), block
+
+
+def _clashes(a: pa.DataType, b: pa.DataType) -> bool:
+    try:
+        schema.widen(a, b)
+    except Clash:
+        return True
+    return False
+
+
+@dataclass
+class ColumnTypes:
+    types: dict[str, pa.DataType] = field(default_factory=dict)
+    witnesses: dict[str, list[Witness]] = field(default_factory=dict)
+
+    def observe(self, table_schema: pa.Schema, block: Block) -> None:
+        for name, kind in schema.fields_of(table_schema).items():
+            if self.types.get(name) != kind:
+                known = self.witnesses.get(name, [])
+                shown = []
+                if len(known) < _MOST_WITNESSES and all(w.kind != kind for w in known):
+                    shown = [
+                        _witness(block.column(name), block.origins, kind.equals)._replace(kind=kind)
+                    ]
+                self.add(name, kind, shown)
+
+    def add(self, name: str, kind: pa.DataType, witnesses: list[Witness]) -> None:
+        known = self.witnesses.setdefault(name, [])
+        try:
+            self.types[name] = schema.widen(self.types.get(name, pa.null()), kind)
+        except TooWide:
+            raise _too_wide(name) from None
+        except Clash as clash:
+            pairs = ([a, b] for a in known for b in witnesses if _clashes(a.kind, b.kind))
+            raise TypeClash(
+                name, list(clash.args), next(pairs, known[:1] + witnesses[:1])
+            ) from None
+        if len(self.types) > schema.MOST_COLUMNS:
+            raise SchemaError(
+                f"The rows have over {schema.MOST_COLUMNS:,} different keys, and each would become "
+                "a column. Put keys that are data in a dict inside the row."
+            )
+        new = [w for w in witnesses if all(w.kind != other.kind for other in known)]
+        known += new[: _MOST_WITNESSES - len(known)]
+
+    def merge(self, other: "ColumnTypes") -> None:
+        for name, kind in other.types.items():
+            self.add(name, kind, other.witnesses[name])
+
+    def conform(self, table: pa.Table, target: pa.Schema) -> pa.Table:
+        try:
+            return schema.conform_table(table, target)
+        except Clash as clash:
+            *kinds, name = clash.args
+            shown = [w for w in self.witnesses.get(name, []) if w.kind != pa.null()]
+            raise TypeClash(name, kinds, shown[:2]) from None

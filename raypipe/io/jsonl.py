@@ -1,0 +1,167 @@
+"""JSON Lines. msgspec does the work, and gives way to `json` wherever the two differ."""
+
+import functools
+import json
+import re
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from raypipe.core.block import Block, Row
+from raypipe.core.origins import Ints, Origins
+from raypipe.core.step import Errors, Loop
+from raypipe.io.format import Format
+from raypipe.io.lines import LineSource, not_utf8, raw_records
+
+_OBJECTS = msgspec.json.Decoder(dict)
+_JSON_KINDS = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
+
+
+def _parse_line(line: bytes) -> Row:
+    try:
+        value = json.loads(line.decode())
+    except UnicodeDecodeError as error:
+        raise not_utf8(error) from None
+    except json.JSONDecodeError as error:
+        raise json.JSONDecodeError(error.msg, error.doc, error.pos) from None
+    if not isinstance(value, dict):
+        raise TypeError(f"the line is {_JSON_KINDS.get(type(value), 'a number')}, not an object")
+    return value
+
+
+def _are_braced(data: bytes, ends: Ints) -> bool:
+    """Whether each line starts with { and ends with }, so that no object can span two."""
+    codes = np.frombuffer(data, np.uint8)
+    last = ends - 2
+    if data.endswith(b"\r\n"):
+        last -= codes[last] == ord("\r")
+    starts_well = data[0] == ord("{") and (codes[ends[:-1]] == ord("{")).all()
+    return bool(starts_well and (codes[last] == ord("}")).all())
+
+
+@functools.cache
+def _field_decoder(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    fields = {f"f{index}": name for index, name in enumerate(names)}
+    return msgspec.json.Decoder(msgspec.defstruct("Fields", fields, rename=fields, gc=False))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class JsonlSource(LineSource):
+    kind = "read_jsonl"
+    extensions = frozenset({".jsonl", ".ndjson", ".json"})
+    projects = True
+
+    def check_start(self, data: bytes) -> None:
+        first, _, rest = data.lstrip().partition(b"\n")
+        is_array = first.startswith(b"[") and not rest.lstrip().startswith((b"{", b"["))
+        if (
+            is_array
+            or first.strip() == b"["
+            or (first.startswith(b"[{") and first.rstrip().endswith(b","))
+        ):
+            raise ValueError("the file is a JSON array, not JSON Lines (one object on each line)")
+        if first.strip() == b"{":
+            raise ValueError("the file is indented JSON, not JSON Lines (one object on each line)")
+
+    def parse(self, data: bytes, ends: Ints, origins: Origins, loop: Loop) -> Block:
+        if _are_braced(data, ends):
+            block = self._parse_fields(data, origins) or self._parse_rows(data, origins)
+            if block:
+                return block
+        lines = data.split(b"\n")[:-1]
+        rows: list[Row] = []
+        kept: list[int] = []
+        errors: Errors = {}
+        for index, line in enumerate(lines):
+            try:
+                rows.append(_OBJECTS.decode(line))
+            except (ValueError, RecursionError):
+                if not line.strip():
+                    continue
+                try:
+                    rows.append(_parse_line(line))
+                except (ValueError, TypeError, RecursionError) as error:
+                    errors[index] = error.with_traceback(None)
+                    continue
+            kept.append(index)
+        if errors:
+            bad = raw_records([lines[index] for index in errors], origins[list(errors)])
+            loop.reject(bad, dict(enumerate(errors.values())))
+        return Block(rows, origins[kept])
+
+    def _parse_rows(self, data: bytes, origins: Origins) -> Block | None:
+        try:
+            rows = _OBJECTS.decode_lines(data)
+        except (ValueError, RecursionError):
+            return None
+        return Block(rows, origins) if len(rows) == len(origins) else None
+
+    def _parse_fields(self, data: bytes, origins: Origins) -> Block | None:
+        """Only the wanted fields, if every line has them all."""
+        if self.wanted is None:
+            return None
+        names = tuple(sorted(self.wanted - {self.path_column}))
+        try:
+            data.isascii() or data.decode()  # skipped fields are not checked for bad bytes
+            records = _field_decoder(names).decode_lines(data)
+        except (ValueError, RecursionError):
+            return None
+        if len(records) != len(origins):
+            return None
+        fields = {name: list(map(attrgetter(f"f{i}"), records)) for i, name in enumerate(names)}
+        return Block(fields, origins)
+
+
+def _plain(value: Any) -> Any:
+    """A value that JSON has no type for, as one that it has."""
+    if isinstance(value, np.ndarray | np.generic):
+        return str(value) if isinstance(value, np.datetime64) else value.tolist()
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    for kind in (str, int, float):
+        if isinstance(value, kind):
+            return kind(value)
+    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=_plain)
+_PACKER = msgspec.msgpack.Encoder(enc_hook=_plain)
+# In MessagePack: a 64-bit float whose exponent is all ones. Other data rarely looks like one.
+_NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+
+
+def _encode_at_once(rows: list[Row]) -> bytes | None:
+    try:
+        data = _ENCODER.encode_lines(rows)
+        # msgspec writes NaN and the infinities as null.
+        return None if b"null" in data and _NOT_FINITE.search(_PACKER.encode(rows)) else data
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return None
+
+
+def _builtins(value: Any) -> Any:
+    return msgspec.to_builtins(value, enc_hook=_plain)
+
+
+def _encode_row(row: Row) -> bytes:
+    if (data := _encode_at_once([row])) is not None:
+        return data
+    text = json.dumps(row, separators=(",", ":"), ensure_ascii=False, default=_builtins)
+    return text.encode(errors="backslashreplace") + b"\n"  # a lone surrogate becomes its escape
+
+
+@dataclass(frozen=True, kw_only=True)
+class JsonlFormat(Format):
+    name = "jsonl"
+
+    def encode(self, block: Block, loop: Loop) -> tuple[bytes, Block]:
+        (rows,), block = loop.values(block, None)
+        if (data := _encode_at_once(rows)) is not None:
+            return data, block
+        lines, block = loop.check(_encode_row, block, rows)
+        return b"".join(lines), block

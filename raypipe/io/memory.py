@@ -1,0 +1,168 @@
+"""Sources that are already in memory, here or in Ray's object store."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.core import batches, parcel
+from raypipe.core import columns as cols
+from raypipe.core import origins as orig
+from raypipe.core.block import Block, Chunk, Row
+from raypipe.core.parcel import Parcel
+from raypipe.core.step import Loop, check_rows
+from raypipe.io.files import File
+from raypipe.io.source import Piece, Planner, Source
+
+_PIECES = 16
+_MOST_PIECE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MemorySource(Source):
+    """Each piece carries its own rows, so no worker is sent the others'."""
+
+    count: int
+    data: Any = None
+
+    def rows_in_memory(self) -> int:
+        return self.count
+
+    def for_workers(self) -> Source:
+        return replace(self, data=None)
+
+    def row_bytes(self) -> int:
+        return 8
+
+    def as_rows(self) -> list[Row] | None:
+        """A copy of all the rows, or None if one would fail."""
+        with contextlib.suppress(ValueError, OverflowError):
+            block = self.load(
+                self.cut(0, self.count), 0, self.count, orig.span(0, 0, self.count), None
+            )  # type: ignore[arg-type]
+            return block.rows()
+        return None
+
+    def cut(self, start: int, stop: int) -> Any:
+        """What a piece needs in order to give these rows."""
+        return None
+
+    def load(self, detail: Any, start: int, stop: int, origins: orig.Origins, loop: Loop) -> Block:
+        raise NotImplementedError
+
+    def plan(self, files: list[File], planner: Planner) -> list[Piece]:
+        row_bytes = max(1, self.row_bytes())
+        most = (planner.split_bytes or _MOST_PIECE_BYTES) // row_bytes
+        step = max(1, min(-(-self.count // _PIECES), most))
+        spans = [(a, min(a + step, self.count)) for a in range(0, self.count, step)]
+        return [
+            Piece(None, (b - a) * row_bytes, a, b, a + 1, b - a, self.cut(a, b)) for a, b in spans
+        ]
+
+    def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
+        def load(start: int, stop: int) -> Block:
+            return self.load(
+                piece.detail, start, stop, orig.span(piece.number, start, stop - start), loop
+            )
+
+        yield Chunk(piece.stop - piece.start, load)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Range(MemorySource):
+    kind = "range"
+
+    def label(self) -> str:
+        return str(self.count)
+
+    def cut(self, start: int, stop: int) -> int:
+        return start
+
+    def load(self, detail: Any, start: int, stop: int, origins: orig.Origins, loop: Loop) -> Block:
+        return Block({"id": pa.array(np.arange(detail + start, detail + stop))}, origins)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Items(MemorySource):
+    kind = "from_items"
+
+    def row_bytes(self) -> int:
+        return cols.size(self.data) // max(self.count, 1)
+
+    def as_rows(self) -> list[Row] | None:
+        return super().as_rows() if all(type(item) is dict for item in self.data) else None
+
+    def cut(self, start: int, stop: int) -> Any:
+        return self.data[start:stop]
+
+    def load(self, detail: Any, start: int, stop: int, origins: orig.Origins, loop: Loop) -> Block:
+        return check_rows(detail[start:stop], Block({}, origins), loop).copy()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Columns(MemorySource):
+    """`data` maps names to columns, or to NumPy arrays that are sliced along dimension 0."""
+
+    kind = "from_arrow"
+
+    def row_bytes(self) -> int:
+        return sum(map(cols.size, self.data.values())) // max(self.count, 1)
+
+    def cut(self, start: int, stop: int) -> Any:
+        sliced = {name: column[start:stop] for name, column in self.data.items()}
+        arrays = {n: c for n, c in sliced.items() if isinstance(c, np.ndarray)}
+        others = {n: [] if n in arrays else c for n, c in sliced.items()}
+        return Parcel(Block(others, orig.span(0, 0, 0))), arrays
+
+    def load(self, detail: Any, start: int, stop: int, origins: orig.Origins, loop: Loop) -> Block:
+        others, arrays = detail
+        data = {n: cols.copy_values(c[start:stop]) for n, c in others.block.columns().items()}
+        for name, array in arrays.items():
+            column = batches.from_column(array[start:stop])
+            data[name] = cols.copy_values(column) if array.dtype == object else column
+        return Block(data, origins)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Frame(Columns):
+    kind = "from_pandas"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Arrays(Columns):
+    kind = "from_numpy"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Materialized(Source):
+    """The result of an earlier run. Its rows still point to that run's `pieces`."""
+
+    kind = "materialized"
+
+    held: Sequence[tuple[Any, int, int]] = field(default=())  # a handle, its rows and its bytes
+    pieces: Sequence[Piece] = field(default=())
+
+    def rows_in_memory(self) -> int:
+        return sum(rows for _, rows, _ in self.held)
+
+    def for_workers(self) -> Source:
+        return replace(self, held=(), pieces=())
+
+    def plan(self, files: list[File], planner: Planner) -> list[Piece]:
+        """The earlier pieces come first and give no rows: they are there to be pointed to."""
+        earlier = [replace(piece, size=0, records=0, detail=None) for piece in self.pieces]
+        return earlier + [
+            Piece(None, size, records=rows, detail=(handle, index))
+            for index, (handle, rows, size) in enumerate(self.held, len(earlier))
+        ]
+
+    def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
+        if piece.detail is not None:
+            handle, index = piece.detail
+            for part in parcel.fetch(handle):
+                origins = orig.renumbered(part.block.origins, piece.number - index)
+                block = part.block.with_origins(origins)
+                yield Chunk(len(block), lambda a, b, block=block: block.slice(a, b).copy())  # type: ignore[misc]

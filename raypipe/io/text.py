@@ -1,0 +1,41 @@
+"""Plain text: a row for each line."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.core.block import Block
+from raypipe.core.origins import Ints, Origins
+from raypipe.core.step import Loop
+from raypipe.io.lines import LineSource, not_utf8, raw_records
+
+
+def _decode(line: bytes) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError as error:
+        raise not_utf8(error) from None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TextSource(LineSource):
+    kind = "read_text"
+    extensions = frozenset({".txt", ".text", ".log", ".md", ".rst"})
+
+    def parse(self, data: bytes, ends: Ints, origins: Origins, loop: Loop) -> Block:
+        if b"\r" not in data:
+            offsets = np.append(0, ends - np.arange(1, len(ends) + 1)).astype(np.int32)
+            buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data.replace(b"\n", b""))]
+            try:
+                data.isascii() or data.decode()
+                return Block(
+                    {"text": pa.Array.from_buffers(pa.string(), len(ends), buffers)}, origins
+                )
+            except UnicodeDecodeError:
+                pass
+        lines = data.replace(b"\r\n", b"\n").split(b"\n")[:-1]
+        texts, errors = loop.attempt(_decode, origins, lines)
+        if errors:
+            origins = loop.reject(raw_records(lines, origins), errors).origins
+        return Block({"text": texts}, origins)

@@ -1,0 +1,49 @@
+"""A plan as text."""
+
+from collections.abc import Mapping
+
+from raypipe.core.errors import shortlist
+from raypipe.core.step import Exchange
+from raypipe.io.source import Source
+from raypipe.plan.stages import Kind, Plan, Pool, StepSpec
+
+
+def _pool_text(pool: Pool) -> str:
+    shape = [f"{pool.cpus:g} CPU"]
+    shape += [f"{pool.gpus:g} GPU"] * bool(pool.gpus) + [f"{pool.memory:,} bytes"] * bool(
+        pool.memory
+    )
+    return f"pool {pool.name} ({', '.join(shape)}; workers: {pool.workers or 'as many as fit'})"
+
+
+def _step_text(plan: Plan, step: StepSpec) -> str:
+    notes = []
+    columns = step.op.wanted if isinstance(step.op, Source) else step.keeps
+    if isinstance(step.op, Exchange):
+        notes.append(
+            "receive" if step.sends is None else "combine and send" if step.op.combines else "send"
+        )
+        if step.sends is None and step.op.may_broadcast(1):
+            notes.append("a small side is broadcast")
+    if columns is not None:
+        notes.append(f"columns: {shortlist(sorted(columns), 12) or 'none'}")
+    for edge in (plan.edges[edge] for edge in step.edges):
+        if edge.target is not None:
+            verb = "captured by" if edge.kind is Kind.SIDE else f"{edge.kind.value} to"
+            notes.append(f"{verb} stage {edge.target + 1}")
+    return step.name + (f"  ({'; '.join(notes)})" if notes else "")
+
+
+def explain(plan: Plan, rewrites: Mapping[str, bool]) -> str:
+    lines = []
+    for stage in plan.stages:
+        lines.append(f"Stage {stage.id + 1}, {_pool_text(stage.pool)}")
+        stack = [(stage.steps[0], "  ", "  ")]
+        while stack:
+            index, lead, indent = stack.pop()
+            step = plan.steps[index]
+            lines.append(lead + _step_text(plan, step))
+            branch = (indent + "- ", indent + "  ") if len(step.children) > 1 else (indent, indent)
+            stack += [(child, *branch) for child in reversed(step.children)]
+    fired = [name for name, changed in rewrites.items() if changed]
+    return "\n".join([*lines, f"Rewrites that changed the graph: {', '.join(fired) or 'none'}"])

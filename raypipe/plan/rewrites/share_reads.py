@@ -1,0 +1,34 @@
+from dataclasses import fields
+from typing import Any
+
+from raypipe.io.source import FileSource
+from raypipe.plan.node import Dag, Node
+from raypipe.transforms.routing import Limit
+
+
+def _same(a: Node, b: Node) -> bool:
+    def settings(node: Node) -> list[Any]:
+        return [getattr(node.op, f.name) for f in fields(node.op) if f.name != "wanted"]
+
+    return type(a.op) is type(b.op) and a.options == b.options and settings(a) == settings(b)
+
+
+def share_reads(dag: Dag) -> Dag | None:
+    """Read the same files, read the same way, once.
+
+    A read under a limit may stop early, and a strict one has its own budget, so those stay apart.
+    """
+    apart: set[Node] = set()
+    for node in reversed(dag.nodes):
+        if node.strict or node in apart or isinstance(node.op, Limit):
+            apart.update(node.inputs, [node])
+    by_paths: dict[tuple[str, ...], list[list[Node]]] = {}
+    for node in dag.nodes:
+        if isinstance(node.op, FileSource) and node not in apart:
+            kinds = by_paths.setdefault(tuple(place.path for place in node.op.locations), [])
+            equals = next((reads for reads in kinds if _same(reads[0], node)), None)
+            kinds.append([node]) if equals is None else equals.append(node)
+    shared: dict[Node, Node] = {}
+    for reads in (reads for kinds in by_paths.values() for reads in kinds if len(reads) > 1):
+        shared |= dict.fromkeys(reads, reads[0])
+    return dag.rebuilt(lambda node, current: shared.get(node, current))

@@ -1,0 +1,222 @@
+"""Cutting a graph into stages: trees of steps that one task carries out, from read to write.
+
+Stages meet at edges. A STREAM edge hands blocks on as they are made; a SHUFFLE or SIDE edge
+(a captured dataset) is read only when its producer has finished; a RESULT edge goes to the caller.
+"""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from raypipe.core.functions import StepOptions
+from raypipe.core.step import Exchange, Operation
+from raypipe.io.sink import Deliver
+from raypipe.plan.node import Dag, Expectation, Node
+from raypipe.plan.rewrites.push_columns import input_needs
+from raypipe.transforms.routing import Limit, Repartition, Routing
+
+
+class Kind(enum.Enum):
+    STREAM = "stream"
+    SHUFFLE = "shuffle"
+    SIDE = "side"
+    RESULT = "result"
+
+
+class Pool(NamedTuple):
+    """Actors of one shape. Steps that ask for nothing share the default one."""
+
+    name: str = "default"
+    cpus: float = 1
+    gpus: float = 0
+    memory: int = 0
+    workers: int | None = None
+
+
+DEFAULT_POOL = Pool()
+
+
+@dataclass
+class StepSpec:
+    """One place where a node does work. An exchange has one for each side, and one to receive."""
+
+    id: int
+    name: str
+    op: Operation
+    options: StepOptions
+    stage: int
+    strict: bool
+    expected: frozenset[Expectation]
+    sends: int | None = None  # the side of the exchange that it sends
+    keeps: frozenset[str] | None = None  # the columns worth sending
+    sides: dict[tuple[str, str], int] = field(default_factory=dict)  # edges of captured datasets
+    children: list[int] = field(default_factory=list)
+    edges: list[int] = field(default_factory=list)
+    # The limits that are all this step feeds, each with the sides that its rows pass on the way.
+    limits: tuple[tuple[int, tuple[int, ...]], ...] = ()
+
+
+@dataclass
+class Edge:
+    id: int
+    kind: Kind
+    source: int  # a stage
+    target: int | None
+    side: int = 0
+    limit: int | None = None
+    awaited: bool = False  # whether the caller uses its rows as they come
+
+
+@dataclass
+class Stage:
+    id: int
+    pool: Pool
+    level: int  # how many barriers stand before it
+    steps: list[int] = field(default_factory=list)  # the root first
+    inputs: list[int] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Plan:
+    steps: list[StepSpec] = field(default_factory=list)
+    stages: list[Stage] = field(default_factory=list)  # each after those that feed it
+    edges: list[Edge] = field(default_factory=list)
+
+    def root(self, stage: int) -> StepSpec:
+        return self.steps[self.stages[stage].steps[0]]
+
+    def stage_name(self, stage: int) -> str:
+        names = [self.steps[step].name for step in self.stages[stage].steps]
+        return " > ".join(names if len(names) <= 5 else [*names[:3], "...", names[-1]])
+
+    @property
+    def pools(self) -> list[Pool]:
+        return list(dict.fromkeys(stage.pool for stage in self.stages))
+
+
+def _own_pool(node: Node) -> Pool | None:
+    options = node.options
+    if not options.asks_for_resources:
+        return None
+    cpus = options.cpus if options.cpus is not None else 0 if options.gpus else 1
+    return Pool(node.name, cpus, options.gpus or 0, int(options.memory or 0), options.workers)
+
+
+def _is_barrier(node: Node) -> bool:
+    return isinstance(node.op, Exchange | Repartition)
+
+
+def _levels(dag: Dag) -> Mapping[Node, int]:
+    """Sources start as late as they may, so that they fuse with steps that wait for a dataset."""
+    latest: dict[Node, int] = {}
+    for node in reversed(dag.nodes):
+        waits = (latest[user] - _is_barrier(user) - (side is None) for user, side in dag.uses[node])
+        latest[node] = min(waits, default=0)
+    levels: dict[Node, int] = {}
+    for node in dag.nodes:
+        after = [levels[n] for n in node.inputs] + [levels[n] + 1 for n in node.sides.values()]
+        levels[node] = max(after) + _is_barrier(node) if after else latest[node]
+    return levels
+
+
+class _Cutter:
+    def __init__(self, dag: Dag) -> None:
+        self.plan = Plan()
+        self._levels = _levels(dag)
+        self._placed: dict[Node, StepSpec] = {}
+        for node in dag.nodes:
+            self._placed[node] = self._place(node)
+        self._sort_stages()
+        self._find_limits()
+
+    def _place(self, node: Node) -> StepSpec:
+        parents = [self._placed[parent] for parent in node.inputs]
+        level, pool = self._levels[node], _own_pool(node)
+        if isinstance(node.op, Exchange):
+            parents = [self._follow(node, p, level - 1, side) for side, p in enumerate(parents)]
+        elif parents and not isinstance(node.op, Routing):
+            step = self._follow(node, parents[0], level)
+            if isinstance(node.op, Deliver):
+                self._connect(step, None, Kind.RESULT).awaited = node.op.streams
+            return step
+        step = self._add(node, self._new_stage(pool or DEFAULT_POOL, level))
+        for side, parent in enumerate(parents):
+            kind = Kind.SHUFFLE if _is_barrier(node) else Kind.STREAM
+            edge = self._connect(parent, step.stage, kind, side)
+            edge.limit = node.op.count if isinstance(node.op, Limit) else None
+        if isinstance(node.op, Exchange):
+            step.expected = frozenset()
+        return step
+
+    def _follow(
+        self, node: Node, parent: StepSpec, level: int, sends: int | None = None
+    ) -> StepSpec:
+        """Add a step to its parent's stage, or to a new one if it cannot run there and then."""
+        stage = self.plan.stages[parent.stage]
+        pool = _own_pool(node) or (DEFAULT_POOL if node.op.functions else stage.pool)
+        if pool == stage.pool and (level == stage.level or not node.sides):
+            step = self._add(node, stage)
+            parent.children.append(step.id)
+        else:
+            step = self._add(node, self._new_stage(pool, level))
+            self._connect(parent, step.stage, Kind.STREAM)
+        if sends is not None:
+            step.sends, step.keeps = sends, input_needs(node, node.wanted, sends)
+            step.expected = frozenset(e for e in node.expected if e.side == sends)
+        return step
+
+    def _new_stage(self, pool: Pool, level: int) -> Stage:
+        self.plan.stages.append(Stage(len(self.plan.stages), pool, level))
+        return self.plan.stages[-1]
+
+    def _add(self, node: Node, stage: Stage) -> StepSpec:
+        steps = self.plan.steps
+        step = StepSpec(
+            len(steps), node.name, node.op, node.options, stage.id, node.strict, node.expected
+        )
+        steps.append(step)
+        stage.steps.append(step.id)
+        for key, side in node.sides.items():
+            step.sides[key] = self._connect(self._placed[side], stage.id, Kind.SIDE).id
+        return step
+
+    def _connect(self, source: StepSpec, target: int | None, kind: Kind, side: int = 0) -> Edge:
+        edge = Edge(len(self.plan.edges), kind, source.stage, target, side)
+        self.plan.edges.append(edge)
+        source.edges.append(edge.id)
+        self.plan.stages[source.stage].outputs.append(edge.id)
+        if target is not None:
+            self.plan.stages[target].inputs.append(edge.id)
+        return edge
+
+    def _sort_stages(self) -> None:
+        """A captured dataset's stage may have been made after the stage that waits for it."""
+        plan = self.plan
+        plan.stages.sort(key=lambda stage: stage.level)
+        new_ids = {stage.id: index for index, stage in enumerate(plan.stages)}
+        for stage in plan.stages:
+            stage.id = new_ids[stage.id]
+        for step in plan.steps:
+            step.stage = new_ids[step.stage]
+        for edge in plan.edges:
+            edge.source = new_ids[edge.source]
+            edge.target = None if edge.target is None else new_ids[edge.target]
+
+    def _find_limits(self) -> None:
+        plan = self.plan
+        for step in reversed(plan.steps):
+            if len(step.children) + len(step.edges) != 1:
+                continue
+            if step.children:
+                step.limits = plan.steps[step.children[0]].limits
+            elif (edge := plan.edges[step.edges[0]]).kind is Kind.STREAM:
+                assert edge.target is not None
+                later = plan.root(edge.target).limits
+                own = () if edge.limit is None else ((edge.id, ()),)
+                step.limits = own + tuple((gate, (*sides, edge.side)) for gate, sides in later)
+
+
+def cut(dag: Dag) -> Plan:
+    return _Cutter(dag).plan

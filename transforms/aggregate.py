@@ -1,0 +1,87 @@
+"""`aggregate`: built-in aggregates by key, combined before the shuffle."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from raypipe.core import block as blocks
+from raypipe.core import origins as orig
+from raypipe.core.block import Block, Chunk
+from raypipe.core.keys import Groups
+from raypipe.core.parcel import Parcel
+from raypipe.core.step import Errors, Loop
+from raypipe.transforms.aggregates import Aggregate, Count, CountDistinct
+from raypipe.transforms.keyed import Keyed, with_usable_keys
+
+ROWS = "\0rows"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AggregateByKey(Keyed):
+    kind = "aggregate"
+
+    aggregates: Mapping[str, Aggregate]
+
+    @property
+    def combines(self) -> bool:
+        return True
+
+    def named_columns(self, side: int = 0) -> Sequence[str]:
+        return [*self.keys, *(a.column for a in self.aggregates.values() if a.column is not None)]
+
+    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str]:
+        return frozenset(self.named_columns())
+
+    def prepare(self, block: Block, loop: Loop, side: int) -> Iterable[Block]:
+        block = with_usable_keys(block.select(self.named_columns()).compact(), self.keys, loop)
+        for aggregate in self.aggregates.values():
+            if aggregate.column and (doubts := aggregate.doubts(block.column(aggregate.column))):
+                _, block = loop.check(doubts[0], block, doubts[1])
+        yield block.compact()
+
+    def send(self, block: Block, loop: Loop, side: int) -> Iterable[Parcel]:
+        heads = block.select(self.keys)
+        groups = self.group_if_repeated(heads)
+        if groups is None:
+            groups = Groups(np.arange(len(block)), len(block))
+        else:
+            heads = self.first_rows(heads, groups)
+        partials = {ROWS: Count(None).partial(None, groups)[0]}
+        for name, aggregate in self.aggregates.items():
+            if aggregate.column is not None:
+                parts = aggregate.partial(block.column(aggregate.column), groups)
+                partials |= {f"\0{name}.{index}": part for index, part in enumerate(parts)}
+        yield self.parcel(heads.with_columns(partials))
+
+    def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
+        whole = blocks.concat(sides[0])
+        if not len(whole):
+            counts = (Count, CountDistinct)
+            row = {n: 0 if isinstance(a, counts) else None for n, a in self.aggregates.items()}
+            nowhere = np.full((1, orig.FURTHER), orig.NOWHERE)
+            return Chunk(0 if self.keys else 1, lambda start, stop: Block([row], nowhere))
+        groups = self.group(whole)
+        heads = whole.select(self.keys).take(groups.firsts())
+        heads = heads.with_origins(orig.without_line(heads.origins))
+        sizes = Count(None).final([whole.column(ROWS)], groups)
+        results = {
+            name: aggregate.final(
+                [whole.column(f"\0{name}.{i}") for i in range(aggregate.parts)], groups
+            )
+            if aggregate.column is not None
+            else sizes
+            for name, aggregate in self.aggregates.items()
+        }
+        output = heads.with_columns(results)
+
+        def load(start: int, stop: int) -> Block:
+            block = output.slice(start, stop)
+            errors: Errors = {}
+            for column in block.columns().values():
+                if isinstance(column, list):
+                    errors |= {i: v for i, v in enumerate(column) if isinstance(v, TypeError)}
+            return loop.reject(block, errors, np.asarray(sizes[start:stop]))
+
+        return Chunk(groups.total, load)

@@ -1,0 +1,222 @@
+"""The built-in aggregates. Each makes partial results from rows, and a result from those."""
+
+import decimal
+import numbers
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from raypipe.core import columns as cols
+from raypipe.core import keys as keying
+from raypipe.core.columns import Column
+from raypipe.core.keys import Groups
+from raypipe.transforms import ordering
+
+
+def _count(column: Column, groups: Groups) -> NDArray[Any]:
+    if isinstance(column, list) or column.null_count:
+        return np.bincount(groups.codes[~cols.null_mask(column)], minlength=groups.total)
+    return groups.counts()
+
+
+def _floats(column: Column) -> NDArray[np.float64]:
+    """The values as floats, with 0 for null."""
+    if isinstance(column, list):
+        return np.array([0.0 if value is None else float(value) for value in column])
+    return np.asarray(column.cast(pa.float64(), safe=False).fill_null(0.0))
+
+
+def _add(values: NDArray[Any], groups: Groups) -> NDArray[Any]:
+    if groups.total == len(values):
+        return values
+    sums = np.zeros(groups.total, values.dtype)
+    np.add.at(sums, groups.codes, values)
+    return sums
+
+
+def _total(column: Column, groups: Groups) -> Column:
+    """Each group's sum, or null. Integers that might wrap are added as Python's."""
+    column = cols.exact(column)
+    values = None
+    if not isinstance(column, list):
+        if pa.types.is_floating(column.type) or pa.types.is_null(column.type):
+            values = _floats(column)
+        elif pa.types.is_integer(column.type):
+            values = np.asarray(column.fill_null(0) if column.null_count else column)
+            largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
+            values = values.astype(np.int64) if largest * len(values) < 2**63 else None
+    if values is not None:
+        empty = _count(column, groups) == 0 if column.null_count else None
+        if empty is not None and empty.all():
+            return pa.nulls(groups.total)
+        return pa.array(_add(values, groups), mask=empty)
+    sums: list[Any] = [None] * groups.total
+    with decimal.localcontext(prec=100):
+        for code, value in zip(groups.codes.tolist(), cols.to_list(column)):
+            if value is not None:
+                value = value.item() if isinstance(value, np.generic) else value
+                so_far = sums[code] or 0
+                if isinstance(value, float) or isinstance(so_far, float):
+                    so_far, value = float(so_far), float(value)
+                sums[code] = so_far + value
+    return sums
+
+
+def _lists(column: Column, groups: Groups) -> Column:
+    """Each group's values as one list."""
+    ordered = cols.take(column, groups.order())
+    offsets = np.append(0, np.cumsum(groups.counts()))
+    if isinstance(ordered, list):
+        return [ordered[start:stop] for start, stop in pairwise(offsets.tolist())]
+    return pa.LargeListArray.from_arrays(offsets, ordered)
+
+
+def _flattened(lists: Column, groups: Groups) -> tuple[Column, Groups]:
+    if isinstance(lists, list):
+        flat, lengths = list(chain.from_iterable(lists)), np.array(list(map(len, lists)), int)
+    else:
+        flat, lengths = lists.flatten(), np.asarray(lists.value_lengths())
+    return flat, Groups(np.repeat(groups.codes, lengths), groups.total)
+
+
+def _check_number(value: Any) -> None:
+    if not isinstance(value, numbers.Real | decimal.Decimal | np.bool_ | None):
+        raise TypeError(f"a number is due, not {type(value).__name__}: {value!r:.60}")
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """Made by `rp.count`, `rp.sum` and the like."""
+
+    column: str | None
+    parts: ClassVar[int] = 1
+
+    def doubts(self, column: Column) -> tuple[Any, list[Any]] | None:
+        """A check and the values to try it on, when some values might be unusable."""
+        if isinstance(column, list):
+            plain = set(map(type, column)) <= {int, float, bool, type(None)}
+        else:
+            kind = column.type
+            plain = cols.is_number_type(kind) or pa.types.is_decimal(kind) or kind == pa.null()
+        return None if plain else (_check_number, cols.to_list(column))
+
+    def partial(self, column: Column, groups: Groups) -> list[Column]:
+        raise NotImplementedError
+
+    def final(self, parts: list[Column], groups: Groups) -> Column:
+        """Each group's result. An exception in place of a result fails that group."""
+        raise NotImplementedError
+
+
+class Count(Aggregate):
+    def doubts(self, column: Column) -> None:
+        return None
+
+    def partial(self, column: Column, groups: Groups) -> list[Column]:
+        return [pa.array(groups.counts() if self.column is None else _count(column, groups))]
+
+    def final(self, parts: list[Column], groups: Groups) -> Column:
+        return pa.array(_add(np.asarray(parts[0], np.int64), groups))
+
+
+class Sum(Aggregate):
+    def partial(self, column: Column, groups: Groups) -> list[Column]:
+        return [_total(column, groups)]
+
+    def final(self, parts: list[Column], groups: Groups) -> Column:
+        return _total(parts[0], groups)
+
+
+class Mean(Aggregate):
+    parts = 2
+
+    def partial(self, column: Column, groups: Groups) -> list[Column]:
+        return [pa.array(_count(column, groups)), pa.array(_add(_floats(column), groups))]
+
+    def final(self, parts: list[Column], groups: Groups) -> Column:
+        counts, sums = (_add(np.asarray(part), groups) for part in parts)
+        return pa.array(sums / np.maximum(counts, 1), mask=counts == 0)
+
+
+class Std(Aggregate):
+    """Partials are a count, a mean and a sum of squared deviations, which keeps precision."""
+
+    parts = 3
+
+    def _pool(self, counts: Any, means: Any, squares: Any, groups: Groups) -> list[NDArray[Any]]:
+        with np.errstate(all="ignore"):
+            total = _add(counts, groups)
+            mean = _add(counts * means, groups) / np.maximum(total, 1)
+            return [total, mean, _add(squares + counts * (means - mean[groups.codes]) ** 2, groups)]
+
+    def partial(self, column: Column, groups: Groups) -> list[Column]:
+        counts = (~cols.null_mask(column)).astype(np.int64)
+        return list(map(pa.array, self._pool(counts, _floats(column), 0.0, groups)))
+
+    def final(self, parts: list[Column], groups: Groups) -> Column:
+        counts, _, squares = self._pool(*map(np.asarray, parts), groups)  # type: ignore[call-arg]
+        return pa.array(np.sqrt(squares / np.maximum(counts - 1, 1)), mask=counts < 2)
+
+
+class Min(Aggregate):
+    """Keeps each group's least and greatest values, which also shows a mix of kinds."""
+
+    parts = 2
+
+    def doubts(self, column: Column) -> tuple[Any, list[Any]] | None:
+        values = ordering.doubtful_values(column)
+        return (ordering.order_key, values) if values else None
+
+    def _extreme(self, column: Column, groups: Groups, greatest: bool) -> Column:
+        import pyarrow.compute as pc
+
+        present = np.flatnonzero(~cols.null_mask(column))
+        array, codes = ordering.sortable(cols.take(column, present)), groups.codes[present]
+        if not cols.is_number_type(array.type) or pc.any(pc.is_nan(array)).as_py():
+            array = pc.rank(array, tiebreaker="dense")
+        values = np.asarray(array)
+        best = np.zeros(groups.total, values.dtype)
+        best[codes] = values
+        (np.maximum if greatest else np.minimum).at(best, codes, values)
+        winners = np.flatnonzero(values == best[codes])[::-1]
+        rows = np.full(groups.total, -1)
+        rows[codes[winners]] = present[winners]
+        return cols.take_or_null(column, rows)
+
+    def partial(self, column: Column, groups: Groups) -> list[Column]:
+        return [self._extreme(column, groups, greatest) for greatest in (False, True)]
+
+    def final(self, parts: list[Column], groups: Groups) -> Column:
+        least, most = (self._extreme(part, groups, bool(i)) for i, part in enumerate(parts))
+        results = most if isinstance(self, Max) else least
+        if len(ordering.count_kinds(least) + ordering.count_kinds(most)) <= 1:
+            return results
+        kinds = zip(*(map(ordering.kind_of, cols.to_list(column)) for column in (least, most)))
+        return [
+            result if a == b else TypeError(f"{self.column!r} holds a {a} and a {b} in this group")
+            for result, (a, b) in zip(cols.to_list(results), kinds)
+        ]
+
+
+class Max(Min):
+    pass
+
+
+class CountDistinct(Aggregate):
+    def doubts(self, column: Column) -> tuple[Any, list[Any]] | None:
+        return (keying.canonical, column) if keying.may_be_unusable(column) else None
+
+    def _distinct(self, column: Column, groups: Groups) -> tuple[Column, Groups]:
+        firsts = keying.group([pa.array(groups.codes), column], len(column)).firsts()
+        firsts = firsts[~cols.null_mask(column)[firsts]]
+        return cols.take(column, firsts), Groups(groups.codes[firsts], groups.total)
+
+    def partial(self, column: Column, groups: Groups) -> list[Column]:
+        return [_lists(*self._distinct(column, groups))]
+
+    def final(self, parts: list[Column], groups: Groups) -> Column:
+        return pa.array(self._distinct(*_flattened(parts[0], groups))[1].counts())

@@ -1,0 +1,280 @@
+"""`rp.col`: expressions that run on Arrow and mean what they would in Python.
+
+Where Arrow cannot give Python's answer (an overflow, mixed types, a division by zero), the batch
+is evaluated row by row in Python, so that only the bad rows fail. Null goes through operators.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.core import columns as cols
+from raypipe.core.block import Block
+from raypipe.core.columns import Column
+from raypipe.core.errors import GraphError
+from raypipe.core.step import Loop
+
+
+class _NotOnArrow(Exception):
+    pass
+
+
+def _kernel(name: str, *arrays: Any) -> Any:
+    import pyarrow.compute as pc
+
+    return pc.call_function(name, list(arrays))
+
+
+def _numbers(*arrays: Any, floats: bool = False) -> list[Any]:
+    """The operands as int64 or float64. The cast raises if a value would change."""
+    if not all(cols.is_number_type(array.type) for array in arrays):
+        raise _NotOnArrow
+    floats = floats or any(pa.types.is_floating(array.type) for array in arrays)
+    return [array.cast(pa.float64() if floats else pa.int64()) for array in arrays]
+
+
+def _arithmetic(name: str, floats: bool = False) -> Callable[..., Any]:
+    return lambda *arrays: _kernel(name, *_numbers(*arrays, floats=floats))
+
+
+def _floored(python: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """NumPy's `//` and `%` round as Python's do. Arrow's round toward zero."""
+
+    def run(a: Any, b: Any) -> Any:
+        a, b = _numbers(a, b)
+        if any(isinstance(x, pa.Array) and x.null_count for x in (a, b)):
+            raise _NotOnArrow
+        with np.errstate(all="raise"):
+            operands = (np.array(x.as_py() if isinstance(x, pa.Scalar) else x) for x in (a, b))
+            return pa.array(python(*operands))
+
+    return run
+
+
+def _comparison(name: str) -> Callable[..., Any]:
+    def run(a: Any, b: Any) -> Any:
+        alike = a.type == b.type or (cols.is_text_type(a.type) and cols.is_text_type(b.type))
+        return _kernel(name, *((a, b) if alike else _numbers(a, b)))
+
+    return run
+
+
+def _logic(name: str) -> Callable[..., Any]:
+    return lambda *arrays: _kernel(name, *arrays)
+
+
+def _connective(deciding: bool, python: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def run(a: Any, b: Any) -> Any:
+        if a is not None and b is not None:
+            return python(a, b)
+        return deciding if a is deciding or b is deciding else None
+
+    return run
+
+
+def _invert(value: Any) -> Any:
+    return not value if isinstance(value, bool | np.bool_) else ~value
+
+
+def _is_in(array: Any, choices: "_Choices") -> Any:
+    import pyarrow.compute as pc
+
+    if not (choices.array is not None and array.type == choices.array.type != pa.float64()):
+        raise _NotOnArrow
+    return pc.if_else(array.is_valid(), pc.is_in(array, choices.array), None)
+
+
+class _Choices:
+    def __init__(self, values: Iterable[Any]) -> None:
+        self.values = frozenset(values)
+        array = cols.exact(list(self.values))
+        self.array = None if isinstance(array, list) else array
+
+    def __repr__(self) -> str:
+        return f"[{', '.join(sorted(map(repr, self.values)))}]"
+
+
+def _in_python(*arrays: Any) -> NoReturn:
+    raise _NotOnArrow
+
+
+class _Operator(NamedTuple):
+    python: Callable[..., Any]
+    arrow: Callable[..., Any]
+    sees_null: bool = False
+
+
+_OPERATORS = {
+    "({} + {})": _Operator(operator.add, _arithmetic("add_checked")),
+    "({} - {})": _Operator(operator.sub, _arithmetic("subtract_checked")),
+    "({} * {})": _Operator(operator.mul, _arithmetic("multiply_checked")),
+    "({} / {})": _Operator(operator.truediv, _arithmetic("divide_checked", floats=True)),
+    "({} // {})": _Operator(operator.floordiv, _floored(operator.floordiv)),
+    "({} % {})": _Operator(operator.mod, _floored(operator.mod)),
+    "({} ** {})": _Operator(operator.pow, _in_python),
+    "-{}": _Operator(operator.neg, _arithmetic("negate_checked")),
+    "abs({})": _Operator(abs, _arithmetic("abs_checked")),
+    "({} == {})": _Operator(operator.eq, _comparison("equal")),
+    "({} != {})": _Operator(operator.ne, _comparison("not_equal")),
+    "({} < {})": _Operator(operator.lt, _comparison("less")),
+    "({} <= {})": _Operator(operator.le, _comparison("less_equal")),
+    "({} > {})": _Operator(operator.gt, _comparison("greater")),
+    "({} >= {})": _Operator(operator.ge, _comparison("greater_equal")),
+    "({} & {})": _Operator(_connective(False, operator.and_), _logic("and_kleene"), True),
+    "({} | {})": _Operator(_connective(True, operator.or_), _logic("or_kleene"), True),
+    "~{}": _Operator(_invert, _logic("invert")),
+    "{}.is_null()": _Operator(lambda a: a is None, _logic("is_null"), True),
+    "{}.fill_null({})": _Operator(lambda a, b: b if a is None else a, _in_python, True),
+    "{}.is_in({})": _Operator(lambda a, choices: a in choices.values, _is_in),
+}
+_COLUMN, _LITERAL = "column", "literal"
+
+
+def _binary(symbol: str, flipped: bool = False) -> Callable[["Expression", Any], "Expression"]:
+    def build(self: "Expression", other: Any) -> "Expression":
+        if other is None:
+            raise GraphError(f"`{self!r} {symbol} None` is always null. Use is_null() instead.")
+        return _apply(f"({{}} {symbol} {{}})", *((other, self) if flipped else (self, other)))
+
+    return build
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """A value computed from a row's columns. Start one with `rp.col` or `rp.lit`."""
+
+    # In postfix order, so that a long expression needs no recursion.
+    program: tuple[tuple[str, Any], ...]
+
+    __array_ufunc__ = None  # so that `np.float64(2) * col` comes here
+    __add__, __radd__ = _binary("+"), _binary("+", True)
+    __sub__, __rsub__ = _binary("-"), _binary("-", True)
+    __mul__, __rmul__ = _binary("*"), _binary("*", True)
+    __truediv__, __rtruediv__ = _binary("/"), _binary("/", True)
+    __floordiv__, __rfloordiv__ = _binary("//"), _binary("//", True)
+    __mod__, __rmod__ = _binary("%"), _binary("%", True)
+    __pow__, __rpow__ = _binary("**"), _binary("**", True)
+    __and__, __rand__ = _binary("&"), _binary("&", True)
+    __or__, __ror__ = _binary("|"), _binary("|", True)
+    __eq__, __ne__ = _binary("=="), _binary("!=")  # type: ignore[assignment]
+    __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")
+
+    def __neg__(self) -> "Expression":
+        return _apply("-{}", self)
+
+    def __abs__(self) -> "Expression":
+        return _apply("abs({})", self)
+
+    def __invert__(self) -> "Expression":
+        return _apply("~{}", self)
+
+    def __bool__(self) -> NoReturn:
+        raise GraphError(
+            "An expression has no truth value. Use & | ~ for and, or, not, with each comparison "
+            "in brackets: (col('a') > 1) & (col('a') < 5)."
+        )
+
+    def is_null(self) -> "Expression":
+        return _apply("{}.is_null()", self)
+
+    def is_not_null(self) -> "Expression":
+        return ~self.is_null()
+
+    def fill_null(self, value: Any) -> "Expression":
+        return _apply("{}.fill_null({})", self, value)
+
+    def is_in(self, values: Iterable[Any]) -> "Expression":
+        return _apply("{}.is_in({})", self, _Choices(values))
+
+    isin = is_in
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for form, name in self.program if form == _COLUMN))
+
+    def _run(
+        self,
+        column: Callable[[str], Any],
+        literal: Callable[[Any], Any],
+        apply: Callable[[str, list[Any]], Any],
+    ) -> Any:
+        stack: list[Any] = []
+        for form, operand in self.program:
+            if form in (_COLUMN, _LITERAL):
+                stack.append(column(operand) if form == _COLUMN else literal(operand))
+            else:
+                stack[-operand:] = [apply(form, stack[-operand:])]
+        return stack[0]
+
+    def __repr__(self) -> str:
+        text: str = self._run(str, repr, lambda form, operands: form.format(*operands))
+        return text[1:-1] if self.program[-1][0].startswith("(") else text
+
+    def evaluate(self, block: Block, loop: Loop) -> tuple[Column, Block]:
+        """The value for each row that has one, and those rows."""
+        if len(self.program) == 1 and self.columns:
+            return cols.copy_values(block.column(self.columns[0])), block
+        try:
+            result = self._run(
+                lambda name: _on_arrow(cols.exact(block.column(name))),
+                lambda v: v if isinstance(v, _Choices) else _on_arrow(cols.exact([v]))[0],
+                lambda form, operands: _OPERATORS[form].arrow(*operands),
+            )
+            return pa.repeat(result, len(block)) if isinstance(result, pa.Scalar) else result, block
+        except (_NotOnArrow, pa.ArrowException, ArithmeticError, TypeError):
+            pass
+        values, block = loop.values(block, self.columns)
+        place = {name: index for index, name in enumerate(self.columns)}
+        fn = self._run(lambda name: operator.itemgetter(place[name]), _constant, _row_function)
+        rows: Sequence[Any] = list(zip(*values)) if values else [()] * len(block)
+        return loop.check(fn, block, rows)
+
+
+def _on_arrow(column: Column) -> Any:
+    if isinstance(column, list) or pa.types.is_null(column.type):
+        raise _NotOnArrow
+    return column
+
+
+def _constant(value: Any) -> Callable[[Any], Any]:
+    if isinstance(value, _Choices):
+        return lambda row: value
+    return lambda row: cols.copy_value(value)
+
+
+def _row_function(form: str, operands: list[Callable[[Any], Any]]) -> Callable[[Any], Any]:
+    python, _, sees_null = _OPERATORS[form]
+    first, last = operands[0], operands[-1]
+
+    def unary(row: Any) -> Any:
+        a = first(row)
+        return python(a) if sees_null or a is not None else None
+
+    def binary(row: Any) -> Any:
+        a, b = first(row), last(row)
+        return python(a, b) if sees_null or not (a is None or b is None) else None
+
+    return unary if len(operands) == 1 else binary
+
+
+def col(name: str) -> Expression:
+    """The value of a column."""
+    if not isinstance(name, str):
+        raise GraphError(f"col() takes a column's name, not {name!r}.")
+    return Expression(((_COLUMN, name),))
+
+
+def lit(value: Any) -> Expression:
+    """A constant."""
+    if isinstance(value, Expression):
+        return value
+    return Expression(((_LITERAL, value.item() if isinstance(value, np.number) else value),))
+
+
+def _apply(form: str, *operands: Any) -> Expression:
+    steps = (step for operand in operands for step in lit(operand).program)
+    return Expression((*steps, (form, len(operands))))

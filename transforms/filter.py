@@ -1,0 +1,55 @@
+"""`filter`: keep the rows for which a function or an expression is true."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.core.block import Block
+from raypipe.core.step import Loop, Step
+from raypipe.transforms.expressions import Expression
+from raypipe.transforms.map import ColumnStep
+
+
+def _keep_true(block: Block, verdicts: list[Any], loop: Loop) -> Block:
+    if not set(map(type, verdicts)) <= {bool}:
+        verdicts, block = loop.check(bool, block, verdicts)
+    return block.keep(np.frombuffer(bytes(verdicts), bool))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Filter(ColumnStep):
+    kind = "filter"
+
+    def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
+        for batch in self.batches(block):
+            arguments, batch = loop.values(batch, self.inputs)
+            verdicts, batch = loop.call(loop.function("fn"), batch, *arguments)
+            yield _keep_true(batch, verdicts, loop)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Where(Step):
+    kind = "filter"
+
+    condition: Expression
+
+    def label(self) -> str:
+        return repr(self.condition)
+
+    def named_columns(self, side: int = 0) -> Sequence[str]:
+        return self.condition.columns
+
+    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+        return None if wanted is None else wanted.union(self.condition.columns)
+
+    def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
+        verdicts, block = self.condition.evaluate(block, loop)
+        if isinstance(verdicts, list):
+            yield _keep_true(block, verdicts, loop)
+        elif verdicts.type == pa.bool_():
+            yield block.keep(np.asarray(verdicts.fill_null(False)))
+        else:
+            yield _keep_true(block, verdicts.to_pylist(), loop)

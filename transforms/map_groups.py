@@ -1,0 +1,50 @@
+"""`map_groups`: a function over each whole group."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from raypipe.core import batches
+from raypipe.core import block as blocks
+from raypipe.core import origins as orig
+from raypipe.core.block import Block, Chunk
+from raypipe.core.step import Loop
+from raypipe.transforms.keyed import Keyed
+
+
+def _is_one_row(result: Any) -> bool:
+    return isinstance(result, dict) and not any(
+        isinstance(value, list | tuple) or getattr(value, "ndim", 0) or hasattr(value, "null_count")
+        for value in result.values()
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MapGroups(Keyed):
+    kind = "map_groups"
+
+    format: str = "pandas"
+
+    def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
+        whole = blocks.concat(sides[0])
+        groups = self.group(whole)
+        whole, counts = whole.take(groups.order()), groups.counts()
+        starts = np.append(0, np.cumsum(counts))
+        fn = loop.function("fn")
+
+        def run(group: Block) -> Block:
+            result = fn(batches.to_batch(group, self.format))
+            data, count = batches.from_batch([result] if _is_one_row(result) else result)
+            return Block(data, orig.pooled(group.origins, count))
+
+        def load(start: int, stop: int) -> Block:
+            firsts = whole.select(self.keys).take(starts[start:stop])
+            heads = firsts.with_origins(orig.without_line(firsts.origins))
+            members = [whole.slice(starts[i], starts[i + 1]) for i in range(start, stop)]
+            results, errors = loop.attempt(run, heads.origins, members)
+            loop.reject(heads, errors, counts[start:stop])
+            return blocks.concat(results)
+
+        return Chunk(groups.total, load)

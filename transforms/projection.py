@@ -1,0 +1,75 @@
+"""`select`, `drop` and `rename`: steps that touch no value and fail no row."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from raypipe.core.block import Block
+from raypipe.core.errors import SchemaError, shortlist
+from raypipe.core.step import Loop, Step
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Projection(Step):
+    names: tuple[str, ...]
+
+    def label(self) -> str:
+        return shortlist(self.names, 3)
+
+    def named_columns(self, side: int = 0) -> Sequence[str]:
+        return self.names
+
+    def leaves_alone(self, column: str) -> bool:
+        """Whether this column is the same after the step as before."""
+        return column not in self.names
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Select(Projection):
+    kind = "select"
+
+    def leaves_alone(self, column: str) -> bool:
+        return column in self.names
+
+    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str]:
+        return frozenset(self.names)
+
+    def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
+        yield block.select(self.names)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Drop(Projection):
+    kind = "drop"
+
+    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+        return wanted
+
+    def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
+        yield block.only(self.leaves_alone)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rename(Projection):
+    kind = "rename"
+
+    new_names: tuple[str, ...]
+
+    def leaves_alone(self, column: str) -> bool:
+        return column not in self.names + self.new_names
+
+    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+        return None if wanted is None else wanted.union(self.names, self.new_names)
+
+    def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
+        mapping = dict(zip(self.names, self.new_names))
+
+        def renamed(values: Mapping[str, Any]) -> dict[str, Any]:
+            result = {mapping.get(name, name): value for name, value in values.items()}
+            if len(result) < len(values):
+                taken = next(n for n in self.new_names if n in values and n not in mapping)
+                raise SchemaError(f"rename would overwrite the column {taken!r}. Drop it first.")
+            return result
+
+        data = block.data
+        yield Block(renamed(data) if block.is_columnar else list(map(renamed, data)), block.origins)  # type: ignore[arg-type]

@@ -1,0 +1,79 @@
+"""`sample`, `split` and `shuffle`. A row's draw depends on the seed and on where it came from."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from raypipe.core import block as blocks
+from raypipe.core import keys as keying
+from raypipe.core import origins as orig
+from raypipe.core.block import Block, Chunk
+from raypipe.core.origins import Hashes
+from raypipe.core.parcel import Parcel
+from raypipe.core.step import Exchange, Loop, Step, buckets_of
+from raypipe.transforms.keyed import with_usable_keys
+
+
+def _draws(identities: Hashes, *seed: Any) -> Hashes:
+    return orig.mix(identities ^ orig.mix(np.array([zlib.crc32(repr(seed).encode())])))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sample(Step):
+    """Keeps the rows whose draw, from 0 to 1, is in `[low, high)`."""
+
+    kind = "sample"
+
+    low: float = 0.0
+    high: float
+    seed: int
+    by: tuple[str, ...] = ()
+
+    def label(self) -> str:
+        return f"{self.high - self.low:.4g}"
+
+    def named_columns(self, side: int = 0) -> Sequence[str]:
+        return self.by
+
+    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+        return None if wanted is None else wanted.union(self.by)
+
+    def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
+        if self.by:
+            block = with_usable_keys(block, self.by, loop)
+            identities = keying.stable_hashes(list(map(block.column, self.by)), len(block))
+        else:
+            identities = loop.identities(block.origins)
+        draws = (_draws(identities, self.kind, self.seed) >> np.uint64(11)) / 2**53
+        block = block.keep((self.low <= draws) & (draws < self.high))
+        # Salted, so that a second draw with the same seed is independent of this one.
+        yield block.with_origins(orig.salted(block.origins, 0))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Split(Sample):
+    kind = "split"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Shuffle(Exchange):
+    kind = "shuffle"
+
+    seed: int
+
+    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+        return wanted
+
+    def _draws(self, block: Block, loop: Loop) -> Hashes:
+        return _draws(loop.identities(block.origins), self.kind, self.seed)
+
+    def send(self, block: Block, loop: Loop, side: int) -> Iterable[Parcel]:
+        yield Parcel(block, buckets_of(self._draws(block, loop)))
+
+    def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
+        whole = blocks.concat(sides[0])
+        order = np.argsort(self._draws(whole, loop))
+        return Chunk(len(whole), lambda start, stop: whole.take(order[start:stop]))

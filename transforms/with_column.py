@@ -1,0 +1,29 @@
+"""`with_column`: add or replace a column with an expression's value."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from raypipe.core.block import Block
+from raypipe.core.step import Loop, Step
+from raypipe.transforms.expressions import Expression
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WithColumn(Step):
+    kind = "with_column"
+
+    column: str
+    value: Expression
+
+    def label(self) -> str:
+        return self.column
+
+    def named_columns(self, side: int = 0) -> Sequence[str]:
+        return self.value.columns
+
+    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+        return None if wanted is None else (wanted - {self.column}).union(self.value.columns)
+
+    def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
+        values, block = self.value.evaluate(block, loop)
+        yield block.with_columns({self.column: values})
