@@ -40,6 +40,8 @@ _WITHOUT_DASHBOARD = {
     "enable_pipe_based_agent_to_parent_health_check": True,
 }
 _AGENT_FLAG = "--dashboard_agent_command="
+# The node ends when an agent does. It appends flags, which the shell keeps from `cat`.
+_IDLE_AGENT = f"{_AGENT_FLAG}sh -c cat idle-agent"
 _REGISTER_SECONDS = 30
 
 
@@ -123,7 +125,7 @@ def _launch(
         env |= {"HOME": str(private), "PYTHONUSERBASE": site.getuserbase()}
     if not dashboard:
         # A node must have a dashboard agent, and the real one takes over a second to load.
-        command = [f"{_AGENT_FLAG}cat" if w.startswith(_AGENT_FLAG) else w for w in command]
+        command = [_IDLE_AGENT if word.startswith(_AGENT_FLAG) else word for word in command]
     # A signal to the driver's process group must leave Ray up while the driver cleans up.
     # Only Linux ends these with their parent: elsewhere, Ray's reaper needs the group.
     return subprocess.Popen(command, env=env, start_new_session=sys.platform == "linux", **options)
