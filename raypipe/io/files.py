@@ -24,6 +24,7 @@ COMPRESSIONS = {
     ".bz2": "bz2",
     ".xz": "xz",
 }
+REMOTE_READ_BYTES = 4 << 20
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -153,12 +154,18 @@ class File:
         with self.open_raw() as raw:
             if self.compression is None or not self.size:
                 yield raw, raw
-            elif self.compression == "xz":
+                return
+            # Decompressors take small bites, and each would be a request to a remote store.
+            stored = (
+                raw if self.location.is_local else pa.BufferedInputStream(raw, REMOTE_READ_BYTES)
+            )
+            if self.compression == "xz":
                 import lzma
 
-                yield lzma.open(raw), raw  # type: ignore[misc]
+                with lzma.open(stored) as stream:
+                    yield stream, raw
             else:
-                yield io.BufferedReader(pa.CompressedInputStream(raw, self.compression)), raw
+                yield io.BufferedReader(pa.CompressedInputStream(stored, self.compression)), raw
 
 
 def _is_hidden(name: str) -> bool:

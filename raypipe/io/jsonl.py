@@ -16,6 +16,11 @@ from raypipe.core.step import Errors, Loop
 from raypipe.io.format import Format
 from raypipe.io.lines import LineSource, not_utf8, raw_records
 
+# Well inside Python's recursion limit, which copying and pickling a row must also keep to.
+MOST_NESTING = 200
+
+_ARRAY_START = re.compile(rb"\[\s*(?:\{|$)")
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _OBJECTS = msgspec.json.Decoder(dict)
 _JSON_KINDS = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 
@@ -26,10 +31,36 @@ def _parse_line(line: bytes) -> Row:
     except UnicodeDecodeError as error:
         raise not_utf8(error) from None
     except json.JSONDecodeError as error:
-        raise json.JSONDecodeError(error.msg, error.doc, error.pos) from None
+        error.args = (f"{error.msg} at column {error.pos + 1}",)  # its own "line 1" would mislead
+        raise
     if not isinstance(value, dict):
         raise TypeError(f"the line is {_JSON_KINDS.get(type(value), 'a number')}, not an object")
     return value
+
+
+def _depths(data: bytes) -> tuple[Ints, Ints]:
+    """Where each bracket is, and how many are open after it."""
+    codes = np.frombuffer(data, np.uint8) | 0x20  # turns [ and ] into { and }
+    places = np.flatnonzero((codes == ord("{")) | (codes == ord("}")))
+    return places, np.cumsum(np.where(codes[places] == ord("{"), 1, -1))
+
+
+def _too_deep(data: bytes, ends: Ints) -> Errors:
+    """The lines that nest past the limit. Only those whose brackets suggest it are looked into."""
+    starts = np.append(0, ends[:-1])
+    if (ends - starts).max() <= 2 * MOST_NESTING:
+        return {}
+    places, depths = _depths(data)
+    if not len(depths) or depths.max() - min(depths.min(), 0) <= MOST_NESTING:
+        return {}
+    line_of = np.searchsorted(ends, places, "right")
+    before_line = np.append(0, depths)[np.searchsorted(places, starts)]
+    errors: Errors = {}
+    for line in np.unique(line_of[depths - before_line[line_of] > MOST_NESTING]).tolist():
+        without_text = _STRING.sub(b"", data[starts[line] : ends[line]])
+        if _depths(without_text)[1].max(initial=0) > MOST_NESTING:
+            errors[line] = ValueError(f"the line is nested past the limit of {MOST_NESTING} levels")
+    return errors
 
 
 def _are_braced(data: bytes, ends: Ints) -> bool:
@@ -54,28 +85,26 @@ class JsonlSource(LineSource):
     extensions = frozenset({".jsonl", ".ndjson", ".json"})
     projects = True
 
-    def check_start(self, data: bytes) -> None:
-        first, _, rest = data.lstrip().partition(b"\n")
-        is_array = first.startswith(b"[") and not rest.lstrip().startswith((b"{", b"["))
-        if (
-            is_array
-            or first.strip() == b"["
-            or (first.startswith(b"[{") and first.rstrip().endswith(b","))
-        ):
+    def check_head(self, head: bytes) -> None:
+        first, _, rest = (part.strip() for part in head.lstrip().partition(b"\n"))
+        runs_on = _ARRAY_START.match(first) and not first.endswith(b"]")
+        if runs_on or (first.startswith(b"[") and first.endswith(b"]") and not rest):
             raise ValueError("the file is a JSON array, not JSON Lines (one object on each line)")
-        if first.strip() == b"{":
+        if first == b"{" and rest.startswith(b'"'):
             raise ValueError("the file is indented JSON, not JSON Lines (one object on each line)")
 
     def parse(self, data: bytes, ends: Ints, origins: Origins, loop: Loop) -> Block:
-        if _are_braced(data, ends):
+        errors = _too_deep(data, ends)
+        if not errors and _are_braced(data, ends):
             block = self._parse_fields(data, origins) or self._parse_rows(data, origins)
             if block:
                 return block
         lines = data.split(b"\n")[:-1]
         rows: list[Row] = []
         kept: list[int] = []
-        errors: Errors = {}
         for index, line in enumerate(lines):
+            if index in errors:
+                continue
             try:
                 rows.append(_OBJECTS.decode(line))
             except (ValueError, RecursionError):
@@ -88,6 +117,7 @@ class JsonlSource(LineSource):
                     continue
             kept.append(index)
         if errors:
+            errors = dict(sorted(errors.items()))
             bad = raw_records([lines[index] for index in errors], origins[list(errors)])
             loop.reject(bad, dict(enumerate(errors.values())))
         return Block(rows, origins[kept])

@@ -1,6 +1,7 @@
 """Reading a byte range of a file as whole lines."""
 
 import codecs
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
@@ -12,7 +13,7 @@ from raypipe.core import origins as orig
 from raypipe.core.block import Block, Chunk
 from raypipe.core.errors import GraphError
 from raypipe.core.step import Loop
-from raypipe.io.files import File
+from raypipe.io.files import REMOTE_READ_BYTES, File
 from raypipe.io.source import FileSource, Piece, Planner, byte_ranges
 
 MOST_RECORD_BYTES = 256 << 20
@@ -28,7 +29,7 @@ class RecordTooLarge(ValueError):
 def is_utf8(encoding: str) -> bool:
     try:
         return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
-    except LookupError:
+    except (LookupError, TypeError):
         raise GraphError(f"encoding={encoding!r} is not an encoding that Python knows.") from None
 
 
@@ -37,6 +38,27 @@ def not_utf8(error: UnicodeDecodeError) -> ValueError:
         f"byte 0x{error.object[error.start]:02x} is not UTF-8. If the file has another encoding, "
         'name it, as in encoding="cp1252" or encoding="utf-16"'
     )
+
+
+def can_cut(file: File, encoding: str) -> bool:
+    """Whether offsets in the text are offsets in the stored file."""
+    return file.compression is None and is_utf8(encoding)
+
+
+@contextlib.contextmanager
+def open_text(file: File, encoding: str) -> Iterator[tuple[IO[bytes], Any]]:
+    """Like `File.open`, with the content as UTF-8."""
+    with file.open() as (stream, raw):
+        if not is_utf8(encoding):
+            stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
+        yield stream, raw
+
+
+def refuse_utf16(head: bytes) -> None:
+    """Raise if a file starts as UTF-16 or UTF-32 does. Each of its lines would fail otherwise."""
+    has_mark = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if has_mark or b"\0\0" in (head[0:4:2], head[1:4:2]):
+        raise ValueError('the file is not UTF-8. Name its encoding, as in encoding="utf-16"')
 
 
 @dataclass(slots=True)
@@ -53,11 +75,11 @@ class Lines:
         return np.flatnonzero(np.frombuffer(self.data, np.uint8) == _NEWLINE) + 1
 
 
-def _whole_lines(stream: IO[bytes], read_bytes: int) -> Iterator[tuple[bytes, int]]:
+def _whole_lines(stream: "_Prefixed") -> Iterator[tuple[bytes, int]]:
     """Runs of whole lines, each with how many bytes it took. An overlong line is given as b""."""
     held: list[bytes] = []
     held_bytes = 0
-    while data := stream.read(read_bytes):
+    while data := stream.read(READ_BYTES):
         first_end = data.find(b"\n") + 1
         if held_bytes + (first_end or len(data)) > MOST_RECORD_BYTES:
             held = []
@@ -75,28 +97,31 @@ def _whole_lines(stream: IO[bytes], read_bytes: int) -> Iterator[tuple[bytes, in
 
 
 def read_lines(
-    file: File, start: int, stop: int, encoding: str = "utf-8", read_bytes: int = READ_BYTES
+    file: File,
+    start: int,
+    stop: int,
+    encoding: str = "utf-8",
+    check_head: Callable[[bytes], None] = lambda head: None,
 ) -> Iterator[Lines]:
     """The lines that start in a byte range, as UTF-8 with no byte-order mark.
 
-    A compressed or re-encoded file is read whole. So is a file whose lines end in a lone CR.
+    A compressed or re-encoded file is read whole. Every range shows `check_head` the file's first
+    bytes, so that all of them refuse a file of the wrong kind.
     """
-    with file.open() as (stream, raw):
-        whole = stream is not raw or not is_utf8(encoding)
-        if not is_utf8(encoding):
-            stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
-        head = stream.read(1 << 16) if start == 0 or not whole else b""
-        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise not_utf8(UnicodeDecodeError("utf-8", head, 0, 1, ""))
+    with open_text(file, encoding) as (stream, raw):
+        whole = not can_cut(file, encoding)
+        head = stream.read(1 << 16)
+        refuse_utf16(head)
+        check_head(head.removeprefix(codecs.BOM_UTF8))
         lone_cr = b"\r" in head[:-1] and b"\n" not in head[:-2]
         lone_cr = lone_cr and head.count(b"\r") > head.count(b"\r\n")
         position = max(start - 1, 0)
         if start:
             raw.seek(position)
-        if not file.location.is_local:
-            stream = pa.BufferedInputStream(pa.input_stream(stream), 4 << 20)
+        if not file.location.is_local and not whole:
+            stream = pa.BufferedInputStream(stream, REMOTE_READ_BYTES)
         source = _Prefixed(b"" if start else head, stream, lone_cr)
-        for data, taken in _whole_lines(source, read_bytes):  # type: ignore[arg-type]
+        for data, taken in _whole_lines(source):
             first, last = 0, len(data)
             if position < start:  # the line under way belongs to the piece before
                 first = data.find(b"\n") + 1
@@ -124,33 +149,39 @@ class _Prefixed:
         return data.replace(b"\r", b"\n") if self._lone_cr else data
 
 
+def text_ranges(file: File, encoding: str, planner: Planner) -> list[tuple[int, int]]:
+    return byte_ranges(file, planner) if can_cut(file, encoding) else [(0, file.size)]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LineSource(FileSource):
     """A format with one record on each line."""
 
     encoding: str = "utf-8"
 
+    def __post_init__(self) -> None:
+        is_utf8(self.encoding)
+
     def plan(self, files: list[File], planner: Planner) -> list[Piece]:
-        cut = is_utf8(self.encoding)
         return [
             Piece(file, stop - start, start, stop, None if start else 1)
             for file in files
-            for start, stop in (byte_ranges(file, planner) if cut else [(0, file.size)])
+            for start, stop in text_ranges(file, self.encoding, planner)
         ]
 
     def parse(self, data: bytes, ends: orig.Ints, origins: orig.Origins, loop: Loop) -> Block:
         """Turn whole lines into rows. `ends` has the offset just past each line."""
         raise NotImplementedError
 
-    def check_start(self, data: bytes) -> None:
-        """Raise if the file's first lines show that it is of another format."""
+    def check_head(self, head: bytes) -> None:
+        """Raise if the file's first bytes show that it is of another format."""
 
     def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
         assert piece.file is not None
         first = 0
-        for lines in read_lines(piece.file, piece.start, piece.stop, self.encoding):
-            if first == piece.start == 0:
-                self.check_start(lines.data)
+        for lines in read_lines(
+            piece.file, piece.start, piece.stop, self.encoding, self.check_head
+        ):
             ends = lines.ends()
             load = self._loader(piece, lines.data, ends, first, loop)
             yield Chunk(len(ends), load, lines.share)

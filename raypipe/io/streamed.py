@@ -12,6 +12,7 @@ from raypipe.core import columns as cols
 from raypipe.core import origins as orig
 from raypipe.core.block import CACHE_ROWS, Block, Chunk
 from raypipe.core.step import Errors, Loop, not_a_row
+from raypipe.io.files import REMOTE_READ_BYTES
 from raypipe.io.source import FileSource, Piece
 
 CHUNK_BYTES = 4 << 20
@@ -32,7 +33,8 @@ class StreamedSource(FileSource):
         assert file is not None
         with file.open() as (stream, raw):
             if isinstance(stream, pa.NativeFile):  # which has no `readline`
-                stream = io.BufferedReader(stream, BUFFER_BYTES)
+                size = BUFFER_BYTES if file.location.is_local else REMOTE_READ_BYTES
+                stream = io.BufferedReader(stream, size)
             held: list[Record] = []
             first = held_bytes = 0
             for record in self.records(stream, file.location.shown):

@@ -95,7 +95,8 @@ def parse(
     if data[:3].to_pybytes() == codecs.BOM_UTF8:  # part of a value here, which Arrow would drop
         data = pa.py_buffer(b"\n" + data.to_pybytes())
     included = list(names or header[:1])
-    table = pyarrow.csv.read_csv(
+    # `read_csv` has twice the fixed cost, which adds up over small files.
+    table = pyarrow.csv.open_csv(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=data.size + 1, column_names=header),
         pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
@@ -107,7 +108,7 @@ def parse(
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
         ),
-    )
+    ).read_all()
     columns = (table[name] for name in names)
     return {
         name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -48,9 +48,6 @@ class _Part:
         stream.write(b",".join(quote(name.encode()) for name in names) + b"\n")
 
     def write(self, table: pa.Table) -> None:
-        if not table.num_columns:
-            self._stream.write(b"\n" * len(table))
-            return
         for batch in table.to_batches():
             texts = (cols.as_type(column, pa.string()) for column in batch.columns)
             self._stream.write(_lines([_quoted(t, table.num_columns == 1) for t in texts]))
@@ -80,7 +77,8 @@ class CsvFormat(Format):
             if len(left) < len(block):
                 return self.encode(left, loop)
             texts[name] = spelling.as_array(spelled)
-        return _table({str(name): column for name, column in texts.items()}, len(block)), block
+        texts = {str(name): column for name, column in texts.items()}
+        return _table(texts, len(block)), Block(texts, block.origins)
 
     def open(self, location: Location, first: pa.Table) -> _Part:
         return _Part(location.create(self.compression), first.schema.names)
@@ -89,9 +87,6 @@ class CsvFormat(Format):
         """The cells as they were written. In a part of one column, `""` stands for null."""
         with location.filesystem.open_input_stream(location.path, self.compression) as stream:
             data = stream.read()
-        if data.startswith(b"\n"):
-            yield _table({}, len(data) - 1)
-            return
         header = syntax_of(",").record.match(data)
         assert header is not None
         names = [(cell or b"").decode() for cell in syntax_of(",").cells(header[0], trim=False)]

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from raypipe.io import manifest
-from raypipe.io.csv.records import open_text
 from raypipe.io.csv.syntax import LINE_END, BrokenQuotes, Syntax, syntax_of
 from raypipe.io.files import File
-from raypipe.io.lines import is_utf8, not_utf8
+from raypipe.io.lines import not_utf8, open_text, refuse_utf16
 
 DELIMITERS = ",;\t|"
 HEAD_BYTES = 16 << 10
@@ -54,7 +53,7 @@ class _Row(NamedTuple):
 
 def _read_head(file: File, encoding: str, lines: int) -> bytes:
     """The first whole lines."""
-    with open_text(file, encoding) as stream:
+    with open_text(file, encoding) as (stream, _):
         head = b""
         while len(head) < MOST_HEAD_BYTES and max(map(head.count, (b"\n", b"\r"))) < lines:
             more = stream.read(max(HEAD_BYTES, len(head)))
@@ -190,9 +189,7 @@ class LayoutFinder:
         return layout
 
     def _work_out(self, head: bytes, default: str, is_own_output: bool) -> Layout:
-        is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in head[:4]
-        if is_wide and is_utf8(self._encoding):
-            raise not_utf8(UnicodeDecodeError("utf-8", head, max(head[:4].find(0), 0), 1, ""))
+        refuse_utf16(head)
         start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
         # raypipe's own parts are read with no guesses, so that every row comes back.
         header_line = self._header_line or (1 if is_own_output else None)

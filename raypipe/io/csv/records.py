@@ -1,6 +1,5 @@
 """Cutting a file into CSV records, each with the line that it starts on."""
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -20,19 +19,6 @@ _OVERHANG_BYTES = 4 << 10
 _LF, _CR, _QUOTE = b'\n\r"'
 
 
-@contextlib.contextmanager
-def open_text(file: File, encoding: str) -> Iterator[IO[bytes]]:
-    with file.open() as (stream, _):
-        if lines.is_utf8(encoding):
-            yield stream
-        else:
-            yield pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
-
-
-def can_seek(file: File, encoding: str) -> bool:
-    return file.compression is None and lines.is_utf8(encoding)
-
-
 @dataclass(slots=True)
 class Records:
     """Whole records that follow one another from the start of `data`."""
@@ -45,6 +31,7 @@ class Records:
     unusual: list[int] = field(default_factory=list)
     first_line: int = 0  # counted from where reading began
     end: int = 0  # the offset in the file just past these records
+    stored_end: int = 0  # the same in the stored file, roughly, if that is compressed
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -187,8 +174,8 @@ def read_records(
 
     `plain` promises that each line is one standard record, which saves looking at the quotes.
     """
-    with open_text(file, encoding) as stream:
-        if can_seek(file, encoding):
+    with lines.open_text(file, encoding) as (stream, raw):
+        if lines.can_cut(file, encoding):
             stream.seek(start)
         else:
             stream.read(start)
@@ -217,5 +204,6 @@ def read_records(
                 continue
             position += taken
             records.first_line, records.end = line, position
+            records.stored_end = position if stream is raw else raw.tell()
             line = records.next_line
             yield records

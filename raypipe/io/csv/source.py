@@ -19,15 +19,12 @@ from raypipe.io.csv.convert import convert
 from raypipe.io.csv.evidence import Evidence
 from raypipe.io.csv.layout import Layout
 from raypipe.io.csv.notations import DATES, notations_for
-from raypipe.io.csv.records import Records, can_seek, read_records
+from raypipe.io.csv.records import Records, read_records
 from raypipe.io.csv.survey import Questions, Span, glance, survey
 from raypipe.io.csv.syntax import syntax_of
 from raypipe.io.files import File
 from raypipe.io.lines import is_utf8, raw_records
 from raypipe.io.source import FileSource, Piece, Planner
-
-# A guess at how much a compressed file grows, for showing progress only.
-_COMPRESSION_RATIO = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,10 +144,10 @@ class CsvSource(FileSource):
         if not detail.layout.names:
             return
         stop = None if detail.is_whole else piece.stop
-        size = piece.size * (1 if can_seek(file, self.encoding) else _COMPRESSION_RATIO)
+        begin = 0 if detail.is_whole else piece.start
         syntax = syntax_of(detail.layout.delimiter)
         for records in read_records(file, self.encoding, syntax, piece.start, stop, detail.plain):
-            share = min(1.0, (records.end - piece.start) / max(size, 1))
+            share = min(1.0, (records.stored_end - begin) / max(piece.size, 1))
             yield Chunk(len(records), _Loader(self, piece, records, loop).load, share)
 
 

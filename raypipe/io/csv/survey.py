@@ -18,10 +18,11 @@ from raypipe.core import origins as orig
 from raypipe.io.csv.cells import Cells, read_cells
 from raypipe.io.csv.evidence import Evidence, examine
 from raypipe.io.csv.layout import Layout, LayoutFinder
-from raypipe.io.csv.records import Records, can_seek, first_line_start, read_records
+from raypipe.io.csv.records import Records, first_line_start, read_records
 from raypipe.io.csv.syntax import syntax_of
 from raypipe.io.files import File
-from raypipe.io.source import Planner, byte_ranges
+from raypipe.io.lines import text_ranges
+from raypipe.io.source import Planner
 
 # Small files are surveyed together, because each look at a column has a fixed cost.
 GROUP_FILES = 256
@@ -128,7 +129,7 @@ def look_at(spans: list[Span], questions: Questions) -> tuple[list[Span], dict[s
 def _spans(files: list[File], encoding: str, planner: Planner) -> Iterator[Span]:
     number = 0
     for file in files:
-        ranges = byte_ranges(file, planner) if can_seek(file, encoding) else []
+        ranges = text_ranges(file, encoding, planner)
         for start, stop in ranges if len(ranges) > 1 else [(0, None)]:
             yield Span(number, file, start, stop)
             number += 1
