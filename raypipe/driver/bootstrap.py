@@ -54,8 +54,10 @@ class Bootstrap:
                 f"{type(error).__name__}: {error}",
                 name=getattr(error, "name", None),
             )
+            # A call's arguments need raypipe too. Loading them would fail first, and obscurely.
+            _ray_worker().deserialize_objects = lambda *_, **__: []
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, method: str = "", *arguments: Any) -> Any:
         if self.problem:
             raise self.problem
         return getattr(self.actor, method)(*arguments)
@@ -111,9 +113,7 @@ def _is_here(package: Package) -> bool:
 
 def _unpack(packages: Mapping[str, Package], digest: str) -> str:
     """Write the code once per node, in Ray's own folder: a killed actor cannot clean up."""
-    from ray._private.worker import global_worker
-
-    shared = Path(global_worker.node.get_runtime_env_dir_path(), f"raypipe-{digest}")
+    shared = Path(_ray_worker().node.get_runtime_env_dir_path(), f"raypipe-{digest}")
     own = Path(tempfile.mkdtemp(prefix="raypipe-", dir=shared.parent))
     for package in packages.values():
         for path, content in package["files"].items():
@@ -126,6 +126,10 @@ def _unpack(packages: Mapping[str, Package], digest: str) -> str:
             return str(own)
         shutil.rmtree(own)
     return str(shared)
+
+
+def _ray_worker() -> Any:
+    return sys.modules["ray._private.worker"].global_worker
 
 
 def _crash_quietly() -> None:

@@ -42,6 +42,8 @@ _WITHOUT_DASHBOARD = {
 _AGENT_FLAG = "--dashboard_agent_command="
 # The node ends when an agent does. It appends flags, which the shell keeps from `cat`.
 _IDLE_AGENT = f"{_AGENT_FLAG}sh -c cat idle-agent"
+# Kills the command's process group once the driver is gone. Ray's agents would stay for a minute.
+_ENDING_WITH_INPUT = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -9 0) & exec "$@" 3<&-'
 _REGISTER_SECONDS = 30
 
 
@@ -126,9 +128,11 @@ def _launch(
     if not dashboard:
         # A node must have a dashboard agent, and the real one takes over a second to load.
         command = [_IDLE_AGENT if word.startswith(_AGENT_FLAG) else word for word in command]
-    # A signal to the driver's process group must leave Ray up while the driver cleans up.
-    # Only Linux ends these with their parent: elsewhere, Ray's reaper needs the group.
-    return subprocess.Popen(command, env=env, start_new_session=sys.platform == "linux", **options)
+    if sys.platform == "linux":  # elsewhere, Ray's reaper needs them all in the driver's group
+        # A signal to the driver's group must leave Ray up while the driver cleans up.
+        options |= {"start_new_session": True, "stdin": subprocess.PIPE}
+        command = ["sh", "-c", _ENDING_WITH_INPUT, "ray", *command]
+    return subprocess.Popen(command, env=env, **options)
 
 
 def _provide_token(private: Path) -> None:
