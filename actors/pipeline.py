@@ -41,7 +41,8 @@ class _Running:
         self.unseen = set(step.expected)
         self.writer = None
         self._job = job
-        op, size = step.op, None
+        op = step.op
+        size: tuple[int, float] | None = None
         if isinstance(op, Write) and writes:
             self.writer = PartWriter(op, job.staging[step.name], loop)
             size = _GATHER if op.partition_by else None
@@ -149,6 +150,11 @@ class Pipeline:
                 self.add_time(running.step, began)
         tally, self.tally = self.tally, Tally()
         return tally
+
+    def abandon(self) -> None:
+        for running in self._steps.values():
+            if running.writer:
+                running.writer.abandon()
 
     def add_time(self, step: StepSpec, began: float) -> None:
         seconds = self.tally.seconds

@@ -1,7 +1,7 @@
 """One worker's part in one run."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from time import perf_counter
 
 from raypipe.actors.functions import Functions
@@ -37,8 +37,7 @@ class Session:
             raise
 
     def advance(self, call: Call) -> Reply:
-        for abandoned in call.abandoned:
-            self._tasks.pop(abandoned, None)
+        self._abandon(call.abandoned)
         order = call.order or self._tasks[call.task][1]
         try:
             task = self._start(order) if call.order else self._tasks.pop(call.task)[0]
@@ -79,6 +78,10 @@ class Session:
 
         return Task(self._job, order, loop_for, self._began)
 
+    def _abandon(self, tasks: Iterable[int]) -> None:
+        for task in self._tasks.keys() & tasks:
+            self._tasks.pop(task)[0].abandon()
+
     def close(self) -> list[str]:
-        self._tasks.clear()
+        self._abandon(list(self._tasks))
         return self._functions.close()

@@ -1,7 +1,7 @@
 """One task in a worker: a generator that pauses to report, and goes on when called again."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from itertools import accumulate, pairwise
 from time import perf_counter
 from typing import Any
@@ -63,15 +63,22 @@ class Task:
         self._call, self._began = call, perf_counter()
         try:
             return next(self._steps)
+        except BaseException:
+            self.abandon()
+            raise
         finally:
             self._busy_seconds += perf_counter() - self._began
+
+    def abandon(self) -> None:
+        self._steps.close()
+        self._pipeline.abandon()
 
     def _record(self, batch: FailureBatch) -> None:
         self._failures += len(batch.details)
         if self._order.window is None:
             self._pipeline.tally.failures.append(batch)
 
-    def _run(self) -> Iterator[Reply]:
+    def _run(self) -> Generator[Reply]:
         order, pipeline = self._order, self._pipeline
         cut_short = False
         for block in self._blocks():
@@ -108,7 +115,7 @@ class Task:
                 self._pipeline.tally.bad_files.append((piece.number, self._position, *why))
             self._move_to(place(index + 1, 0))
 
-    def _blocks_of(self, index: int) -> Any:
+    def _blocks_of(self, index: int) -> Generator[Block, None, bool]:
         """Yield a piece's blocks, from the current position. Return whether its end was reached."""
         first, scanned = place(index, 0), 0.0
         began = perf_counter()
@@ -253,8 +260,8 @@ class Task:
         worth_it = cut > record and (end - cut) * work > _WORTH_SPLITTING_SECONDS
         return place(index, cut) if worth_it else None
 
-    def _regroup(self) -> Iterator[Reply]:
-        """Cut parcels into narrower ranges, so that no reader has to fetch all of a large shuffle."""
+    def _regroup(self) -> Generator[Reply]:
+        """Cut parcels into narrower ranges, so that no reader fetches all of a large shuffle."""
         order, exchange, began = self._order, self._root.op, perf_counter()
         assert isinstance(exchange, Exchange)
         ranges = list(pairwise(order.bounds))

@@ -1,4 +1,4 @@
-"""Run plain Python functions over data on Ray. One bad row costs one row, and you are told which."""
+"""Run plain Python functions over data on Ray. One bad row costs one row."""
 
 from raypipe import transforms
 from raypipe.api.actions import Sink, last_report, run

@@ -49,9 +49,9 @@ class Lost(Exception):
 
 def fetch(handle: Any) -> list[Parcel]:
     """The parcels behind a handle: a list of them, a file, or a Ray object."""
+    parcels: list[Parcel] = handle
     if isinstance(handle, list):
-        return handle
-    parcels: list[Parcel]
+        return parcels
     if hasattr(handle, "read"):
         parcels = pickle.loads(handle.read())
         return parcels

@@ -16,13 +16,13 @@ import msgspec
 
 from raypipe.core.errors import CheckpointError
 from raypipe.driver import fingerprint
-from raypipe.driver.work import Segment
+from raypipe.driver.work import Key, Segment
 from raypipe.io.commit import locked_folder
 from raypipe.io.files import File, Location
 from raypipe.io.sink import Write, writing
 from raypipe.io.source import FileSource, Source
 from raypipe.plan.node import Dag
-from raypipe.plan.stages import Plan, Pool
+from raypipe.plan.stages import Kind, Plan, Pool
 
 VERSION = 1
 
@@ -79,8 +79,8 @@ class Checkpoint:
                 shown = [*changes[:8], *[f"and {len(changes) - 8:,} more"] * (len(changes) > 8)]
                 raise CheckpointError(
                     "\n  ".join([f"The checkpoint {root.shown} is of a different job:", *shown])
-                    + "\nTo start again, use another folder or remove this one. To be able to fix a "
-                    "function and resume, give its step a version= from the start."
+                    + "\nTo start again, use another folder or remove this one. To be able to fix "
+                    "a function and resume, give its step a version= from the start."
                 )
 
     @property
@@ -111,20 +111,46 @@ class Checkpoint:
 
     def save(self, segment: Segment) -> None:
         # Parcels are stored by name, so that the folder can be moved and holds no credentials.
-        outputs = [
-            o._replace(stored=o.stored and o.stored.path.rpartition("/")[2])
-            for o in segment.outputs
-        ]  # type: ignore[arg-type]
+        names: list[Any] = [os.path.basename(o.stored.path) for o in segment.outputs if o.stored]
+        outputs = [output._replace(stored=name) for output, name in zip(segment.outputs, names)]
         with writing(self.folder):
             data = pickle.dumps(segment._replace(outputs=outputs), 5)
             (self.folder / "segments" / uuid.uuid4().hex).write(data)
 
-    def segments(self) -> Iterator[Segment]:
+    def _stored(self) -> Iterator[tuple[Location, Segment]]:
         for name in (self.folder / "segments").files():
             if not name.startswith("."):
-                segment = pickle.loads((self.folder / "segments" / name).read())
-                outputs = [o._replace(stored=self.parcels / o.stored) for o in segment.outputs]
-                yield segment._replace(outputs=outputs)
+                file = self.folder / "segments" / name
+                yield file, pickle.loads(file.read())
+
+    def segments(self) -> Iterator[Segment]:
+        for _, segment in self._stored():
+            outputs = [o._replace(stored=self.parcels / str(o.stored)) for o in segment.outputs]
+            yield segment._replace(outputs=outputs)
+
+    def forget_failures(self, plan: Plan) -> None:
+        """Have the next attempt try again what failed, and redo all that was made from it."""
+        stale: list[dict[Key, Location]] = [{} for _ in plan.stages]
+        by_stage: list[list[tuple[Location, Key, Key, bool]]] = [[] for _ in plan.stages]
+        for file, segment in self._stored():
+            failed = bool(segment.tally.failures or segment.tally.bad_files)
+            by_stage[segment.stage].append((file, segment.unit, segment.key, failed))
+        changed: set[int] = set()
+        for stage in plan.stages:
+            edges = [
+                plan.edges[edge] for edge in stage.inputs if plan.edges[edge].source in changed
+            ]
+            whole = any(edge.kind is not Kind.STREAM or edge.limit is not None for edge in edges)
+            for file, unit, key, failed in by_stage[stage.id]:
+                # A streamed unit's key is its side, its parent segment's key, and a number.
+                parents = (stale[edge.source] for edge in edges if edge.side == unit[0])
+                if failed or whole or any(unit[1:-1] in keys for keys in parents):
+                    stale[stage.id][key] = file
+            if edges or stale[stage.id]:
+                changed.add(stage.id)
+        for files in reversed(stale):
+            for file in files.values():
+                file.remove()
 
     def forget(self) -> None:
         (self.folder / "segments").remove()

@@ -6,6 +6,7 @@ from raypipe.actors.note import Reading
 from raypipe.actors.protocol import Blame
 from raypipe.core.errors import ResourceError
 from raypipe.core.failures import WorkerCrash
+from raypipe.core.origins import INDEX_BITS
 from raypipe.driver.work import Task
 from raypipe.plan.stages import Plan
 
@@ -31,10 +32,10 @@ class Crashes:
             task.setbacks *= not is_news
         if task.setbacks >= MOST_SETBACKS:
             paths = [piece.file.location.shown for piece in task.unit.pieces if piece.file]
-            where = f" on {paths[min(task.start >> 36, len(paths) - 1)]}" if paths else ""
+            where = f" on {paths[min(task.start >> INDEX_BITS, len(paths) - 1)]}" if paths else ""
             raise ResourceError(
-                f"{self._plan.stage_name(task.unit.stage)} lost its worker {task.setbacks} times in "
-                f"a row{where}, and no one row was the cause.\n  The last time: {reason}"
+                f"{self._plan.stage_name(task.unit.stage)} lost its worker {task.setbacks} times "
+                f"in a row{where}, and no one row was the cause.\n  The last time: {reason}"
             )
 
     def _judge(self, note: Reading, reason: str) -> Blame | None:

@@ -77,7 +77,7 @@ class FailureFile:
         paths, which = self._catalog.paths_of(batch.origins)
         if batch.own_paths:
             pairs = zip(which.tolist(), batch.own_paths)
-            paths = [list(dict.fromkeys(paths[i] + [own] * (own is not None))) for i, own in pairs]  # type: ignore[list-item]
+            paths = [list(dict.fromkeys(filter(None, [*paths[i], own]))) for i, own in pairs]
             which = np.arange(len(paths))
         common = {"stage": name, "error": error, "node": batch.node}
         heads = [_encode({**common, "paths": some})[:-1] for some in paths]

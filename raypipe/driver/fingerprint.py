@@ -51,7 +51,7 @@ def _parts(value: Any, of: Any) -> Iterable[bytes | str]:
     if isinstance(value, set | frozenset):
         return sorted(map(of, value))
     if isinstance(value, list | tuple):
-        return map(of, value)  # type: ignore[no-any-return]
+        return map(of, value)
     if isinstance(value, np.ndarray):
         content = of(value.tolist()) if value.dtype == object else value.tobytes()
         return [str(value.dtype), str(value.shape), content]

@@ -124,7 +124,8 @@ class Ledger:
             ):
                 names = [name for step in steps for name in self._names.get(step.id, ())]
                 return SchemaError(
-                    f"{name} names the column {column!r}, which no row has. {suggest(column, set(names))}"
+                    f"{name} names the column {column!r}, which no row has. "
+                    + suggest(column, set(names))
                 )
         return None
 

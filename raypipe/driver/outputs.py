@@ -38,8 +38,8 @@ class Outputs:
         for write in self._writes.values():
             if _is_within(location, write.folder):
                 raise GraphError(
-                    f"{option}={location.shown} is inside the output {write.folder.shown}. It holds "
-                    "raw input rows, so it must be elsewhere."
+                    f"{option}={location.shown} is inside the output {write.folder.shown}. It "
+                    "holds raw input rows, so it must be elsewhere."
                 )
 
     def begin(self, job: str, checkpoint: Checkpoint | None) -> None:

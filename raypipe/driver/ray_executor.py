@@ -15,7 +15,7 @@ import ray
 
 from raypipe.actors import note
 from raypipe.actors.protocol import Call, Job
-from raypipe.core.errors import InitError, RaypipeError, ResourceError
+from raypipe.core.errors import GraphError, InitError, RaypipeError, ResourceError
 from raypipe.driver import actor_cache, connection, shipping, sizing
 from raypipe.driver.crashes import MOST_SETBACKS
 from raypipe.driver.executor import Died, Event, Ready, Replied
@@ -131,7 +131,7 @@ class RayExecutor:
         address = _live_nodes().get(node, {}).get("NodeManagerAddress", "")
         return ResourceError(
             f"The node {address} ({node[:8]}) cannot see {self._paths[path]}. On a cluster, inputs, "
-            "outputs and checkpoints must be on storage that every node shares, such as NFS or s3://."
+            "outputs and checkpoints must be on storage that all nodes share, such as NFS or S3."
         )
 
     def _resize(self, backlog: Callable[[Pool], int]) -> None:
@@ -186,7 +186,12 @@ class RayExecutor:
         extra: int = 0,
     ) -> list[Any]:
         worker.busy = True
-        refs = worker.actor.handle.call.options(name=name, num_returns=1 + extra).remote(*arguments)
+        method = worker.actor.handle.call.options(name=name, num_returns=1 + extra)
+        try:
+            refs = method.remote(*arguments)
+        except TypeError as error:  # a row in memory, or a file system, that cannot be pickled
+            reason = error.__cause__ or error
+            raise GraphError(f"The input of {name} cannot be sent to a worker: {reason}") from None
         first, *others = refs if extra else [refs]
         worker.answer = first.future()
         worker.answer.add_done_callback(lambda done: self._arrivals.put((worker, done, then)))

@@ -6,6 +6,7 @@ its rows missed, or the reason why adding them later would not be exact.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -227,7 +228,7 @@ class Replay:
             )
 
         pieces = [piece for piece in pieces if lines_in(piece)]
-        followed = [a for a, b in zip(pieces, pieces[1:]) if b.first_line is None]
+        followed = [a for a, b in pairwise(pieces) if b.first_line is None]
         counts = planner.map(count_records, [(source.for_workers(), piece) for piece in followed])
         catalog.lines |= {piece.number: count for piece, count in zip(followed, counts)}
         catalog.by_step[step] = []

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from raypipe.actors.protocol import Job
-from raypipe.core.errors import GraphError, RaypipeError, ResourceError, RowError
+from raypipe.core.errors import GraphError, RaypipeError, ResourceError, RowError, SourceError
 from raypipe.core.parcel import Parcel
 from raypipe.driver import budget, choice, replay
 from raypipe.driver.catalog import Catalog
@@ -167,7 +167,7 @@ class Run:
         steps = [
             replace(s, op=s.op.for_workers()) if isinstance(s.op, Source) else s for s in plan.steps
         ]
-        store = checkpoint and checkpoint.parcels
+        store = checkpoint.parcels if checkpoint else None
         remote = self.report.executor == "ray"
         job = Job(
             replace(plan, steps=steps), self._outputs.staging, store, settings.block_rows, remote
@@ -273,6 +273,8 @@ class Run:
         finally:
             self._outputs.end(keep=error is not None and self._checkpoint is not None)
             if self._checkpoint:
+                if isinstance(error, OverBudget | SourceError) and conductor:
+                    self._checkpoint.forget_failures(self._plan)
                 self._checkpoint.end()
         if self._monitor is None:
             # A refused job leaves an earlier run's folder as it was.
@@ -281,7 +283,7 @@ class Run:
             with contextlib.suppress(RaypipeError, OSError):
                 self._record_failures()
         report.seconds = time.monotonic() - self._began
-        snapshot = conductor and conductor.snapshot(self._dag, report.seconds)
+        snapshot = conductor.snapshot(self._dag, report.seconds) if conductor else None
         if conductor and snapshot:
             ledger = conductor.ledger
             report.stages, report.workers = ledger.step_stats(self._dag), conductor.most_workers

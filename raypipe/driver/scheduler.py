@@ -57,9 +57,8 @@ class Scheduler:
             e.id: Gate(e.limit) for e in plan.edges if e.limit is not None or e.target is None
         }
         self.queued = [0] * len(plan.edges)  # bytes, by stream edge
-        self.settled: list[
-            tuple[Segment, bool]
-        ] = []  # with whether each is new; the driver empties it
+        # Each with whether it is new, or came from a checkpoint. The driver empties this.
+        self.settled: list[tuple[Segment, bool]] = []
         self.results: deque[Held] = deque()  # for the caller, in order
         self.may_cancel: Callable[[int], bool] = lambda stage: True
         self.only_before: tuple[int, Key] | None = None  # set when the run is ending in failure
@@ -73,7 +72,7 @@ class Scheduler:
         self._restored: dict[tuple[int, Key], list[Segment]] = {}
         for segment in restored:
             self._restored.setdefault((segment.stage, segment.unit), []).append(segment)
-        # Later stages go first, which keeps queues short, and a union's earlier inputs before later.
+        # Later stages go first, which keeps queues short.
         depth = [0] * len(plan.stages)
         for edge in sorted(plan.edges, key=lambda edge: -edge.source):
             if edge.target is not None:

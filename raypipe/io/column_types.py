@@ -37,8 +37,8 @@ class TypeClash(SchemaError):
             place = "the output" if witness.origin is None else locate(witness.origin)
             lines.append(f"  {schema.type_name(witness.kind)} in {place}  {witness.value}".rstrip())
         choices = [_declaration(witness.kind) for witness in witnesses] or ["str"]
-        choice = next((c for c in ("float", "int") if c in choices), choices[0])
-        fix = f"schema={{{_quoted(column)}: {'float' if choice == 'int' and 'str' in choices else choice}}}"
+        choice = "float" if {"float", "int"}.intersection(choices) else choices[0]
+        fix = f"schema={{{_quoted(column)}: {choice}}}"
         lines.append(f"  Choose one, and rows that do not fit it become failures: {fix}")
         return SchemaError("\n".join(lines))
 

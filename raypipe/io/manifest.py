@@ -103,8 +103,8 @@ def committed(files: list[File], log: Callable[..., Any]) -> list[File]:
         missing = manifest.files.keys() - present.keys() if manifest else ()
         if missing:
             raise SourceError(
-                f"{folder.shown} lacks parts that its {NAME} lists: {shortlist(sorted(missing), 3)}. "
-                f"To read what is left, remove {NAME}."
+                f"{folder.shown} lacks parts that its {NAME} lists: "
+                f"{shortlist(sorted(missing), 3)}. To read what is left, remove {NAME}."
             )
     if left_out:
         log("uncommitted parts passed over", "warning", count=len(left_out), paths=left_out[:5])

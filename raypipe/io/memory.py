@@ -39,11 +39,10 @@ class MemorySource(Source):
 
     def as_rows(self) -> list[Row] | None:
         """A copy of all the rows, or None if one would fail."""
+        no_loop: Any = None
         with contextlib.suppress(ValueError, OverflowError):
-            block = self.load(
-                self.cut(0, self.count), 0, self.count, orig.span(0, 0, self.count), None
-            )  # type: ignore[arg-type]
-            return block.rows()
+            origins = orig.span(0, 0, self.count)
+            return self.load(self.cut(0, self.count), 0, self.count, origins, no_loop).rows()
         return None
 
     def cut(self, start: int, stop: int) -> Any:
@@ -114,7 +113,7 @@ class Columns(MemorySource):
     def cut(self, start: int, stop: int) -> Any:
         sliced = {name: column[start:stop] for name, column in self.data.items()}
         arrays = {n: c for n, c in sliced.items() if isinstance(c, np.ndarray)}
-        others = {n: [] if n in arrays else c for n, c in sliced.items()}
+        others: dict[str, Any] = {n: [] if n in arrays else c for n, c in sliced.items()}
         return Parcel(Block(others, orig.span(0, 0, 0))), arrays
 
     def load(self, detail: Any, start: int, stop: int, origins: orig.Origins, loop: Loop) -> Block:

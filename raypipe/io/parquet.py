@@ -1,5 +1,6 @@
 """Parquet. The driver opens no file: each worker reads the footers of its own."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -38,8 +39,8 @@ class _RowGroup:
     def __init__(self, file: Any, index: int, columns: list[str] | None) -> None:
         group = file.metadata.row_group(index)
         rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
-        self._open = lambda: file.iter_batches(
-            max(1, min(rows, _BATCH_ROWS)), [index], columns, use_threads=False
+        self._open = functools.partial(
+            file.iter_batches, max(1, min(rows, _BATCH_ROWS)), [index], columns, use_threads=False
         )
         self._batches: Iterator[pa.RecordBatch] | None = None
         self._batch: Any = ()
@@ -154,8 +155,8 @@ class _PartFile:
         self.write = self._writer.write_table
 
     def close(self) -> None:
-        self._writer.close()
-        self._stream.close()
+        with self._stream:
+            self._writer.close()
 
 
 @dataclass(frozen=True, kw_only=True)

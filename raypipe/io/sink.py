@@ -136,6 +136,13 @@ class PartWriter:
         parts, self._parts = self._parts, []
         return parts
 
+    def abandon(self) -> None:
+        """Let go of open files, so that removing them frees their space."""
+        for state in self._open.values():
+            with contextlib.suppress(Exception):  # such as the full disk that ended the task
+                state.file.close()
+        self._open = {}
+
     def _fitted(self, block: Block) -> Block:
         for name, kind in self._write.types.items():
             column = cols.exact(block.column(name))
