@@ -82,6 +82,7 @@ def _miscounted(records: Records, texts: pa.Array, layout: Layout) -> Errors:
             f"the row has {count} field{'s' * int(count != 1)}, but the header on line "
             f"{layout.header_line} has {len(layout.names)} (separated by {layout.delimiter!r})"
             + (f". Its quotes make it {spanned:,} lines long" if spanned > 1 else "")
+            + (". If that line is a title, pass header_line=" if len(layout.names) == 1 else "")
         )
     return errors
 

@@ -33,6 +33,10 @@ class Layout:
     padded: bool = False  # whether spaces stand around the separators
     keeps_blank_rows: bool = False
 
+    @property
+    def may_lack_header(self) -> bool:
+        return bool(self.names) and all(_NUMBER_OR_DATE.fullmatch(n.encode()) for n in self.names)
+
 
 class _Row(NamedTuple):
     line: int
@@ -90,10 +94,11 @@ def _detect_delimiter(sample: bytes, default: str) -> str:
     if len(present) <= 1:
         return present[0] if present else default
     in_first = [d for d in present if d.encode() in lines[0]]
-    if len(in_first) == 1:
-        counts = Counter(line.count(in_first[0].encode()) for line in lines[1:])
-        if counts[lines[0].count(in_first[0].encode())] * 2 >= len(lines) - 1:
-            return in_first[0]
+    if len(in_first) == 1 or "\t" in in_first:  # names hold commas far more often than tabs
+        likely = "\t" if "\t" in in_first else in_first[0]
+        first, *others = (line.count(likely.encode()) for line in lines)
+        if others.count(first) * 2 >= len(others):
+            return likely
 
     import clevercsv  # slow to import, and most files leave no doubt
 
@@ -112,7 +117,7 @@ def _find_header(rows: list[_Row], declared: frozenset[str]) -> int:
         return 0
     width = widths.most_common(1)[0][0]
     full = (i for i, row in enumerate(rows) if len(row.cells) == width and row.filled * 2 > width)
-    index = next((i for i in full if not i or not rows[i].text.startswith(b"#")), 0)
+    index = next((i for i in full if not rows[i].text.startswith(b"#")), 0)
     header, above, below = rows[index], rows[:index], rows[index + 1 :]
     if not above or any(map(_NUMBER_OR_DATE.fullmatch, header.cells[:1])):
         return 0
@@ -126,11 +131,13 @@ def _find_header(rows: list[_Row], declared: frozenset[str]) -> int:
 
     def is_title(row: _Row) -> bool:
         if row.text.startswith(b"#"):
-            return True
+            return len(row.cells) != width or (heads_numbers and b":" in row.cells[0])
+        if len(row.cells) == width and all(row.cells[1:]):  # a header over an unnamed index
+            return False
         if heads_numbers:
             return set_apart or len(row.cells) <= width
-        is_phrase = b" " in row.cells[0] or (len(row.cells) == 1 and b", " not in header.text)
-        return row.filled == 1 and is_phrase and is_even
+        # With no numbers to go by, `full name` above `Smith, J` is a header above a bad row.
+        return row.filled == 1 and b" " in row.cells[0] and b", " not in header.text and is_even
 
     return index if all(map(is_title, above)) else 0
 

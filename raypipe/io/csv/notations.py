@@ -86,9 +86,9 @@ _YEAR, _MONTH, _DAY = r"(?P<year>\d{4})", r"(?P<month>\d\d?)", r"(?P<day>\d\d?)"
 _NAMED_MONTH = r"(?P<month>[a-z]{3,9})\.?"
 _TIME = (
     r"(?:(?:T|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<fraction>\.\d{1,9})?)?"
-    r"(?: ?(?P<half>[ap]m))?(?: ?(?P<zone>Z|UTC|[-+]\d\d(?::?\d\d)?))?)?"
+    r"(?: ?(?P<half>[ap]m))?(?: ?(?P<zone>Z|UTC|[-+][01]\d(?::?[0-5]\d)?))?)?"
 )
-_ISO = r"[1-9]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[-+]\d\d:\d\d)?)?"
+_ISO = r"[1-9]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[-+][01]\d:[0-5]\d)?)?"
 
 
 def _iso_text(parts: dict[str, str]) -> str:

@@ -87,7 +87,7 @@ class CsvSource(FileSource):
                         line=first_lines[number] + index,
                         reason=f"{doubt.witness.value!r} {doubt.reason}",
                     )
-        _log_titles(spans, planner)
+        _log_headers(spans, planner)
         readings = {name: readings[name] for name in names if name in readings}
         return [_piece(span, first_lines[span.number], readings) for span in spans]
 
@@ -221,11 +221,15 @@ def _piece(span: Span, first_line: int, readings: Mapping[str, Reading]) -> Piec
     return Piece(span.file, size, span.begin, stop, first_line, detail=detail)
 
 
-def _log_titles(spans: list[Span], planner: Planner) -> None:
-    headers = [
-        f"{span.file.location.shown}:{span.layout.header_line}"
-        for span in spans
-        if span.start == 0 and span.layout and span.layout.title_lines
-    ]
-    if headers:
-        planner.log("lines above the header passed over", count=len(headers), headers=headers[:5])
+def _log_headers(spans: list[Span], planner: Planner) -> None:
+    titled, numeric = [], []
+    for span in spans:
+        if span.start == 0 and (layout := span.layout):
+            header = f"{span.file.location.shown}:{layout.header_line}"
+            titled += [header] if layout.title_lines else []
+            numeric += [header] if layout.may_lack_header else []
+    if titled:
+        planner.log("lines above the header passed over", count=len(titled), headers=titled[:5])
+    if numeric:
+        event = "a row of numbers was taken as the header"
+        planner.log(event, "warning", count=len(numeric), headers=numeric[:5])
