@@ -62,7 +62,7 @@ def typed(values):
         'id,name,score\n 1, "Zoë, Z" ,1.5 \n2,Bob, 20.25\n',
         "Scores\n" + PLAIN,
         "Scores for March,,\n,,\n" + PLAIN,
-        "# exported: today\n# by: a, b, c\n" + PLAIN,
+        "# by: a, b, c\n# exported: today\n" + PLAIN,
         "Scores, March\n\nid;name;score\n1;Zoë, Z;1,5\n2;Bob;20,25\n",
     ],
 )
@@ -85,12 +85,21 @@ def test_a_title_is_logged_and_lines_still_count_it(read):
         ("a,b\n1,2,3\n4,5,6\n7,8\n", [{"a": 7, "b": 8}], [2, 3]),
         ("a,b,c\nx,y\nz,w\n1,2,3\n", [{"a": 1, "b": 2, "c": 3}], [2, 3]),
         ("name\nSmith, J\nLee, K\nBob\n", [{"name": "Bob"}], [2, 3]),
-        ("name\na;b\nc\n", [{"name": "a;b"}, {"name": "c"}], []),
+        ("full name\nSmith, J\nLee, K\n", [], [2, 3]),
+        ("tags\na;b\nc;d\n", [{"tags": "a;b"}, {"tags": "c;d"}], []),
+        ("#a,b\nx,NA\nz,1\n", [{"#a": "x", "b": None}, {"#a": "z", "b": 1}], []),
+        ("a, b\tc\nx, y\t1\n", [{"a, b": "x, y", "c": 1}], []),
+        (",b\nx,y\nz,1\n", [{"column_1": "x", "b": "y"}, {"column_1": "z", "b": "1"}], []),
     ],
 )
-def test_a_header_is_not_taken_for_a_title_because_rows_are_bad(read, text, rows, failed):
+def test_a_header_is_not_taken_for_a_title(read, text, rows, failed):
     result = outcome(read(text))
     assert (result.rows, result.lines) == (rows, failed)
+
+
+def test_a_file_that_seems_to_have_no_header_gets_a_warning(read):
+    assert read("1,2.5\n3,4\n").collect() == [{"1": 3, "2.5": 4}]
+    assert logged("a row of numbers was taken as the header")[0]["count"] == 1
 
 
 def test_the_header_line_and_delimiter_can_be_given(read):
