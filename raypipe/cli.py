@@ -1,4 +1,4 @@
-"""The `raypipe` command. Each subcommand imports what it needs, so that help is quick."""
+"""The `raypipe` command. Each subcommand imports only what it needs."""
 
 import os
 import sys

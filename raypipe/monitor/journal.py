@@ -59,7 +59,7 @@ class Journal:
         """Keep this local file up to date too, starting with the events so far."""
         file = open(path, "ab", buffering=0)  # noqa: SIM115
         self._files.append((file, encode))
-        file.write(b"".join(map(encode, self._records)))
+        file.write(b"".join(map(encode, list(self._records))))
 
     def add(self, event: str, level: str, fields: dict[str, Any]) -> None:
         now = time.time()
@@ -68,14 +68,15 @@ class Journal:
         record |= fields
         self._records.append(record)
         for file, encode in self._files:
-            with contextlib.suppress(OSError):  # a full disk must not end the run through its log
+            # Neither a full disk nor a thread that logs after `close` may end the run.
+            with contextlib.suppress(OSError, ValueError):
                 file.write(encode(record))
 
     def upload(self) -> None:
         """Object stores cannot append, so there the whole log is written now and then."""
         if not self._target.is_local:
             try:
-                self._target.write(self._earlier_runs + b"".join(map(as_json, self._records)))
+                self._target.write(self._earlier_runs + b"".join(map(as_json, list(self._records))))
             except OSError as error:
                 log("log not saved", "warning", path=self._target.shown, reason=error)
 

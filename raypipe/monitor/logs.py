@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from raypipe.core.errors import GraphError, shortlist, suggest
+from raypipe.core.errors import GraphError, suggest
 from raypipe.core.failures import printable
 
 MOST_ITEMS = 20
@@ -75,7 +75,9 @@ def as_line(event: str, fields: Mapping[str, Any]) -> str:
 
 
 def _as_word(value: Any) -> str:
-    text = shortlist(value, 3) if isinstance(value, list) else str(value)
+    text = str(value)
+    if isinstance(value, list):
+        text = ", ".join([*map(str, value[:3]), *["..."] * (len(value) > 3)])
     return f'"{text}"' if " " in text or not text else text
 
 

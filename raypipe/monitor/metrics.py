@@ -32,22 +32,27 @@ class Metrics:
             name: Gauge(f"raypipe_{name}", text, (*tags, *labels)).set_default_tags(tags)
             for name, (text, labels) in METRICS.items()
         }
+        self._failing: set[tuple[str, str]] = set()
 
     def record(self, snapshot: Snapshot, running: bool) -> None:
         self._gauges["running"].set(int(running))
-        for name, value, labels in _samples(snapshot):
+        # Failures past a limit turn out not to count, and then their gauge must return to 0.
+        self._failing.update(snapshot.failures)
+        for name, value, labels in _samples(snapshot, self._failing):
             self._gauges[name].set(value, dict(zip(METRICS[name][1], map(printable, labels))))
 
 
-def _samples(snapshot: Snapshot) -> Iterator[tuple[str, float, tuple[str, ...]]]:
+def _samples(
+    snapshot: Snapshot, failing: set[tuple[str, str]]
+) -> Iterator[tuple[str, float, tuple[str, ...]]]:
     for name in ("workers", "rows_read", "bytes_read", "bytes_written"):
         yield name, getattr(snapshot, name), ()
     for step in snapshot.steps:
         yield "rows_in", step.rows_in, (step.name,)
         yield "rows_out", step.rows_out, (step.name,)
         yield "busy_seconds", step.seconds, (step.name,)
-    for step_and_error, count in snapshot.failures.items():
-        yield "rows_failed", count, step_and_error
+    for step_and_error in failing:
+        yield "rows_failed", snapshot.failures.get(step_and_error, 0), step_and_error
     for stage in snapshot.stages:
         yield "queued_bytes", stage.queued_bytes, (stage.name,)
         if stage.share is not None:

@@ -108,9 +108,9 @@ class Monitor:
 
     def _announce_failures(self, snapshot: Snapshot) -> None:
         """Tell the files of each kind of failure as it begins, long before the run's end."""
-        counts_only = (FailureGroup(*kind, count) for kind, count in snapshot.failures.items())
-        for group in snapshot.groups or counts_only:
-            kind = (group.stage, group.error)
+        groups = {(group.stage, group.error): group for group in snapshot.groups}
+        for kind, count in snapshot.failures.items():
+            group = groups.get(kind) or FailureGroup(*kind, count)
             if kind not in self._announced and len(self._announced) < MOST_LOGGED_GROUPS:
                 self._announced.add(kind)
                 self._journal.add("rows failing", "warning", clean(_group_fields(group)))
@@ -175,12 +175,12 @@ def _stage_summary(view: StageView) -> str:
     facts = [f"{view.rows:,} rows" if share is None else f"{int(share * 100)}%"]
     facts += [] if rate is None else [f"{rate:,.0f} rows/s"]
     facts += [] if left is None else [f"{duration(left)} left"]
-    return f"{view.stage.name[:120]} ({', '.join(facts)})"
+    return f"{', '.join(facts)}: {view.stage.name}"
 
 
 def _final_snapshot(report: Report, last: Snapshot | None) -> Snapshot:
     """The report's own counts, since a snapshot's may include work that was done twice."""
-    failures: Counter[tuple[str, str]] = Counter(dict.fromkeys(last.failures if last else (), 0))
+    failures: Counter[tuple[str, str]] = Counter()
     for group in report.failures:
         failures[group.stage, group.error] += group.count
     return Snapshot(

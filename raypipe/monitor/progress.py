@@ -27,10 +27,14 @@ class Pace:
     def measure(self, snapshot: Snapshot) -> list[StageView]:
         by_name = {step.name: step for step in snapshot.steps}
         views = []
+        earlier: set[str] = set()
         for index, stage in enumerate(snapshot.stages):
             steps = [by_name[name] for name in stage.steps if name in by_name]
-            # The rows that entered the stage. A source has none but those it gives.
-            rows = steps[0].rows_in or steps[0].rows_out if steps else 0
+            rows = 0
+            for first in steps[:1]:
+                # A shuffle's step spans stages: an earlier one takes its rows in.
+                rows = first.rows_out if first.name in earlier else first.rows_in or first.rows_out
+            earlier.update(stage.steps)
             view = StageView(stage, rows, sum(step.rows_failed for step in steps), None, None)
             if stage.state == "running":
                 self._estimate(view, self._samples.setdefault(index, deque()), snapshot.seconds)

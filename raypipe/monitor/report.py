@@ -138,5 +138,5 @@ class Snapshot:
     bytes_written: int
     steps: list[StepStats]
     stages: list[StageProgress]
-    failures: dict[tuple[str, str], int]  # rows by step name and error type; never counted twice
-    groups: list[FailureGroup] = field(default_factory=list)  # so far, with paths and nodes
+    failures: dict[tuple[str, str], int]  # rows by step name and error type
+    groups: list[FailureGroup] = field(default_factory=list)  # with the first paths and node seen

@@ -22,7 +22,7 @@ from raypipe.monitor.progress import StageView
 from raypipe.monitor.report import Snapshot
 from raypipe.monitor.units import counted, duration, size
 
-MOST_STAGES = 10
+MOST_STAGES = 8
 # From the next line, because tmux saves a screen that is erased from its first to the scrollback.
 _ERASE_BELOW = "\x1b[K\r\n\x1b[J\x1b[A"
 
@@ -35,7 +35,7 @@ def progress_table(name: str, snapshot: Snapshot, views: list[StageView]) -> Ren
     ]
     title = Text.assemble((printable(name, 40), "bold"), "  ", ", ".join(totals), no_wrap=True)
     table = Table(box=None, pad_edge=False, header_style="dim", expand=True, padding=(0, 1, 0, 0))
-    table.add_column("stage", no_wrap=True, ratio=3)
+    table.add_column("stage", ratio=3)
     table.add_column("", ratio=1)
     for heading, width in ("", 4), ("rows", 8), ("rows/s", 8), ("failed", 7), ("left", 8):
         table.add_column(heading, justify="right", no_wrap=True, min_width=width)
@@ -59,7 +59,7 @@ def _cells(view: StageView) -> list[RenderableType]:
     share = 1.0 if state == "done" else view.stage.share
     left = "" if view.seconds_left is None else duration(max(1, view.seconds_left))
     return [
-        Text(printable(view.stage.name)),
+        Text(printable(view.stage.name, 120)),
         ProgressBar(total=1, completed=share or 0, complete_style="blue"),
         "" if share is None else f"{int(share * 100)}%",
         f"{view.rows:,}",
