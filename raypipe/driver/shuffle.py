@@ -19,7 +19,7 @@ RANGE_BYTES = 64 << 20  # what one reader holds in memory
 BROADCAST_BYTES = 16 << 20
 _WORTH_A_READER_BYTES = 1 << 20
 _MOST_DIRECT_READERS = 4
-_MOST_FAN_OUT = 16
+_MOST_FAN_OUT = 32
 _MOST_BATCH_OBJECTS = 256
 _MOST_LEVELS = 6
 
@@ -102,7 +102,7 @@ class Shuffle:
         size = _size(sides)
         if key and not size:
             return []
-        workers = math.ceil(self._workers * size / self._total)
+        workers = max(1, math.ceil(self._workers * size / self._total))
         # Users' functions can be slow on any amount of data.
         rows = sum(held.output.rows for side in sides for held in side)
         useful = rows if self._exchange.functions else size // _WORTH_A_READER_BYTES
