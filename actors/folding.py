@@ -3,6 +3,7 @@
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from operator import length_hint
 from typing import Any
@@ -88,9 +89,10 @@ def fold(
                 states.append(state)
                 row_errors |= failed
                 continue
-        group = _Refold(init, reduce, key, block.slice(stop - count, stop), stop - count, guard)
+        first = stop - count
+        group = _Refold(init, reduce, key, block.slice(first, stop), first, guard or _call, backoff)
         try:
-            states.append(group.run(failed, backoff))
+            states.append(group.run(failed))
             row_errors |= failed
         except (Exception, SystemExit) as error:
             group_errors[len(states)] = failures.caught(error)
@@ -98,65 +100,71 @@ def fold(
     return states, group_errors, row_errors
 
 
+def _call(index: int, fn: Callable[..., Any], *values: Any) -> Any:
+    return fn(*values)
+
+
+@dataclass
 class _Refold:
     """Folds one group until a pass ends with a state that no failed row has touched."""
 
-    def __init__(
-        self, init: Any, reduce: Any, key: Any, rows: Block, first: int, guard: Guard | None
-    ) -> None:
-        self._init, self._reduce, self._key, self._rows, self._first = (
-            init,
-            reduce,
-            key,
-            rows,
-            first,
-        )
-        self._call = guard or (lambda index, fn, *values: fn(*values))
-        self._doubtful: set[int] = set()  # rows to try on a copy of the state
-        self._tries: Counter[int] = Counter()
+    init: Callable[[Any], Any]
+    reduce: Callable[[Any, Any], Any]
+    key: Any
+    rows: Block
+    first: int  # the index of the group's first row
+    call: Guard
+    backoff: Backoff
+    doubtful: set[int] = field(default_factory=set)  # rows to try on a copy of the state
+    tries: Counter[int] = field(default_factory=Counter)
 
-    def run(self, failed: Errors, backoff: Backoff) -> Any:
+    def run(self, failed: Errors) -> Any:
         while True:
             state, spoiled = self._fresh_state(), False
-            for index, row in enumerate(_rows(self._rows), self._first):
+            for index, row in enumerate(_rows(self.rows), self.first):
                 while index not in failed:
-                    copied = index in self._doubtful and not spoiled
+                    copied = index in self.doubtful and not spoiled
+                    given = cols.copy_value(state) if copied else state
                     try:
-                        state = self._call(
-                            index, self._reduce, cols.copy_value(state) if copied else state, row
-                        )
+                        state = self.call(index, self.reduce, given, row)
                         break
                     except (Exception, SystemExit) as error:
-                        failures.caught(error)
+                        pause = self.backoff(self.tries[index], failures.caught(error))
                         row = self._row(index)
-                        pause = backoff(self._tries[index], error)
+                        self.doubtful.add(index)
                         if spoiled:
                             # Going on finds the other bad rows in this pass, not one in each.
                             if pause is None and self._fails_alone(index, error):
                                 failed[index] = error
-                            self._doubtful.add(index)
                             break
                         spoiled = not copied and not _cannot_change(state)
-                        self._doubtful.add(index)
-                        self._tries[index] += 1
+                        self.tries[index] += 1
                         if pause is None:
                             failed[index] = error
-                        elif spoiled:
-                            break
                         time.sleep(pause or 0)
+                        if spoiled:
+                            break
             if not spoiled:
                 return state
 
     def _fresh_state(self) -> Any:
-        return self._call(self._first, self._init, self._key)
+        tries = 0
+        while True:
+            try:
+                return self.call(self.first, self.init, self.key)
+            except Exception as error:
+                if (pause := self.backoff(tries, error)) is None:
+                    raise
+            time.sleep(pause)
+            tries += 1
 
     def _row(self, index: int) -> Any:
-        return _own_rows(self._rows.slice(index - self._first, index - self._first + 1))[0]
+        return _own_rows(self.rows.slice(index - self.first, index - self.first + 1))[0]
 
     def _fails_alone(self, index: int, error: BaseException) -> bool:
         """Whether the row fails in the same way on a new state, so the spoiled one is no cause."""
         try:
-            self._call(index, self._reduce, self._fresh_state(), self._row(index))
+            self.call(index, self.reduce, self._fresh_state(), self._row(index))
         except (Exception, SystemExit) as again:
             return type(again) is type(error) and failures.site(again) == failures.site(error)
         return False

@@ -1,6 +1,7 @@
 """Building a run's functions, once per worker, and closing them at its end."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -64,7 +65,7 @@ class Functions:
         return instance
 
     def _callable(self, fn: Any, is_instance: bool) -> Any:
-        if is_async(fn):
+        if is_async(fn.func if isinstance(fn, functools.partial) else fn):
             from raypipe.actors.asynchronous import AsyncFunction
 
             return AsyncFunction(fn, self._loop())

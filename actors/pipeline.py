@@ -15,7 +15,7 @@ from raypipe.core.parcel import Parcel
 from raypipe.core.step import Exchange, Step
 from raypipe.io.sink import CountRows, Deliver, PartWriter, Write
 from raypipe.plan.stages import Kind, StepSpec
-from raypipe.transforms.routing import Routing
+from raypipe.transforms.routing import Routing, Union
 
 STREAM_BYTES = 16 << 20
 SHUFFLE_BYTES = 32 << 20
@@ -119,6 +119,11 @@ class Pipeline:
                     )
             self.outlets += running.outlets
         self.root = next(iter(self._steps.values()))
+        self._union_sides = {
+            edge.id: edge.side
+            for edge in (plan.edges[outlet.slot] for outlet in self.outlets)
+            if edge.kind is Kind.STREAM and isinstance(plan.root(edge.target or 0).op, Union)
+        }
 
     @property
     def awaits_a_column(self) -> bool:
@@ -210,6 +215,10 @@ class Pipeline:
                 shared = len(running.outlets) > 1 or running.children
                 as_it_is = isinstance(step.op, Deliver) and not self._job.remote
                 block = output if as_it_is else output.compact()
+                if outlet.slot in self._union_sides:
+                    # Rows of different sides may share a place, and must not share a random draw.
+                    side = self._union_sides[outlet.slot]
+                    block = block.with_origins(orig.salted(block.origins, side))
                 outlet.add(Parcel(block.copy() if shared else block))
                 yield None
             for child in running.children:

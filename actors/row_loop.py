@@ -50,7 +50,10 @@ def _each(fn: Callable[..., Any], results: list[Any], arguments: Sequence[Sequen
 
 
 def _without(results: list[Any], errors: Errors) -> list[Any]:
-    return [r for i, r in enumerate(results) if i not in errors] if errors else results
+    # In place, as the errors' tracebacks hold this list, and `map` asks who else holds a result.
+    if errors:
+        results[:] = [r for i, r in enumerate(results) if i not in errors]
+    return results
 
 
 class RowLoop:

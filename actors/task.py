@@ -22,6 +22,7 @@ from raypipe.core.origins import INDEX_BITS, INDEX_MASK, place
 from raypipe.core.step import Exchange
 from raypipe.plan.stages import Kind, StepSpec
 from raypipe.transforms.routing import Repartition
+from raypipe.transforms.sort import Sort
 
 Reply = tuple[Result, dict[int, Any]]  # with parcels by slot
 
@@ -44,6 +45,10 @@ class Task:
         self._root = root = self._pipeline.root.step
         receives = isinstance(root.op, Exchange) and root.sends is None
         self._input = inputs.Input(root.op, order, self._pipeline.root.loop, receives)
+        # A branch may lead to a limit even where the root also feeds others.
+        self._ranks_rows = any(edge.limit is not None for edge in job.plan.edges) and (
+            self._input.is_loaded or isinstance(root.op, Repartition)
+        )
         self._passed_before = [0, *accumulate(self._input.weights)]
         self._outlets = self._pipeline.outlets
         for outlet in self._outlets:
@@ -146,9 +151,7 @@ class Task:
 
     def _ranked(self, block: Block, start: int, stop: int) -> Block:
         """Number rows by position, where a limit will need to know which came first."""
-        if not self._root.limits or not (
-            self._input.is_loaded or isinstance(self._root.op, Repartition)
-        ):
+        if not self._ranks_rows:
             return block
         places = block.origins[:, orig.PLACE]
         failed = [
@@ -156,6 +159,8 @@ class Task:
             for b in self._pipeline.tally.failures
             if b.cause.step == self._root.id and not b.ranked
         ]
+        if isinstance(self._root.op, Sort):  # it ranks its own failures
+            failed = []
         ordinals = np.sort(np.concatenate([places, *(b.origins[:, orig.PLACE] for b in failed)]))
         for batch in failed:
             batch.origins[:, orig.RANK] = start + np.searchsorted(

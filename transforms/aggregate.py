@@ -11,7 +11,7 @@ from raypipe.core import origins as orig
 from raypipe.core.block import Block, Chunk
 from raypipe.core.keys import Groups
 from raypipe.core.parcel import Parcel
-from raypipe.core.step import Errors, Loop
+from raypipe.core.step import Errors, Loop, survivors
 from raypipe.transforms.aggregates import Aggregate, Count, CountDistinct
 from raypipe.transforms.keyed import Keyed, with_usable_keys
 
@@ -82,6 +82,7 @@ class AggregateByKey(Keyed):
             for column in block.columns().values():
                 if isinstance(column, list):
                     errors |= {i: v for i, v in enumerate(column) if isinstance(v, TypeError)}
-            return loop.reject(block, errors, np.asarray(sizes[start:stop]))
+            loop.reject(heads.slice(start, stop), errors, np.asarray(sizes[start:stop]))
+            return block.keep(survivors(len(block), errors))
 
         return Chunk(groups.total, load)

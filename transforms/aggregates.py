@@ -43,6 +43,7 @@ def _total(column: Column, groups: Groups) -> Column:
     column = cols.exact(column)
     values = None
     if not isinstance(column, list):
+        column = column.cast(pa.int8()) if pa.types.is_boolean(column.type) else column
         if pa.types.is_floating(column.type) or pa.types.is_null(column.type):
             values = _floats(column)
         elif pa.types.is_integer(column.type):
@@ -58,11 +59,11 @@ def _total(column: Column, groups: Groups) -> Column:
     with decimal.localcontext(prec=100):
         for code, value in zip(groups.codes.tolist(), cols.to_list(column)):
             if value is not None:
-                value = value.item() if isinstance(value, np.generic) else value
-                so_far = sums[code] or 0
-                if isinstance(value, float) or isinstance(so_far, float):
-                    so_far, value = float(so_far), float(value)
-                sums[code] = so_far + value
+                value, so_far = cols.plain_scalar(value), 0 if sums[code] is None else sums[code]
+                try:
+                    sums[code] = so_far + value
+                except TypeError:  # a Decimal and a float
+                    sums[code] = float(so_far) + float(value)
     return sums
 
 
@@ -86,6 +87,7 @@ def _flattened(lists: Column, groups: Groups) -> tuple[Column, Groups]:
 def _check_number(value: Any) -> None:
     if not isinstance(value, numbers.Real | decimal.Decimal | np.bool_ | None):
         raise TypeError(f"a number is due, not {type(value).__name__}: {value!r:.60}")
+    float(value or 0)  # it may have to be added to one
 
 
 @dataclass(frozen=True)
@@ -97,11 +99,8 @@ class Aggregate:
 
     def doubts(self, column: Column) -> tuple[Any, list[Any]] | None:
         """A check and the values to try it on, when some values might be unusable."""
-        if isinstance(column, list):
-            plain = set(map(type, column)) <= {int, float, bool, type(None)}
-        else:
-            kind = column.type
-            plain = cols.is_number_type(kind) or pa.types.is_decimal(kind) or kind == pa.null()
+        tests = (cols.is_number_type, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
+        plain = not isinstance(column, list) and any(test(column.type) for test in tests)
         return None if plain else (_check_number, cols.to_list(column))
 
     def partial(self, column: Column, groups: Groups) -> list[Column]:
@@ -158,7 +157,8 @@ class Std(Aggregate):
         return list(map(pa.array, self._pool(counts, _floats(column), 0.0, groups)))
 
     def final(self, parts: list[Column], groups: Groups) -> Column:
-        counts, _, squares = self._pool(*map(np.asarray, parts), groups)  # type: ignore[call-arg]
+        counts, means, squares = map(np.asarray, parts)
+        counts, _, squares = self._pool(counts, means, squares, groups)
         return pa.array(np.sqrt(squares / np.maximum(counts - 1, 1)), mask=counts < 2)
 
 

@@ -4,8 +4,9 @@ Where Arrow cannot give Python's answer (an overflow, mixed types, a division by
 is evaluated row by row in Python, so that only the bad rows fail. Null goes through operators.
 """
 
+import functools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
@@ -64,7 +65,7 @@ def _comparison(name: str) -> Callable[..., Any]:
 
 
 def _logic(name: str) -> Callable[..., Any]:
-    return lambda *arrays: _kernel(name, *arrays)
+    return functools.partial(_kernel, name)
 
 
 def _connective(deciding: bool, python: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -77,7 +78,7 @@ def _connective(deciding: bool, python: Callable[[Any, Any], Any]) -> Callable[.
 
 
 def _invert(value: Any) -> Any:
-    return not value if isinstance(value, bool | np.bool_) else ~value
+    return not value if isinstance(value, bool) else ~value
 
 
 def _is_in(array: Any, choices: "_Choices") -> Any:
@@ -90,12 +91,18 @@ def _is_in(array: Any, choices: "_Choices") -> Any:
 
 class _Choices:
     def __init__(self, values: Iterable[Any]) -> None:
-        self.values = frozenset(values)
+        self.values = frozenset(map(cols.plain_scalar, values))
         array = cols.exact(list(self.values))
         self.array = None if isinstance(array, list) else array
 
     def __repr__(self) -> str:
         return f"[{', '.join(sorted(map(repr, self.values)))}]"
+
+
+def _fill_null(a: Any, b: Any) -> Any:
+    if a.type != b.type:
+        raise _NotOnArrow
+    return _kernel("coalesce", a, b)
 
 
 def _in_python(*arrays: Any) -> NoReturn:
@@ -128,7 +135,7 @@ _OPERATORS = {
     "({} | {})": _Operator(_connective(True, operator.or_), _logic("or_kleene"), True),
     "~{}": _Operator(_invert, _logic("invert")),
     "{}.is_null()": _Operator(lambda a: a is None, _logic("is_null"), True),
-    "{}.fill_null({})": _Operator(lambda a, b: b if a is None else a, _in_python, True),
+    "{}.fill_null({})": _Operator(lambda a, b: b if a is None else a, _fill_null, True),
     "{}.is_in({})": _Operator(lambda a, choices: a in choices.values, _is_in),
 }
 _COLUMN, _LITERAL = "column", "literal"
@@ -188,6 +195,8 @@ class Expression:
         return _apply("{}.fill_null({})", self, value)
 
     def is_in(self, values: Iterable[Any]) -> "Expression":
+        if isinstance(values, str | bytes | Expression):
+            raise GraphError(f"is_in takes a list of values, not {values!r}.")
         return _apply("{}.is_in({})", self, _Choices(values))
 
     isin = is_in
@@ -230,8 +239,15 @@ class Expression:
         values, block = loop.values(block, self.columns)
         place = {name: index for index, name in enumerate(self.columns)}
         fn = self._run(lambda name: operator.itemgetter(place[name]), _constant, _row_function)
-        rows: Sequence[Any] = list(zip(*values)) if values else [()] * len(block)
-        return loop.check(fn, block, rows)
+        rows = list(zip(*map(_plain, values))) if values else [()] * len(block)
+        results, block = loop.check(fn, block, rows)
+        return cols.copy_values(results), block
+
+
+def _plain(values: list[Any]) -> list[Any]:
+    """NumPy's scalars would wrap, and divide by zero without raising."""
+    has_numpy = any(issubclass(kind, np.generic) for kind in set(map(type, values)))
+    return list(map(cols.plain_scalar, values)) if has_numpy else values
 
 
 def _on_arrow(column: Column) -> Any:
@@ -241,9 +257,7 @@ def _on_arrow(column: Column) -> Any:
 
 
 def _constant(value: Any) -> Callable[[Any], Any]:
-    if isinstance(value, _Choices):
-        return lambda row: value
-    return lambda row: cols.copy_value(value)
+    return lambda row: value
 
 
 def _row_function(form: str, operands: list[Callable[[Any], Any]]) -> Callable[[Any], Any]:
@@ -272,7 +286,7 @@ def lit(value: Any) -> Expression:
     """A constant."""
     if isinstance(value, Expression):
         return value
-    return Expression(((_LITERAL, value.item() if isinstance(value, np.number) else value),))
+    return Expression(((_LITERAL, cols.plain_scalar(value)),))
 
 
 def _apply(form: str, *operands: Any) -> Expression:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.core.block import Block
+from raypipe.core.columns import to_list
 from raypipe.core.step import Loop, Step
 from raypipe.transforms.expressions import Expression
 from raypipe.transforms.map import ColumnStep
@@ -24,9 +25,7 @@ class Filter(ColumnStep):
     kind = "filter"
 
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
-        for batch in self.batches(block):
-            arguments, batch = loop.values(batch, self.inputs)
-            verdicts, batch = loop.call(loop.function("fn"), batch, *arguments)
+        for verdicts, batch, _ in self.calls(block, loop):
             yield _keep_true(batch, verdicts, loop)
 
 
@@ -47,9 +46,7 @@ class Where(Step):
 
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         verdicts, block = self.condition.evaluate(block, loop)
-        if isinstance(verdicts, list):
-            yield _keep_true(block, verdicts, loop)
-        elif verdicts.type == pa.bool_():
+        if isinstance(verdicts, pa.BooleanArray):
             yield block.keep(np.asarray(verdicts.fill_null(False)))
         else:
-            yield _keep_true(block, verdicts.to_pylist(), loop)
+            yield _keep_true(block, to_list(verdicts), loop)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,7 +144,7 @@ class GroupByReducer(Keyed):
                 if len(rows) and not is_partial:
                     rows, failed = self._fold(rows, counts[present], loop)
                     errors |= {int(present[index]): error for index, error in failed.items()}
-                    counts = counts > 0
+                    counts = np.minimum(counts, 1)
                 if len(rows):
                     partials.append(rows)
                     owners.append(np.repeat(np.arange(stop - start), counts))
@@ -175,17 +175,10 @@ class GroupByReducer(Keyed):
                 [None] if i in errors else states[cuts[i] : cuts[i + 1]] for i in range(len(starts))
             ]
             states, failed = loop.attempt(_merger(loop.function("merge")), heads.origins, lists)
-            if errors:
-                states = [
-                    s
-                    for s, i in zip(states, np.flatnonzero(survivors(len(lists), failed)))
-                    if i not in errors
-                ]
             errors |= failed
-            heads, weights = (
-                loop.reject(heads, errors, weights),
-                weights[survivors(len(heads), errors)],
-            )
+            kept = survivors(len(heads), errors)
+            states = list(compress(states, kept[survivors(len(heads), failed)].tolist()))
+            heads, weights = loop.reject(heads, errors, weights), weights[kept]
         if loop.function("finalize"):
             states, errors = loop.attempt(loop.function("finalize"), heads.origins, states)
             heads = loop.reject(heads, errors, weights)

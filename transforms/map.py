@@ -1,12 +1,39 @@
 """`map`: one row to one row, or some columns to others."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import inspect
+import operator
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from raypipe.core.block import CACHE_ROWS, Block
-from raypipe.core.step import Loop, Step, check_rows
+from raypipe.core.columns import copy_value
+from raypipe.core.step import Loop, Step, check_rows, survivors
 from raypipe.core.tensors import Tensor
+
+_HELD_BY_ONE_LIST = max(map(sys.getrefcount, [object()]))
+
+
+def _unshared(results: list[Any], given: Sequence[Any]) -> list[Any]:
+    """Copy the rows that a function still holds, as in a lookup table: later steps change rows."""
+    if all(map(operator.is_, results, given)):
+        return results
+    holders = list(map(sys.getrefcount, results))
+    if max(holders) <= _HELD_BY_ONE_LIST:
+        return results
+    return [
+        result if result is row or count <= _HELD_BY_ONE_LIST else copy_value(result)
+        for result, row, count in zip(results, given, holders)
+    ]
+
+
+def _refuse_coroutine(result: Any) -> Any:
+    if inspect.iscoroutine(result):
+        result.close()
+        raise TypeError("the function returned a coroutine. To have it awaited, use async def")
+    return result
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,8 +54,19 @@ class ColumnStep(Step):
             return None
         return wanted.difference(self.outputs or ()).union(self.inputs)
 
-    def batches(self, block: Block) -> Iterable[Block]:
-        return block.batches(CACHE_ROWS if self.inputs is None else 16 * CACHE_ROWS)
+    def calls(self, block: Block, loop: Loop) -> Iterator[tuple[list[Any], Block, list[Any]]]:
+        """For each batch: the function's results, their rows, and their first arguments."""
+        for batch in block.batches(CACHE_ROWS if self.inputs is None else 16 * CACHE_ROWS):
+            arguments, batch = loop.values(batch, self.inputs)
+            results, errors = loop.attempt(loop.function("fn"), batch.origins, *arguments)
+            given = arguments[0]
+            if errors:
+                given = list(compress(given, survivors(len(given), errors).tolist()))
+                batch = loop.reject(batch, errors)
+            if results and inspect.iscoroutine(results[0]):
+                results, batch = loop.check(_refuse_coroutine, batch, results)
+                given = [None] * len(results)
+            yield results, batch, given
 
     def unpack(self, result: Any) -> Sequence[Any]:
         """A result as one value for each output."""
@@ -46,11 +84,9 @@ class Map(ColumnStep):
     kind = "map"
 
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
-        for batch in self.batches(block):
-            arguments, batch = loop.values(batch, self.inputs)
-            results, batch = loop.call(loop.function("fn"), batch, *arguments)
+        for results, batch, given in self.calls(block, loop):
             if self.outputs is None:
-                yield check_rows(results, batch, loop)
+                yield check_rows(_unshared(results, given), batch, loop)
             elif list(self.outputs.values()) == [None]:
                 yield batch.with_columns(dict.fromkeys(self.outputs, results))
             else:

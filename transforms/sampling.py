@@ -75,5 +75,5 @@ class Shuffle(Exchange):
 
     def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
         whole = blocks.concat(sides[0])
-        order = np.argsort(self._draws(whole, loop))
+        order = np.argsort(self._draws(whole, loop), kind="stable")
         return Chunk(len(whole), lambda start, stop: whole.take(order[start:stop]))

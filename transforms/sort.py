@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 
 from raypipe.core import block as blocks
 from raypipe.core import columns as cols
+from raypipe.core import origins as orig
 from raypipe.core.block import Block, Chunk
 from raypipe.core.columns import Column
+from raypipe.core.origins import Ints
 from raypipe.core.parcel import Parcel
-from raypipe.core.step import Errors, Loop, Survey
+from raypipe.core.step import Errors, Loop, Survey, survivors
 from raypipe.transforms import ordering
 from raypipe.transforms.keyed import Keyed
 
+LEFT_OUT = "\0left out"
 _SAMPLE_ROWS = 64
 _MOST_SAMPLES = 4096  # blocks whose samples are used
 
@@ -32,7 +35,10 @@ def _tiers(array: pa.Array) -> NDArray[Any]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sort(Keyed):
-    """A key of another kind than most (text among numbers) fails its row."""
+    """A key of another kind than most (text among numbers) fails its row.
+
+    Such rows have no place in the order, so they go first, where no limit can hide them.
+    """
 
     kind = "sort"
 
@@ -61,34 +67,50 @@ class Sort(Keyed):
         return np.asarray(pc.sort_indices(table, ways)).astype(np.int64)
 
     def send(self, block: Block, loop: Loop, side: int) -> Iterable[Parcel]:
-        sample = self.sample(block)
-        if self.first is not None and all(len(kinds) <= 1 for kinds in sample[1]):
-            block = block.take(np.sort(self._order(self.key_columns(block))[: self.first]))
-        yield self.parcel(block)
+        yield self.parcel(block if self.first is None else self._best(block, self.first))
+
+    def _best(self, block: Block, count: int) -> Block:
+        """The rows that may be among the first. The best stands for those that are left out."""
+        columns, left_out = self.key_columns(block), np.zeros(len(block), np.int64)
+        if any(len(ordering.count_kinds(column)) > 1 for column in columns):
+            return block.with_columns({LEFT_OUT: pa.array(left_out)})
+        order = self._order(columns)
+        left_out[order[0]] = np.count_nonzero(~cols.null_mask(columns[0])[order[count:]])
+        return block.with_columns({LEFT_OUT: pa.array(left_out)}).take(np.sort(order[:count]))
 
     def sample(self, block: Block) -> tuple[list[Any], list[Counter[str]]]:
         columns = self.key_columns(block)
         picked = np.random.default_rng(0).integers(len(block), size=_SAMPLE_ROWS)
         keys = list(zip(*(cols.to_list(cols.take(column, picked)) for column in columns)))
-        return keys, list(map(ordering.count_kinds, columns))
+        kinds, left_out = list(map(ordering.count_kinds, columns)), _left_out(block)
+        for index in np.flatnonzero(left_out).tolist():
+            for counts, column in zip(kinds, columns):
+                own = ordering.count_kinds(column[index : index + 1])
+                counts.update(dict.fromkeys(own, int(left_out[index])))
+        return keys, kinds
 
     def survey(self, sides: list[list[tuple[Any, int]]]) -> Survey:
         if not sides[0]:
             return Survey()
-        kinds = [sum(counts, Counter()) for counts in zip(*(s[1] for s, _ in sides[0]))]
+        kinds = [sum(counts, Counter[str]()) for counts in zip(*(s[1] for s, _ in sides[0]))]
         usual = [min(k, key=lambda name: (-k[name], name)) if len(k) > 1 else None for k in kinds]
         used = sides[0][:: len(sides[0]) // _MOST_SAMPLES + 1]
         keys = [key for (sample, _), _ in used for key in sample]
         order = self._order([list(column) for column in zip(*keys)])
         passed = np.cumsum(np.repeat([rows for _, rows in used], _SAMPLE_ROWS)[order])
-        return Survey(lambda share: keys[order[np.searchsorted(passed, share * passed[-1])]], usual)
+
+        def bound(share: float) -> tuple[Any, list[str | None]]:
+            return keys[order[np.searchsorted(passed, share * passed[-1])]], usual
+
+        return Survey(bound, usual)
 
     def below(self, parcel: Parcel, bound: Any) -> NDArray[np.bool_]:
         import pyarrow.compute as pc
 
-        before = np.zeros(len(parcel.block), bool)
+        key, usual = bound
+        before = ~survivors(len(parcel.block), self._misfits(parcel.block, usual))
         tied = ~before
-        for column, value, down in zip(self.key_columns(parcel.block), bound, self.descending):
+        for column, value, down in zip(self.key_columns(parcel.block), key, self.descending):
             array = ordering.sortable(cols.concat([column, _like(column, value)]))
             tiers, edge = _tiers(array), array[-1]
             ahead = np.asarray((pc.greater if down else pc.less)(array, edge).fill_null(False))
@@ -100,15 +122,33 @@ class Sort(Keyed):
     def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
         whole = blocks.concat(sides[0])
         order = self._order(self.key_columns(whole))
+        fits = survivors(len(whole), self._misfits(whole, detail or ()))[order]
+        order = np.append(order[~fits], order[fits])
 
         def load(start: int, stop: int) -> Block:
             block = whole.take(order[start:stop])
-            for name, usual in zip(self.keys, detail):
-                if usual is not None:
-                    block = loop.reject(block, _of_other_kinds(block.column(name), name, usual))
-            return block
+            block.origins[:, orig.RANK] = 0
+            weights = _left_out(block) + 1
+            if self.first is not None:
+                block = block.only(lambda name: name != LEFT_OUT)
+            return loop.reject(block, self._misfits(block, detail), weights)
 
         return Chunk(len(whole), load)
+
+    def _misfits(self, block: Block, usual_kinds: Sequence[str | None]) -> Errors:
+        errors: Errors = {}
+        for name, usual in zip(self.keys, usual_kinds):
+            for index, value in enumerate(cols.to_list(block.column(name)) if usual else ()):
+                if value is not None and (kind := ordering.kind_of(value)) != usual:
+                    message = f"{name!r} is a {kind} here, and a {usual} in most rows"
+                    errors.setdefault(index, TypeError(message))
+        return errors
+
+
+def _left_out(block: Block) -> Ints:
+    if not block.slice(0, 1).has(LEFT_OUT):
+        return np.zeros(len(block), np.int64)
+    return np.asarray(block.column(LEFT_OUT), np.int64)
 
 
 def _like(column: Column, value: Any) -> Column:
@@ -120,13 +160,3 @@ def _like(column: Column, value: Any) -> Column:
     if same and is_time and not getattr(value, "nanosecond", 0):
         return pa.array([value], column.type)
     return cols.exact([value])
-
-
-def _of_other_kinds(column: Column, name: str, usual: str) -> Errors:
-    return {
-        index: TypeError(
-            f"{name!r} is a {ordering.kind_of(value)} here, and a {usual} in most rows"
-        )
-        for index, value in enumerate(cols.to_list(column))
-        if value is not None and ordering.kind_of(value) != usual
-    }

@@ -92,7 +92,7 @@ class Dataset(Results):
         outputs: Any = None,
         **options: Any,
     ) -> "Dataset":
-        """Call a function on up to `batch_size` rows. A failing batch is split to find its bad rows."""
+        """Call a function on up to `batch_size` rows. A failing batch is split to find bad rows."""
         batches.check_format(format)
         if batch_size is not None:
             check_count("batch_size", batch_size, 1)
@@ -222,7 +222,7 @@ class Grouped:
 
     def aggregate(self, /, **aggregates: Any) -> Dataset:
         """A row for each key, with a column for each aggregate, as in `n=rp.count()`."""
-        options = {
+        options: dict[str, Any] = {
             option: aggregates.pop(option)
             for option in ("name", "max_failures")
             if option in aggregates and not isinstance(aggregates[option], Aggregate)

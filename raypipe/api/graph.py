@@ -7,6 +7,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from raypipe.api import actions, aggregates, sources
@@ -108,11 +109,7 @@ def _resolve(reference: Any) -> Any:
     try:
         found: Any = importlib.import_module(module or "builtins")
     except Exception as error:
-        beside = (
-            [name[:-3] for name in os.listdir(sys.path[0] or ".") if name.endswith(".py")]
-            if os.path.isdir(sys.path[0] or ".")
-            else []
-        )
+        beside = [file.stem for file in Path(sys.path[0]).glob("*.py")]
         is_missing = isinstance(error, ModuleNotFoundError) and error.name == module
         detail = f". {suggest(module, beside)}" if is_missing else f"\n{describe(error)}"
         raise GraphError(f"The module {module!r} cannot be imported{detail}") from None
@@ -212,13 +209,13 @@ class Graph:
             raise GraphError(f"{node!r} is a write, which gives no rows.")
         return built
 
-    def _build(self, name: str, spec: dict[str, Any]) -> Any:
+    def _build(self, name: str, spec: dict[Any, Any]) -> Any:
         op = spec.pop("op", None)
         if op not in _OPS:
             raise GraphError(f"There is no op {op!r}. {suggest(op, _OPS)}")
         inputs = [self[str(reference)] for reference in _as_list(spec.pop("input", None))]
         if True in spec:  # YAML 1.1 reads the key `on` as true
-            spec["on"] = spec.pop(True)  # type: ignore[call-overload]
+            spec["on"] = spec.pop(True)
         positional = self._check_arguments(op, spec)
         due = 0 if op in _SOURCES else 2 if op == "join" else 1
         if len(inputs) != due and not (op == "union" and inputs):
@@ -233,13 +230,8 @@ class Graph:
         parameters = [p for p in parameters if p.name not in ("options", "other", "others")]
         starred = [p.name for p in parameters if p.kind is p.VAR_POSITIONAL]
         aliases = ["columns", "names", "keys"] if starred else []
-        options = (
-            _READ_OPTIONS
-            if op.startswith("read_")
-            else _WRITE_OPTIONS
-            if op.startswith("write_")
-            else _STEP_OPTIONS
-        )
+        family = op.partition("_")[0]
+        options = {"read": _READ_OPTIONS, "write": _WRITE_OPTIONS}.get(family, _STEP_OPTIONS)
         known = [*(p.name for p in parameters), *aliases, *options, "input", "captured"]
         for key in spec:
             if key not in known:

@@ -60,7 +60,7 @@ class Results(arguments.HasNode):
 
     __slots__ = ()
 
-    def _deliver(self, options: dict[str, Any], first: int | None = None, **how: bool) -> Run:
+    def _deliver(self, options: dict[str, Any], first: int | None = None, **how: Any) -> Run:
         node = self._node
         if first is not None:
             check_count("The number of rows", first, 0)
@@ -156,7 +156,7 @@ class Results(arguments.HasNode):
     ) -> Any:
         """Write a folder of Parquet parts with one schema. Gives a `Report`, or with `lazy` a sink.
 
-        Writers also take `schema`, `partition_by`, `rows_per_file`, `filesystem`, `lazy` and `name`.
+        Writers also take `schema`, `partition_by`, `rows_per_file`, `filesystem`, `lazy`, `name`.
         """
         return self._write(ParquetFormat(compression=compression), folder, mode, **options)
 

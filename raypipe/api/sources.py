@@ -69,7 +69,7 @@ def read_csv(
     header_line: int | None = None,
     **options: Any,
 ) -> Dataset:
-    """The rows of CSV files, typed by a pass over all of them unless `schema` names every column."""
+    """The rows of CSV files, typed by a pass over them unless `schema` names every column."""
     from raypipe.io.csv import CsvSource
 
     return _read(
@@ -134,10 +134,12 @@ def from_arrow(table: pa.Table | pa.RecordBatch, **options: Any) -> Dataset:
 
 def from_pandas(frame: Any, **options: Any) -> Dataset:
     """A DataFrame's rows. A named index becomes a column."""
+    if not batches.is_data_frame(frame):
+        raise GraphError(f"from_pandas takes a DataFrame, not {type(frame).__name__}.")
     try:
         data, count = batches.from_batch(frame.copy())
-    except (TypeError, ValueError, AttributeError) as error:
-        raise GraphError(f"from_pandas takes a DataFrame: {error}") from None
+    except (TypeError, ValueError) as error:
+        raise GraphError(f"from_pandas: {error}") from None
     return Dataset(arguments.node(memory.Frame(count=count, data=data), (), options))
 
 
@@ -155,6 +157,7 @@ def from_numpy(arrays: Mapping[str, Any], **options: Any) -> Dataset:
             )
         if len(array) != len(data[first]):
             raise GraphError(
-                f"from_numpy: {name!r} has length {len(array)}, and {first!r} has {len(data[first])}."
+                f"from_numpy: {name!r} has length {len(array)}, "
+                f"and {first!r} has {len(data[first])}."
             )
     return Dataset(arguments.node(memory.Arrays(count=len(data[first]), data=data), (), options))

@@ -23,7 +23,10 @@ _SCALARS = (int, float, np.number, np.bool_, datetime.datetime, datetime.timedel
 def _typed(column: Column) -> Column:
     """The column as Arrow when it holds scalars that one type keeps whole."""
     column = cols.exact(column)
-    if isinstance(column, list) and all(issubclass(k, _SCALARS) for k in set(map(type, column))):
+    is_scalars = isinstance(column, list) and all(
+        issubclass(kind, _SCALARS) for kind in set(map(type, column))
+    )
+    if is_scalars and len({getattr(value, "tzinfo", None) for value in column} - {None}) <= 1:
         with contextlib.suppress(schema.Clash, OverflowError, pa.ArrowException):
             return schema.infer(column)
     return column
@@ -34,11 +37,10 @@ def _objects(column: Column) -> NDArray[np.object_]:
 
 
 def numpy_column(column: Column) -> NDArray[Any]:
-    column = _typed(column)
-    if not isinstance(column, list) and not column.null_count:
-        kind = column.type
-        if pa.types.is_primitive(kind) and not getattr(kind, "tz", None):
-            return column.to_numpy(zero_copy_only=False, writable=True)  # type: ignore[no-any-return]
+    typed = _typed(column)
+    is_whole = not isinstance(typed, list) and not typed.null_count
+    if is_whole and pa.types.is_primitive(typed.type) and not getattr(typed.type, "tz", None):
+        return np.asarray(typed.to_numpy(zero_copy_only=False, writable=True))
     values = _objects(column)
     is_arrays = len(values) and all(type(value) is np.ndarray for value in values)
     if is_arrays and len({(value.shape, value.dtype) for value in values}) == 1:
@@ -85,9 +87,8 @@ def to_batch(block: Block, format: str) -> Any:
     return pa.table(columns) if format == "arrow" else columns
 
 
-def _is_pandas(value: Any, *kinds: str) -> bool:
-    pd = sys.modules.get("pandas")
-    return pd is not None and isinstance(value, tuple(getattr(pd, kind) for kind in kinds))
+def is_data_frame(value: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
 
 
 def from_column(values: Any) -> Column:
@@ -95,18 +96,19 @@ def from_column(values: Any) -> Column:
         return cols.adopt(values)
     if isinstance(values, list | tuple | range):
         return list(values)
-    if _is_pandas(values, "Series", "Index") or hasattr(values, "isna"):
+    if hasattr(values, "isna"):  # a pandas Series, Index or array
         if values.dtype == object:
-            missing = ("NAType", "NaTType")
-            return [None if type(v).__name__ in missing else v for v in values.tolist()]
+            return [None if cols.is_null_type(type(v)) else v for v in values.tolist()]
         if not isinstance(values.dtype, np.dtype):
             return cols.adopt(pa.array(values))
     if not hasattr(values, "__array__") or np.ndim(values) == 0:
         raise TypeError(f"a column must be an array or a list, not {type(values).__name__}")
     array = np.asarray(values).copy()  # the function may use its buffer again
+    if np.ma.is_masked(values):
+        return list(values.copy()) if array.ndim > 1 else values.tolist()
     if array.ndim > 1 or array.dtype.kind in "OcS":
         return list(array) if array.ndim > 1 else array.tolist()
-    return cols.adopt(pa.array(array))
+    return cols.adopt(pa.array(array.astype(array.dtype.newbyteorder("="), copy=False)))
 
 
 def from_batch(batch: Any) -> tuple[list[Row] | dict[str, Column], int]:
@@ -115,7 +117,7 @@ def from_batch(batch: Any) -> tuple[list[Row] | dict[str, Column], int]:
         return dict(zip(batch.schema.names, map(cols.adopt, batch.columns))), batch.num_rows
     if isinstance(batch, list) and all(isinstance(row, dict) for row in batch):
         return list(map(dict, batch)), len(batch)
-    if _is_pandas(batch, "DataFrame"):
+    if is_data_frame(batch):
         if any(name is not None and name not in batch for name in batch.index.names):
             batch = batch.reset_index()  # a named index is data
         if not batch.columns.is_unique:

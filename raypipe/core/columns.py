@@ -33,6 +33,20 @@ IMMUTABLE = frozenset(
 )
 
 
+def is_null_type(kind: type) -> bool:
+    """Whether this is the type of None, or of one of pandas' own nulls."""
+    return kind.__name__ in ("NoneType", "NaTType", "NAType")
+
+
+def plain_scalar(value: Any) -> Any:
+    """A NumPy scalar as the Python value that it equals. Anything else is itself."""
+    if not isinstance(value, np.generic):
+        return value
+    if value.dtype.kind in "Mm" and type(value.item()) is int:  # finer than `datetime` holds
+        return pa.scalar(value.astype(f"{value.dtype.kind}8[ns]")).as_py()
+    return value.item()
+
+
 def is_list_type(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and (
         not pa.types.is_map(kind)
@@ -76,8 +90,7 @@ def to_list(column: Column) -> list[Any]:
     if tensors.is_tensor(kind):
         return tensors.to_numpy(column)
     if not _needs_unpacking(kind):
-        values = column.to_pylist()
-        return values
+        return column.to_pylist()  # type: ignore[no-any-return]
     if pa.types.is_struct(kind):
         fields = {f.name: to_list(child) for f, child in zip(kind, column.flatten())}
         fields.pop(EMPTY_STRUCT_FIELD, None)
@@ -161,7 +174,8 @@ def as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def null_mask(column: Column) -> NDArray[np.bool_]:
     if isinstance(column, list):
-        return np.array([value is None for value in column], bool)
+        nulls = set(filter(is_null_type, set(map(type, column))))
+        return np.fromiter(map(nulls.__contains__, map(type, column)), bool, len(column))
     if not column.null_count:
         return np.zeros(len(column), bool)
     return np.asarray(column.is_null())

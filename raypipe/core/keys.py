@@ -7,6 +7,7 @@ import dataclasses
 import datetime
 import enum
 import numbers
+import pathlib
 import uuid
 import zlib
 from collections.abc import Hashable, Sequence
@@ -37,8 +38,9 @@ def canonical(value: Any) -> Hashable:
     """A hashable value that is equal for equal keys. Raises TypeError when there is none."""
     if type(value) in _PLAIN:
         return value  # type: ignore[no-any-return]
-    if isinstance(value, np.generic):
-        value = value.item()
+    value = cols.plain_scalar(value)
+    if cols.is_null_type(type(value)):
+        return None
     if isinstance(value, numbers.Number):
         return value if value == value else _Tag.NAN
     if isinstance(value, tuple):
@@ -115,7 +117,7 @@ def group(columns: Sequence[Column], rows: int) -> Groups:
 
 
 def _hash_value(key: Any) -> int:
-    """The hash of a canonical key that is not text. `hash` differs by process for most types."""
+    """The hash of a canonical key. Python's `hash` differs by process for most types."""
     if isinstance(key, numbers.Number):
         return hash(key)
     if isinstance(key, str):
@@ -133,6 +135,10 @@ def _hash_value(key: Any) -> int:
         return (key.days * 86400 + key.seconds) * 1000 + key.microseconds // 1000
     if isinstance(key, datetime.date):
         return key.toordinal()
+    if isinstance(key, datetime.time):
+        return _hash_value(datetime.datetime.combine(_EPOCH, key))
+    if isinstance(key, pathlib.PurePath):
+        return _hash_value(str(key).lower())
     if isinstance(key, uuid.UUID):
         return hash(key.int)
     if isinstance(key, enum.Enum):
@@ -154,7 +160,7 @@ def _hash_texts(array: pa.Array) -> Ints:
     starts, lengths = offsets[:-1] - offsets[0], np.diff(offsets)
     hashes = lengths.astype(np.uint64)
     long = np.flatnonzero(lengths > _MOST_VECTOR_BYTES)
-    hashes[long] = [zlib.crc32(data[s : s + n]) for s, n in zip(starts[long], lengths[long])]
+    hashes[long] = [zlib.crc32(data.data[s : s + n]) for s, n in zip(starts[long], lengths[long])]
     lengths[long] = 0
     for done in range(0, lengths.max(initial=0), 8):
         active = np.flatnonzero(lengths > done)

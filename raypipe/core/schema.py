@@ -140,8 +140,8 @@ def infer(column: Column, depth: int = 0) -> pa.Array:
     if depth > MOST_DEPTH:
         raise ValueError(f"a value is nested more than {MOST_DEPTH} levels deep")
     kinds = set(map(type, column)) - {NoneType}
-    if any(kind.__name__ in ("NaTType", "NAType") for kind in kinds):
-        return infer([None if type(v).__name__ in ("NaTType", "NAType") else v for v in column])
+    if any(map(cols.is_null_type, kinds)):
+        return infer([None if cols.is_null_type(type(v)) else v for v in column], depth)
     if len(kinds) == 1 and issubclass(next(iter(kinds)), np.number | np.datetime64):
         return pa.array(column)
     truths = sum(issubclass(kind, bool | np.bool_) for kind in kinds)

@@ -10,9 +10,8 @@ from raypipe.plan.stages import Kind, Plan, Pool, StepSpec
 
 def _pool_text(pool: Pool) -> str:
     shape = [f"{pool.cpus:g} CPU"]
-    shape += [f"{pool.gpus:g} GPU"] * bool(pool.gpus) + [f"{pool.memory:,} bytes"] * bool(
-        pool.memory
-    )
+    shape += [f"{pool.gpus:g} GPU"] * bool(pool.gpus)
+    shape += [f"{pool.memory:,} bytes"] * bool(pool.memory)
     return f"pool {pool.name} ({', '.join(shape)}; workers: {pool.workers or 'as many as fit'})"
 
 

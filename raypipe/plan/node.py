@@ -73,6 +73,14 @@ class Dag:
             for parent in node.sides.values():
                 self.uses[parent].append((node, None))
 
+    def leading_to(self, test: Callable[[Node], bool]) -> set[Node]:
+        """The nodes that pass a test, and all whose rows flow into those."""
+        found: set[Node] = set()
+        for node in reversed(self.nodes):
+            if node in found or test(node):
+                found.update(node.inputs, [node])
+        return found
+
     def rebuilt(self, change: Callable[[Node, Node], Node]) -> "Dag | None":
         """The graph with each node changed, or None if none was.
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 from raypipe.plan.node import Dag, Node
 from raypipe.transforms.filter import Where
 from raypipe.transforms.projection import Projection
-from raypipe.transforms.routing import Union
+from raypipe.transforms.routing import Limit, Union
 from raypipe.transforms.sampling import Shuffle
 
 
@@ -17,6 +17,8 @@ def move_before(node: Node, parent: Node) -> Node:
 
 def push_filters(dag: Dag) -> Dag | None:
     """Move expression filters before steps that run no function and fail no row."""
+    # Before a shuffle, a filter would see, and might fail, rows that a limit does not need.
+    limited = dag.leading_to(lambda node: isinstance(node.op, Limit))
 
     def push(old: Node, node: Node) -> Node:
         if not isinstance(node.op, Where) or len(dag.uses[old.inputs[0]]) > 1:
@@ -25,7 +27,7 @@ def push_filters(dag: Dag) -> Dag | None:
         if isinstance(parent.op, Projection):
             movable = all(map(parent.op.leaves_alone, node.op.condition.columns))
         else:
-            movable = isinstance(parent.op, Shuffle | Union)
+            movable = isinstance(parent.op, Union if old in limited else Shuffle | Union)
         return move_before(node, parent) if movable else node
 
     return dag.rebuilt(push)

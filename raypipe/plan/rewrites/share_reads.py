@@ -18,16 +18,15 @@ def share_reads(dag: Dag) -> Dag | None:
 
     A read under a limit may stop early, and a strict one has its own budget, so those stay apart.
     """
-    apart: set[Node] = set()
-    for node in reversed(dag.nodes):
-        if node.strict or node in apart or isinstance(node.op, Limit):
-            apart.update(node.inputs, [node])
+    apart = dag.leading_to(lambda node: node.strict or isinstance(node.op, Limit))
     by_paths: dict[tuple[str, ...], list[list[Node]]] = {}
     for node in dag.nodes:
         if isinstance(node.op, FileSource) and node not in apart:
             kinds = by_paths.setdefault(tuple(place.path for place in node.op.locations), [])
             equals = next((reads for reads in kinds if _same(reads[0], node)), None)
-            kinds.append([node]) if equals is None else equals.append(node)
+            if equals is None:
+                kinds.append(equals := [])
+            equals.append(node)
     shared: dict[Node, Node] = {}
     for reads in (reads for kinds in by_paths.values() for reads in kinds if len(reads) > 1):
         shared |= dict.fromkeys(reads, reads[0])
