@@ -14,7 +14,7 @@ from raypipe.io.lines import not_utf8, open_text, refuse_utf16
 DELIMITERS = ",;\t|"
 HEAD_BYTES = 16 << 10
 MOST_HEAD_BYTES = 4 << 20
-SAMPLE_ROWS = 100
+SAMPLE_ROWS = 50
 
 _EXCEL_HINT = re.compile(rb'"?sep=([^\w\r\n"])"?(?:\r\n|\n|\r)')
 _QUOTED = re.compile(rb'"[^"]*"')
