@@ -81,7 +81,7 @@ class Outlet:
         return output._replace(stored=stored), None
 
     def restart_count(self) -> None:
-        self.skip, self.passed = max(0, self.skip - self.passed), 0
+        self.skip = self.passed = 0
 
 
 def _shape(parcel: Parcel) -> object:

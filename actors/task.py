@@ -200,6 +200,8 @@ class Task:
         return self._rows >= PATIENT_ROWS or not self._pipeline.awaits_a_column
 
     def _must_flush(self) -> bool:
+        if any(outlet.passed < outlet.skip for outlet in self._outlets):
+            return False  # a retry has yet to pass what the attempt before it delivered
         if self._failures > self._call.allowance:
             return True
         if any(outlet.size >= outlet.full_bytes for outlet in self._outlets):

@@ -15,6 +15,7 @@ from raypipe.driver.catalog import Catalog
 from raypipe.driver.checkpoint import Checkpoint
 from raypipe.driver.crashes import MOST_SETBACKS, Crashes
 from raypipe.driver.executor import Died, Event, Executor, Ready
+from raypipe.driver.flow import Flow
 from raypipe.driver.ledger import Ledger
 from raypipe.driver.scheduler import Scheduler
 from raypipe.driver.settings import Settings
@@ -55,9 +56,10 @@ class Conductor:
         self._checkpoint, self._log = checkpoint, log
         workers = checkpoint.workers(executor.workers) if checkpoint else executor.workers
         restored = checkpoint.segments() if checkpoint else ()
-        self._scheduler = Scheduler(plan, workers, catalog.units(plan, workers), restored)
-        self._scheduler.may_cancel = self._awaits_no_column
-        self.ledger = Ledger(plan, catalog, self._scheduler.gates, types)
+        self._flow = Flow(plan, workers, catalog.units(plan, workers), restored)
+        self._scheduler = Scheduler(self._flow)
+        self._flow.may_cancel = self._awaits_no_column
+        self.ledger = Ledger(plan, catalog, self._flow.gates, types)
         self._budgets = Budgets(plan, catalog, settings.max_failures)
         self._crashes = Crashes(plan)
         self._names = [plan.stage_name(stage.id) for stage in plan.stages]
@@ -66,30 +68,29 @@ class Conductor:
             for step, pieces in catalog.by_step.items()
         }
         self._called_at: dict[int, tuple[float, int]] = {}  # by worker, with the stage
-        self._workers: set[int] = set()
         self.most_workers = 0
 
     def results(
         self, tick: Callable[[], None], fetch: bool
     ) -> Iterator[tuple[Held, list[parcels.Parcel]]]:
         """Run to the end, giving what is for the caller in order."""
-        scheduler = self._scheduler
+        flow = self._flow
         ended = threading.Event()
         threading.Thread(target=self._watch_slow_calls, args=[ended], daemon=True).start()
         try:
             while True:
                 self._settle()
                 self._submit_calls()
-                if scheduler.results and (result := self._next_result(fetch)):
+                if flow.results and (result := self._next_result(fetch)):
                     yield result
-                    scheduler.take_result()
-                elif scheduler.done:
+                    flow.take_result()
+                elif flow.done:
                     break
                 else:
                     self._handle_events()
                 tick()
             self._settle()
-            cut_short = {state.stage.id for state in scheduler.stages if state.cut_short}
+            cut_short = {state.stage.id for state in flow.stages if state.cut_short}
             if error := self.ledger.missing_column(cut_short):
                 raise error
             if budget := self._budgets.exceeded(self.ledger, finished=True):
@@ -98,14 +99,14 @@ class Conductor:
             ended.set()
 
     def _next_result(self, fetch: bool) -> tuple[Held, list[parcels.Parcel]] | None:
-        held = self._scheduler.results[0]
+        held = self._flow.results[0]
         if held.handle is None:
-            self._scheduler.remake(held)
+            self._flow.remake(held)
             return None
         try:
             return held, parcels.fetch(held.handle) if fetch else []
         except parcels.Lost:
-            self._scheduler.lose(held)
+            self._flow.lose(held)
             return None
 
     def _submit_calls(self) -> None:
@@ -132,14 +133,12 @@ class Conductor:
             self._handle(event)
 
     def _handle(self, event: Event) -> None:
-        scheduler, task = self._scheduler, self._scheduler.task_of(event.worker)
+        scheduler, task = self._scheduler, self._scheduler.running.get(event.worker)
         self._called_at.pop(event.worker, None)
         if isinstance(event, Ready):
             scheduler.add_worker(*event)
-            self._workers.add(event.worker)
-            self.most_workers = max(self.most_workers, len(self._workers))
+            self.most_workers = max(self.most_workers, scheduler.workers)
         elif isinstance(event, Died):
-            self._workers.discard(event.worker)
             step = self._names[task.unit.stage] if task else None
             self._log("worker lost", "warning", step=step, reason=event.reason)
             if task:
@@ -160,15 +159,15 @@ class Conductor:
             scheduler.receive(*event)
 
     def _enter_segments(self) -> None:
-        scheduler = self._scheduler
+        flow = self._flow
         while True:
-            for segment, is_new in scheduler.settled:
+            for segment, is_new in flow.settled:
                 if is_new and self._checkpoint:
                     self._checkpoint.save(segment)
                 self.ledger.enter(segment)
-            scheduler.settled.clear()
-            scheduler.update()
-            if not scheduler.settled:  # else a checkpoint had the next stage's too
+            flow.settled.clear()
+            flow.update()
+            if not flow.settled:  # else a checkpoint had the next stage's too
                 break
         self.ledger.decide()
 
@@ -185,21 +184,17 @@ class Conductor:
         budget = self._budgets.exceeded(ledger, finished=False)
         # Rows that fail for want of a column that no row has are better reported as that.
         if budget and not any(e.step in ledger.failed for e in ledger.awaited()):
-            if self._scheduler.done and ledger.missing_column(set()):
+            if self._flow.done and ledger.missing_column(set()):
                 return
             self._finish_earlier_rows()
             raise OverBudget(budget)
 
     def _finish_earlier_rows(self) -> None:
-        scheduler, began = self._scheduler, monotonic()
-        stage, key = scheduler.only_before = self.ledger.last_failing
-        self._enter_segments()
-        while (
-            scheduler.stages[stage].frontier[0] < key
-            and monotonic() - began < _EARLIER_ROWS_SECONDS
-        ):
+        flow, deadline = self._flow, monotonic() + _EARLIER_ROWS_SECONDS
+        stage, key = self._scheduler.only_before = self.ledger.last_failing
+        while flow.frontier(flow.stages[stage])[0] < key and monotonic() < deadline:
             self._submit_calls()
-            if not scheduler.stages[stage].busy:
+            if not self._scheduler.busy_by_stage()[stage]:
                 break
             self._handle_events()
             self._enter_segments()
@@ -223,13 +218,14 @@ class Conductor:
                     self._log("slow call", "warning", step=step, at=at, seconds=round(seconds))
 
     def snapshot(self, dag: Dag, seconds: float) -> Snapshot:
-        plan, scheduler, ledger = self._plan, self._scheduler, self.ledger
-        live = [task for state in scheduler.stages for task in state.started if task.live]
+        plan, flow, ledger = self._plan, self._flow, self.ledger
+        busy = self._scheduler.busy_by_stage()
+        live = [task for state in flow.stages for task in state.started if task.live]
         shares = ledger.passed.copy()
         for task in live:
             shares[task.unit.stage] += task.live.share * task.unit.weight  # type: ignore[union-attr, assignment]
         stages = []
-        for state, name in zip(scheduler.stages, self._names):
+        for state, name in zip(flow.stages, self._names):
             stage = state.stage
             streamed = any(plan.edges[edge].kind is Kind.STREAM for edge in stage.inputs)
             has_begun = state.started or shares[stage.id]
@@ -239,14 +235,14 @@ class Conductor:
                     [plan.steps[step].name for step in stage.steps],
                     "done" if state.done else "running" if has_begun else "waiting",
                     1.0 if state.done else None if streamed else min(1.0, shares[stage.id]),
-                    sum(scheduler.queued[edge] for edge in stage.inputs),
-                    state.busy,
+                    sum(flow.queued[edge] for edge in stage.inputs),
+                    busy[stage.id],
                 )
             )
         steps = ledger.step_stats(dag, (task.live for task in live if task.live))
         return Snapshot(
             seconds=seconds,
-            workers=len(self._workers),
+            workers=self._scheduler.workers,
             rows_read=sum(step.rows_in for step in steps if not step.inputs),
             rows_failed=ledger.failed.total(),
             bytes_read=round(sum(n * min(1.0, shares[s]) for s, n in self._source_bytes.items())),

@@ -130,8 +130,8 @@ class RayExecutor:
     def _unseen(self, node: str, path: str) -> ResourceError:
         address = _live_nodes().get(node, {}).get("NodeManagerAddress", "")
         return ResourceError(
-            f"The node {address} ({node[:8]}) cannot see {self._paths[path]}. On a cluster, inputs, "
-            "outputs and checkpoints must be on storage that all nodes share, such as NFS or S3."
+            f"The node {address} ({node[:8]}) cannot see {self._paths[path]}. Inputs, outputs "
+            "and checkpoints must be on storage that all nodes share, such as NFS or S3."
         )
 
     def _resize(self, backlog: Callable[[Pool], int]) -> None:

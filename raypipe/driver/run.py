@@ -20,8 +20,8 @@ from raypipe.driver.checkpoint import Checkpoint
 from raypipe.driver.conductor import Conductor, OverBudget
 from raypipe.driver.executor import Executor
 from raypipe.driver.failure_file import NAME as FAILURES
+from raypipe.driver.flow import Diverged
 from raypipe.driver.outputs import Outputs
-from raypipe.driver.scheduler import Diverged
 from raypipe.driver.settings import Settings
 from raypipe.driver.work import Held
 from raypipe.io.column_types import TypeClash

@@ -47,6 +47,12 @@ class Unit:
     open_tasks: int = 0
     queued_on: int | None = None  # the stream edge whose bytes it counts in
 
+    @property
+    def node(self) -> str | None:
+        """Where most of its input is likely to be."""
+        firsts = [side[0] for side in self.inputs if side]
+        return max(firsts, key=lambda held: held.output.size).node if firsts else None
+
     def held(self) -> list[Held]:
         return [held for side in self.inputs for held in side]
 
