@@ -37,7 +37,7 @@ class _Spool:
             for _ in range(self._bites):
                 rows = pickle.load(file)
                 ordinals = np.arange(done, done + len(rows))
-                yield Block(rows, orig.salted(np.repeat(origin, len(rows), 0), ordinals))
+                yield Block(rows, orig.siblings(np.repeat(origin, len(rows), 0), ordinals))
                 done += len(rows)
 
 

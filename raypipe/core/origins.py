@@ -4,7 +4,8 @@ An origins array has a line per row and these columns:
 
     PLACE  the piece of input (numbered over the whole run) and the record's index in it
     SALT   tells apart rows that share a place, such as the outputs of one `flat_map` call
-    RANK   the row's position in its task's input, which says what a `limit` needed
+    RANK   the row's position in its task's input, which says what a `limit` needed;
+           the low bits order the rows that one row turned into
     ...    further places, for rows made from several (a join, a batch); NOWHERE pads them
 """
 
@@ -22,6 +23,8 @@ PLACE, SALT, RANK, FURTHER = range(4)
 INDEX_BITS = 36
 INDEX_MASK = (1 << INDEX_BITS) - 1
 NO_LINE = 1 << 62
+SIBLING_BITS = 12
+_LAST_SIBLING = (1 << SIBLING_BITS) - 1
 NOWHERE = -1
 MOST_PLACES = 64
 
@@ -87,7 +90,15 @@ def repeated(origins: Origins, counts: Ints) -> Origins:
     """Origins of the `counts[i]` rows that row i turned into."""
     starts = np.cumsum(counts) - counts
     ordinals = np.arange(counts.sum()) - np.repeat(starts, counts)
-    return salted(np.repeat(origins, counts, axis=0), ordinals)
+    return siblings(np.repeat(origins, counts, axis=0), ordinals)
+
+
+def siblings(origins: Origins, ordinals: Ints) -> Origins:
+    """Tell apart rows that have one parent's origin. Only a row's first expansion ranks them."""
+    result = salted(origins, ordinals)
+    is_first = result[:, RANK] & _LAST_SIBLING == 0
+    result[:, RANK] += np.minimum(ordinals + 1, _LAST_SIBLING) * is_first
+    return result
 
 
 def without_line(origins: Origins) -> Origins:

@@ -35,6 +35,9 @@ class Pool(NamedTuple):
 
 
 DEFAULT_POOL = Pool()
+# The edges into limits along one way downstream, each with the sides that rows pass to reach it.
+Route = tuple[tuple[int, tuple[int, ...]], ...]
+_MOST_ROUTES = 64
 
 
 @dataclass
@@ -53,8 +56,8 @@ class StepSpec:
     sides: dict[tuple[str, str], int] = field(default_factory=dict)  # edges of captured datasets
     children: list[int] = field(default_factory=list)
     edges: list[int] = field(default_factory=list)
-    # The limits that are all this step feeds, each with the sides that its rows pass on the way.
-    limits: tuple[tuple[int, tuple[int, ...]], ...] = ()
+    limits: Route = ()  # those that all its rows pass, before any fork
+    routes: tuple[Route, ...] = ()  # every way that its rows go, if each has a limit
 
 
 @dataclass
@@ -207,15 +210,23 @@ class _Cutter:
     def _find_limits(self) -> None:
         plan = self.plan
         for step in reversed(plan.steps):
-            if len(step.children) + len(step.edges) != 1:
-                continue
-            if step.children:
-                step.limits = plan.steps[step.children[0]].limits
-            elif (edge := plan.edges[step.edges[0]]).kind is Kind.STREAM:
-                assert edge.target is not None
-                later = plan.root(edge.target).limits
-                own = () if edge.limit is None else ((edge.id, ()),)
-                step.limits = own + tuple((gate, (*sides, edge.side)) for gate, sides in later)
+            limits = [plan.steps[child].limits for child in step.children]
+            routes = [r for child in step.children for r in plan.steps[child].routes or [()]]
+            for edge in (plan.edges[edge] for edge in step.edges):
+                if edge.kind is not Kind.STREAM or edge.target is None:
+                    limits.append(())
+                    routes.append(())
+                    continue
+                target = plan.root(edge.target)
+                limits.append(_by_way_of(edge, target.limits))
+                routes += [_by_way_of(edge, route) for route in target.routes or [()]]
+            step.limits = limits[0] if len(limits) == 1 else ()
+            step.routes = tuple(routes) if all(routes) and len(routes) <= _MOST_ROUTES else ()
+
+
+def _by_way_of(edge: Edge, later: Route) -> Route:
+    own = () if edge.limit is None else ((edge.id, ()),)
+    return own + tuple((gate, (*sides, edge.side)) for gate, sides in later)
 
 
 def cut(dag: Dag) -> Plan:
