@@ -79,9 +79,9 @@ def _witness(column: Column, origins: Origins, shows: Callable[[pa.DataType], bo
         index = bisect.bisect_left(range(len(column) - 1), True, key=reached)
     else:
         index = int(cols.null_mask(column).argmin())
-    value = column[index] if isinstance(column, list) else ""
+    value = f"{column[index]!r:.60}" if isinstance(column, list) else ""
     kind = schema.infer(column[index : index + 1]).type
-    return Witness(kind, origins[index].copy(), f"{value!r:.60}" if value != "" else "")
+    return Witness(kind, origins[index].copy(), value)
 
 
 def _infer_one(value: Any) -> None:
