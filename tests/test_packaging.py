@@ -71,7 +71,7 @@ def test_an_install_runs_the_flights_job(tmp_path, checkout, wheel, origin):
 
     report = json.loads((work / "run/report.json").read_text())
     assert (report["executor"], report["status"]) == ("ray", "succeeded")
-    assert report["failures"][0]["count"] + report["failures"][1]["count"] > 15_000
+    assert [group["count"] for group in report["failures"]] == [8_214, 7_602, 11]
     assert (work / "run/report.html").stat().st_size
 
 
