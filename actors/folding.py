@@ -1,11 +1,10 @@
 """The row loop's part for reducers, where a row that raises must leave no trace in the state."""
 
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from operator import length_hint
 from typing import Any
 
 from raypipe.core import columns as cols
@@ -14,34 +13,15 @@ from raypipe.core.block import Block
 from raypipe.core.origins import Ints
 from raypipe.core.step import Errors
 
+_NO_STATE: Any = object()
+
 Guard = Callable[..., Any]
 Backoff = Callable[[int, BaseException], float | None]
 
 
 def _rows(block: Block) -> Iterator[Any]:
     """Rows of the reducer's own, so that they are intact if the group is folded again."""
-    return chain.from_iterable(map(_own_rows, block.batches()))
-
-
-def _own_rows(block: Block) -> list[Any]:
-    try:
-        return block.copy().rows()
-    except (ValueError, OverflowError) as error:  # a value that Python cannot hold
-        if len(block) == 1:
-            return [_Unreadable(error)]
-        return [row for single in block.batches(1) for row in _own_rows(single)]
-
-
-class _Unreadable(dict[str, Any]):
-    """A row that raises when it is read, and so fails like any other."""
-
-    def __init__(self, error: Exception) -> None:
-        self._error = error
-
-    def __missing__(self, *_: Any) -> Any:
-        raise self._error
-
-    get = items = values = __missing__
+    return chain.from_iterable(batch.copy().rows() for batch in block.batches())
 
 
 def _cannot_change(state: Any) -> bool:
@@ -67,28 +47,27 @@ def fold(
     stop = 0
     for key, count in zip(keys, counts.tolist()):
         stop += count
-        failed: Errors = {}
         if guard is None:
-            members: Iterator[Any] = islice(rows, count)
+            members, state = islice(rows, count), _NO_STATE
             try:
                 state = init(key)
+                for row in members:
+                    state = reduce(state, row)
+                states.append(state)
+                continue
             except (Exception, SystemExit) as error:
-                state, group_errors[len(states)] = None, failures.caught(error)
-                deque(members, 0)
-            while True:
-                try:
-                    for row in members:
-                        state = reduce(state, row)
-                    break
-                except (Exception, SystemExit) as error:
-                    members = members if failed else iter(list(members))  # to count what is left
-                    failed[stop - 1 - length_hint(members)] = failures.caught(error)
-                    if not _cannot_change(state):
-                        break
-            if not failed or _cannot_change(state):
+                left = list(members)
+                failed = {stop - len(left) - 1: failures.caught(error)}
+            if state is _NO_STATE:
+                state, group_errors[len(states)] = None, failed.popitem()[1]
+                left = []
+            state = _carry_on(reduce, state, left, stop - len(left), failed)
+            if state is not _NO_STATE:
                 states.append(state)
                 row_errors |= failed
                 continue
+        else:
+            failed = {}
         first = stop - count
         group = _Refold(init, reduce, key, block.slice(first, stop), first, guard or _call, backoff)
         try:
@@ -98,6 +77,20 @@ def fold(
             group_errors[len(states)] = failures.caught(error)
             states.append(None)
     return states, group_errors, row_errors
+
+
+def _carry_on(reduce: Any, state: Any, rows: list[Any], first: int, failed: Errors) -> Any:
+    """Fold the rows after a failed one, if no failed row can have changed the state."""
+    if not _cannot_change(state):
+        return _NO_STATE
+    for index, row in enumerate(rows, first):
+        try:
+            state = reduce(state, row)
+        except (Exception, SystemExit) as error:
+            failed[index] = failures.caught(error)
+            if not _cannot_change(state):
+                return _NO_STATE
+    return state
 
 
 def _call(index: int, fn: Callable[..., Any], *values: Any) -> Any:
@@ -159,7 +152,7 @@ class _Refold:
             tries += 1
 
     def _row(self, index: int) -> Any:
-        return _own_rows(self.rows.slice(index - self.first, index - self.first + 1))[0]
+        return next(_rows(self.rows.slice(index - self.first, index - self.first + 1)))
 
     def _fails_alone(self, index: int, error: BaseException) -> bool:
         """Whether the row fails in the same way on a new state, so the spoiled one is no cause."""

@@ -14,6 +14,8 @@ from raypipe.core.parcel import Parcel
 from raypipe.core.step import Exchange
 from raypipe.io.sink import writing
 
+LARGE_ROWS = 1 << 14
+
 
 class Outlet:
     """Rows are counted from the last flush. `skip` and `most` pick some of them, for a retry."""
@@ -85,10 +87,15 @@ class Outlet:
 
 
 def _shape(parcel: Parcel) -> object:
-    return parcel.block.is_columnar and set(parcel.block.names())
+    """Equal for parcels that are worth merging. Large ones are not: it would only copy them."""
+    if len(parcel.block) >= LARGE_ROWS:
+        return id(parcel)
+    return parcel.block.form()
 
 
 def _merged(parcels: list[Parcel]) -> Parcel:
+    if len(parcels) == 1:
+        return parcels[0]
     buckets = [parcel.buckets for parcel in parcels if parcel.buckets is not None]
     block = blocks.concat([parcel.block for parcel in parcels])
     return Parcel(block, np.concatenate(buckets) if buckets else None)

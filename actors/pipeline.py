@@ -6,7 +6,7 @@ from time import perf_counter
 
 import numpy as np
 
-from raypipe.actors.outlet import Outlet
+from raypipe.actors.outlet import LARGE_ROWS, Outlet
 from raypipe.actors.protocol import Job, Order, Tally
 from raypipe.actors.row_loop import RowLoop
 from raypipe.core import origins as orig
@@ -54,6 +54,7 @@ class _Running:
                 rows, most_bytes = size or (_CALLS_PER_SLOT, 64 << 20)
                 size = rows * step.options.concurrency, most_bytes
         self.gatherer = size and Gatherer(*size)
+        self._gathers_for_speed = size is _GATHER
 
     @property
     def may_change_rows(self) -> bool:
@@ -71,8 +72,14 @@ class _Running:
                 block = block.only(self.step.keeps.__contains__)
             prepared = op.prepare(block, self.loop, side)
         for part in filter(len, prepared):
-            for gathered in self.gatherer.add(part) if self.gatherer else [part]:
-                yield from self._work(gathered)
+            if not self.gatherer:
+                yield from self._work(part)
+            elif self._gathers_for_speed and len(part) >= LARGE_ROWS:
+                yield from self.drain()
+                yield from self._work(part)
+            else:
+                for gathered in self.gatherer.add(part):
+                    yield from self._work(gathered)
 
     def drain(self) -> Iterator[Block | Parcel | int]:
         for gathered in self.gatherer.drain() if self.gatherer else ():

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from raypipe.core.errors import RaypipeError
 from raypipe.core.failures import FailureBatch
-from raypipe.core.origins import Ints, place
+from raypipe.core.origins import Ints, Origins, place
 from raypipe.io.column_types import ColumnTypes
 from raypipe.io.files import Location
 from raypipe.io.sink import Part
@@ -93,6 +93,14 @@ class Output(NamedTuple):
     stored: Location | None = None
 
 
+class Sighting(NamedTuple):
+    """Enough of a step's failures of one type to show them before they are flushed."""
+
+    rows: int
+    first: Origins
+    node: str
+
+
 @dataclass
 class Tally:
     """All that a task did between two flushes."""
@@ -104,6 +112,7 @@ class Tally:
     seen: set[Expectation] = field(default_factory=set)
     names: dict[int, list[str]] = field(default_factory=dict)  # seen where a column is awaited
     failures: list[FailureBatch] = field(default_factory=list)
+    sightings: dict[tuple[int, str], Sighting] = field(default_factory=dict)  # by step and error
     bad_files: list[tuple[int, int, str, str]] = field(default_factory=list)  # piece, rank, why
     lines: dict[int, int] = field(default_factory=dict)  # of the pieces read to their end
     parts: dict[int, tuple[list[Part], ColumnTypes]] = field(default_factory=dict)

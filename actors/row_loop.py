@@ -5,6 +5,7 @@ import random
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -49,10 +50,16 @@ def _each(fn: Callable[..., Any], results: list[Any], arguments: Sequence[Sequen
             results.append(None)
 
 
+def _forget_frames(errors: Errors) -> None:
+    """An error's frames hold its whole batch, in a cycle that only the collector would free."""
+    for error in errors.values():
+        error.__traceback__ = error.__context__ = None
+
+
 def _without(results: list[Any], errors: Errors) -> list[Any]:
     # In place, as the errors' tracebacks hold this list, and `map` asks who else holds a result.
     if errors:
-        results[:] = [r for i, r in enumerate(results) if i not in errors]
+        results[:] = compress(results, survivors(len(results), errors).tolist())
     return results
 
 
@@ -191,6 +198,7 @@ class RowLoop:
             elif len(block) == 1:
                 self.reject(block, {0: errors[index]})
             else:
+                _forget_frames({0: errors[index]})
                 halves = list(block.batches(-(-len(block) // 2)))
                 yield from self._isolate(fn, halves, retry=len(block) <= 3)
 
@@ -243,17 +251,16 @@ class RowLoop:
             column = self._options.path_column
             self._record(
                 FailureBatch(
-                    Cause(
-                        self._step.id, kind.__name__, "{}:{}".format(*frames[-1]) if frames else ""
-                    ),
+                    Cause(self._step.id, kind.__name__, failures.format_frames(frames[-1:])),
                     failures.format_frames(frames),
                     self._node,
                     failed.origins,
                     np.ones(len(indexes), np.int64) if weights is None else weights[indexes],
-                    [failures.encode_detail(errors[i], row) for i, row in zip(indexes, rows)],
+                    failures.encode_details(map(errors.__getitem__, indexes), rows),
                     [_as_path(row.get(column)) for row in rows] if column else None,
                 )
             )
+        _forget_frames(errors)
         return block.keep(survivors(len(block), errors))
 
     def identities(self, origins: Origins) -> Hashes:

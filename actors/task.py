@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterator
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from time import perf_counter
 from typing import Any
 
@@ -11,11 +11,11 @@ import numpy as np
 from raypipe.actors import inputs
 from raypipe.actors.outlet import Outlet
 from raypipe.actors.pipeline import SHUFFLE_BYTES, Pipeline
-from raypipe.actors.protocol import PATIENT_ROWS, Call, Job, Order, Output, Result, Tally
+from raypipe.actors.protocol import PATIENT_ROWS, Call, Job, Order, Output, Result, Sighting, Tally
 from raypipe.actors.row_loop import RowLoop
 from raypipe.core import origins as orig
 from raypipe.core import parcel as parcels
-from raypipe.core.block import Block
+from raypipe.core.block import CACHE_ROWS, Block, concat
 from raypipe.core.errors import RaypipeError
 from raypipe.core.failures import FailureBatch, message_of
 from raypipe.core.origins import INDEX_BITS, INDEX_MASK, place
@@ -81,18 +81,22 @@ class Task:
     def _record(self, batch: FailureBatch) -> None:
         self._failures += len(batch.details)
         if self._order.window is None:
-            self._pipeline.tally.failures.append(batch)
+            tally, kind = self._pipeline.tally, (batch.cause.step, batch.cause.error)
+            tally.failures.append(batch)
+            seen = tally.sightings.get(kind) or Sighting(0, batch.origins[:1].copy(), batch.node)
+            tally.sightings[kind] = seen._replace(rows=seen.rows + int(batch.weights.sum()))
 
     def _run(self) -> Generator[Reply]:
         order, pipeline = self._order, self._pipeline
         cut_short = False
-        for block in self._blocks():
-            began = self._batch_began
-            pauses = pipeline.feed_loaded(block) if self._input.is_loaded else pipeline.feed(block)
-            yield from self._watch_outlets(pauses)
+        feed = pipeline.feed_loaded if self._input.is_loaded else pipeline.feed
+        for batch, began in self._batches():
+            for _, alike in groupby(batch, Block.form) if len(batch) > 1 else [(None, batch)]:
+                block = concat(list(alike))
+                self._rows += len(block)
+                yield from self._watch_outlets(feed(block))
             if not self._job.block_rows:
                 self._resize_batch(perf_counter() - max(began, self._began))
-            self._rows += len(block)
             if cut_short := self._has_enough():
                 break
             if order.window is None and self._must_flush():
@@ -104,6 +108,22 @@ class Task:
         reply = self._reply(flushed=True, done=True)
         reply[0].cut_short = cut_short
         yield reply
+
+    def _batches(self) -> Iterator[tuple[list[Block], float]]:
+        """Runs of blocks, each with when its loading began. Tiny files go several to a run."""
+        held: list[Block] = []
+        rows, began = 0, 0.0
+        for block in self._blocks():
+            began = began if held else self._batch_began
+            held.append(block)
+            rows += len(block)
+            is_quick = perf_counter() - began < BATCH_SECONDS / 4
+            is_tiny = rows < min(self._batch_rows, CACHE_ROWS // 2) and not self._batch_was_full
+            if not (is_tiny and is_quick and not self._root.limits):
+                yield held, began
+                held, rows = [], 0
+        if held:
+            yield held, began
 
     def _blocks(self) -> Iterator[Block]:
         for index in range(self._position >> INDEX_BITS, len(self._input.weights)):
@@ -163,13 +183,12 @@ class Task:
             failed = []
         ordinals = np.sort(np.concatenate([places, *(b.origins[:, orig.PLACE] for b in failed)]))
         for batch in failed:
-            batch.origins[:, orig.RANK] = start + np.searchsorted(
-                ordinals, batch.origins[:, orig.PLACE]
-            )
+            positions = start + np.searchsorted(ordinals, batch.origins[:, orig.PLACE])
+            batch.origins[:, orig.RANK] = positions << orig.SIBLING_BITS
             batch.ranked = True
         origins = block.origins.copy()
         in_order = np.searchsorted(ordinals, places) if failed else np.arange(len(block))
-        origins[:, orig.RANK] = start + in_order
+        origins[:, orig.RANK] = (start + in_order) << orig.SIBLING_BITS
         return block.with_origins(origins)
 
     def _share_at(self, position: int) -> float:
@@ -242,6 +261,7 @@ class Task:
                 outlet.restart_count()
         else:
             result.tally = Tally(tally.rows_in, tally.rows_out, tally.seconds, tally.share)
+            result.tally.sightings = tally.sightings
         if not (done or outlets or self._order.window or any(o.skip for o in self._outlets)):
             result.split_at = self._split_point()
         return result, sent

@@ -19,6 +19,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from cluster.local_cluster import free_ports
 from raypipe.io.files import locate
+from raypipe.monitor.metrics import step_labels
 from raypipe.monitor.report import Report
 from tests.support import REPOSITORY, finish, start_cluster, start_command, wait_until, write_files
 
@@ -227,7 +228,9 @@ def test_prometheus_counts_equal_the_reports(prometheus, end_job, tmp_path):
         ("rows_out", "rows_out"),
         ("busy_seconds", "seconds"),
     ):
-        expected = {(step.name,): getattr(step, field) for step in report.stages}
+        expected = {
+            (step_labels(report.stages)[step.name],): getattr(step, field) for step in report.stages
+        }
         assert values(metric, "step") == expected
     failed = {(group.stage, group.error): group.count for group in report.failures}
     assert values("rows_failed", "step", "error") == failed and len(failed) == 2

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.core.block import Block
-from raypipe.core.columns import to_list
+from raypipe.core.columns import to_list, types_in
 from raypipe.core.step import Loop, Step
 from raypipe.transforms.expressions import Expression
 from raypipe.transforms.map import ColumnStep
 
 
 def _keep_true(block: Block, verdicts: list[Any], loop: Loop) -> Block:
-    if not set(map(type, verdicts)) <= {bool}:
+    if not types_in(verdicts) <= {bool}:
         verdicts, block = loop.check(bool, block, verdicts)
     return block.keep(np.frombuffer(bytes(verdicts), bool))
 

@@ -54,7 +54,10 @@ def _own_rows(values: Iterable[Any]) -> list[Row]:
 
 def _collect(result: Any) -> list[Row] | _Spool:
     if type(result) is list:
-        return _own_rows(result)
+        try:
+            return list(map(dict.copy, result))
+        except TypeError:
+            return _own_rows(result)
     if isinstance(result, dict | str | bytes) or not hasattr(result, "__iter__"):
         found = "None" if result is None else f"a {type(result).__name__}"
         raise TypeError(f"the function returned {found} where a list or generator of rows is due")

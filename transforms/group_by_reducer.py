@@ -16,7 +16,7 @@ from raypipe.core.keys import Groups
 from raypipe.core.origins import Ints
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Errors, Loop, survivors
-from raypipe.transforms.keyed import Keyed, with_usable_keys
+from raypipe.transforms.keyed import Keyed, with_python_values, with_usable_keys
 
 # Columns of ours, with names that no user's column has.
 KEY, STATE, ROWS = "\0key", "\0state", "\0rows"
@@ -88,6 +88,8 @@ class GroupByReducer(Keyed):
 
     def prepare(self, block: Block, loop: Loop, side: int) -> Iterable[Block]:
         key_function = loop.function("key")
+        if block.is_columnar:
+            block = with_python_values(block, block.names(), loop)
         for batch in block.batches() if key_function else [block]:
             if key_function:
                 (rows,), batch = loop.values(batch, None)
@@ -196,8 +198,11 @@ def _merger(merge: Callable[[Any, Any], Any]) -> Callable[[list[Any]], Any]:
 
 
 def _with_results(heads: Block, results: list[Any]) -> Block:
-    if not any(issubclass(kind, dict) for kind in set(map(type, results))):
+    kinds = cols.types_in(results)
+    if not any(issubclass(kind, dict) for kind in kinds):
         return heads.with_columns({"value": results})
+    if kinds == {dict} and (columns := blocks.even_columns(results)):
+        return heads.with_columns(columns)
     rows = heads.rows()
     for row, result in zip(rows, results):
         row.update(result if isinstance(result, dict) else {"value": result})

@@ -81,19 +81,24 @@ class Join(Keyed):
             matched[left_codes[matches > 0]] = True
             alone = np.flatnonzero(~matched[on_right.codes])
         paired = int(ends[-1])
+        is_lookup = bool((counts == 1).all())  # each left row gives one row, so it can be sliced
         left_columns = {name: left.column(name) for name in detail[0]}
         right_columns = {new: right.column(name) for name, new in detail[1].items()}
 
         def load(start: int, stop: int) -> Block:
             # Pairs are worked out a range at a time, since a skewed key can make very many.
             positions = np.arange(min(start, paired), min(stop, paired))
-            lefts = np.searchsorted(ends, positions, "right") - 1
+            lefts = positions if is_lookup else np.searchsorted(ends, positions, "right") - 1
             offsets = starts[left_codes[lefts]] + positions - ends[lefts]
             rights = order[np.where(matches[lefts] > 0, offsets, -1)]
             extra = alone[max(start - paired, 0) : max(stop - paired, 0)]
             key_rows = np.append(lefts, extra + len(left))
             lefts, rights = np.append(lefts, np.full(len(extra), -1)), np.append(rights, extra)
-            data = {**_pick(left_columns, lefts), **_pick(right_columns, rights)}
+            if is_lookup and not len(extra):
+                data = {name: cols.copy_values(c[start:stop]) for name, c in left_columns.items()}
+            else:
+                data = _pick(left_columns, lefts)
+            data |= _pick(right_columns, rights)
             if len(extra):
                 data |= _pick(keys.columns(), key_rows)
             origins = _pick_origins(right.origins, rights)

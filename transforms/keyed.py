@@ -8,17 +8,25 @@ import numpy as np
 from raypipe.core import keys as keying
 from raypipe.core import origins as orig
 from raypipe.core.block import Block
-from raypipe.core.columns import Column
+from raypipe.core.columns import Column, has_python_values
 from raypipe.core.errors import shortlist
 from raypipe.core.keys import Groups
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Exchange, Loop, buckets_of
 
 _PROBE_ROWS = 16384
+_FEW_KEYS = 256
+
+
+def with_python_values(block: Block, names: Sequence[str], loop: Loop) -> Block:
+    """Fail the rows that have a value, in these columns, which Python cannot hold."""
+    doubtful = [n for n in names if block.is_columnar and not has_python_values(block.column(n))]
+    return loop.values(block, doubtful)[1] if doubtful else block
 
 
 def with_usable_keys(block: Block, names: Sequence[str], loop: Loop) -> Block:
     """Fail the rows whose key cannot be compared with others."""
+    block = with_python_values(block, names, loop)
     for name in names:
         if keying.may_be_unusable(column := block.column(name)):
             _, block = loop.check(keying.canonical, block, column)
@@ -47,7 +55,8 @@ class Keyed(Exchange):
             probe = block.take(np.arange(0, len(block), len(block) // _PROBE_ROWS))
             if self.group(probe).total > 0.9 * len(probe):
                 return None
-        return self.group(block)
+        groups = self.group(block)
+        return None if groups.total > max(0.75 * len(block), _FEW_KEYS) else groups
 
     def prepare(self, block: Block, loop: Loop, side: int) -> Iterable[Block]:
         yield with_usable_keys(block.compact(), self.keys, loop)

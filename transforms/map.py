@@ -9,7 +9,7 @@ from itertools import compress
 from typing import Any
 
 from raypipe.core.block import CACHE_ROWS, Block
-from raypipe.core.columns import copy_value
+from raypipe.core.columns import copy_value, exact
 from raypipe.core.step import Loop, Step, check_rows, survivors
 from raypipe.core.tensors import Tensor
 
@@ -56,7 +56,7 @@ class ColumnStep(Step):
 
     def calls(self, block: Block, loop: Loop) -> Iterator[tuple[list[Any], Block, list[Any]]]:
         """For each batch: the function's results, their rows, and their first arguments."""
-        for batch in block.batches(CACHE_ROWS if self.inputs is None else 16 * CACHE_ROWS):
+        for batch in block.batches(CACHE_ROWS if self.inputs is None else 8 * CACHE_ROWS):
             arguments, batch = loop.values(batch, self.inputs)
             results, errors = loop.attempt(loop.function("fn"), batch.origins, *arguments)
             given = arguments[0]
@@ -88,7 +88,8 @@ class Map(ColumnStep):
             if self.outputs is None:
                 yield check_rows(_unshared(results, given), batch, loop)
             elif list(self.outputs.values()) == [None]:
-                yield batch.with_columns(dict.fromkeys(self.outputs, results))
+                column = exact(results) if batch.is_columnar else results
+                yield batch.with_columns(dict.fromkeys(self.outputs, column))
             else:
                 results, batch = loop.check(self._checked, batch, results)
                 yield batch.with_columns(dict(zip(self.outputs, map(list, zip(*results)))))

@@ -18,7 +18,7 @@ from raypipe.core.origins import Ints
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Errors, Loop, Survey, survivors
 from raypipe.transforms import ordering
-from raypipe.transforms.keyed import Keyed
+from raypipe.transforms.keyed import Keyed, with_python_values
 
 LEFT_OUT = "\0left out"
 _SAMPLE_ROWS = 64
@@ -31,6 +31,23 @@ def _tiers(array: pa.Array) -> NDArray[Any]:
     if pa.types.is_floating(array.type):
         tiers += np.asarray(array.is_nan().fill_null(False))
     return tiers
+
+
+def _order_of_integers(arrays: list[pa.Array], descending: Sequence[bool]) -> NDArray[Any] | None:
+    """NumPy sorts keys that fit in one integer, beside the row's index, far faster than Arrow."""
+    rows = len(arrays[0])
+    packed, bits = np.arange(rows), rows.bit_length()
+    for array, down in zip(arrays[::-1], descending[::-1]):
+        if not pa.types.is_signed_integer(array.type) or array.null_count or not rows:
+            return None
+        values = array.to_numpy().astype(np.int64, copy=False)
+        least, most = int(values.min()), int(values.max())
+        if bits + (most - least).bit_length() > 63:
+            return None
+        packed |= (most - values if down else values - least) << bits
+        bits += (most - least).bit_length()
+    packed.sort()
+    return packed & (1 << rows.bit_length()) - 1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,7 +70,7 @@ class Sort(Keyed):
         return None if wanted is None else wanted.union(self.keys)
 
     def prepare(self, block: Block, loop: Loop, side: int) -> Iterable[Block]:
-        block = block.compact()
+        block = with_python_values(block.compact(), self.keys, loop)
         for name in self.keys:
             if values := ordering.doubtful_values(block.column(name)):
                 _, block = loop.check(ordering.order_key, block, values)
@@ -62,7 +79,10 @@ class Sort(Keyed):
     def _order(self, columns: list[Column]) -> NDArray[Any]:
         import pyarrow.compute as pc
 
-        table = pa.table({str(i): ordering.sortable(column) for i, column in enumerate(columns)})
+        arrays = list(map(ordering.sortable, columns))
+        if (order := _order_of_integers(arrays, self.descending)) is not None:
+            return order
+        table = pa.table({str(index): array for index, array in enumerate(arrays)})
         ways = [(str(i), "descending" if d else "ascending") for i, d in enumerate(self.descending)]
         return np.asarray(pc.sort_indices(table, ways)).astype(np.int64)
 

@@ -8,7 +8,6 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -38,6 +37,16 @@ def _row_builder(width: int) -> Callable[..., list[Row]]:
     return builder
 
 
+def even_columns(rows: list[Row]) -> dict[str, Column] | None:
+    """The columns of a list of dicts, if every one has the first one's keys."""
+    if not rows or sum(map(len, rows)) != len(rows[0]) * len(rows):
+        return None
+    try:
+        return {name: [row[name] for row in rows] for name in rows[0]}
+    except KeyError:
+        return None
+
+
 class Block:
     __slots__ = ("data", "origins")
 
@@ -59,6 +68,11 @@ class Block:
     @property
     def is_columnar(self) -> bool:
         return isinstance(self.data, dict)
+
+    def form(self) -> object:
+        """Equal for blocks that can be put together with no column changing its type."""
+        data = self.data
+        return isinstance(data, dict) and [(n, getattr(c, "type", None)) for n, c in data.items()]
 
     def names(self) -> list[str]:
         """Every column that some row has, in order of appearance."""
@@ -84,18 +98,7 @@ class Block:
         """Every column, with null where a row lacks it."""
         if isinstance(self.data, dict):
             return self.data
-        return self._even_columns() or {name: self.column(name) for name in self.names()}
-
-    def _even_columns(self) -> dict[str, Column] | None:
-        """The columns of a list of dicts, if every row has the first row's keys."""
-        rows = self.data
-        assert isinstance(rows, list)
-        if not rows or sum(map(len, rows)) != len(rows[0]) * len(rows):
-            return None
-        try:
-            return {name: list(map(itemgetter(name), rows)) for name in rows[0]}
-        except KeyError:
-            return None
+        return even_columns(self.data) or {name: self.column(name) for name in self.names()}
 
     def rows(self) -> list[Row]:
         if isinstance(self.data, list):
@@ -155,7 +158,7 @@ class Block:
 
     def compact(self) -> "Block":
         """The same rows in as much Arrow as gives them back identical, for holding or sending."""
-        columns = self.data if isinstance(self.data, dict) else self._even_columns()
+        columns = self.data if isinstance(self.data, dict) else even_columns(self.data)
         if columns is None:
             return self
         return Block({name: cols.exact(column) for name, column in columns.items()}, self.origins)

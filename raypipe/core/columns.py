@@ -3,6 +3,7 @@
 import copy
 import datetime
 import decimal
+import re
 import sys
 from collections.abc import Sequence
 from itertools import chain, pairwise
@@ -13,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raypipe.core import tensors
+from raypipe.core import buffers, tensors
 
 Column = Any  # pa.Array | list[Any]
 
@@ -31,6 +32,7 @@ EXACT_TYPES = {
 IMMUTABLE = frozenset(
     {*EXACT_TYPES, NoneType, decimal.Decimal, datetime.datetime, datetime.time, datetime.timedelta}
 )
+_TEMPORAL = re.compile(r"(timestamp|duration)\[(?!ns)|date(32|64)")
 
 
 def is_null_type(kind: type) -> bool:
@@ -106,26 +108,49 @@ def to_list(column: Column) -> list[Any]:
     return [v if valid else None for v, valid in zip(values, column.is_valid().to_pylist())]
 
 
-def from_values(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+def has_python_values(column: Column) -> bool:
+    """Whether `to_list` will work. Arrow holds dates and durations that Python cannot."""
+    if isinstance(column, list) or not _TEMPORAL.search(str(column.type)):
+        return True
+    import pyarrow.compute as pc
+
+    try:
+        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            pc.min_max(column).as_py()
+        else:
+            to_list(column)
+    except (ValueError, OverflowError):
+        return False
+    return True
+
+
+def from_values(values: Sequence[Any], kind: pa.DataType, has_nulls: bool = True) -> pa.Array:
     """Values that all have the Python type of `kind`, or are None, as one array."""
-    array = pa.array(values, kind)
+    if (array := buffers.from_plain(values, kind, has_nulls)) is None:
+        array = pa.array(values, kind)
     if isinstance(array, pa.ChunkedArray):  # over 2 GB
         return pa.array(values, pa.large_string() if is_text_type(kind) else pa.large_binary())
     return array
+
+
+def types_in(values: Sequence[Any]) -> set[type]:
+    kinds = list(map(type, values))
+    # Counting is faster than hashing, and most columns have one type.
+    return set(kinds[:1] if kinds and kinds.count(kinds[0]) == len(kinds) else kinds)
 
 
 def exact(column: Column) -> Column:
     """The column as Arrow when its values would come back identical, else as it is."""
     if not isinstance(column, list):
         return column
-    kinds = set(map(type, column)) - {NoneType}
-    if not kinds:
+    kinds = types_in(column)
+    if kinds <= {NoneType}:
         return pa.nulls(len(column))
-    kind = EXACT_TYPES.get(kinds.pop())
-    if kinds or kind is None:
+    first, *others = kinds - {NoneType}
+    if others or first not in EXACT_TYPES:
         return column
     try:
-        return from_values(column, kind)
+        return from_values(column, EXACT_TYPES[first], NoneType in kinds)
     except (OverflowError, UnicodeError, pa.ArrowInvalid):
         return column
 
@@ -133,7 +158,7 @@ def exact(column: Column) -> Column:
 def take(column: Column, indexes: NDArray[Any]) -> Column:
     if isinstance(column, list):
         return [column[i] for i in indexes.tolist()]
-    return column.take(indexes)
+    return column.take(buffers.from_indexes(indexes))
 
 
 def take_or_null(column: Column, indexes: NDArray[Any]) -> Column:

@@ -1,12 +1,13 @@
 """Failures as values: what a worker records, and what a user is shown."""
 
+import contextlib
 import functools
 import linecache
 import os
 import re
 import sysconfig
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
@@ -78,6 +79,7 @@ class FailureGroup:
     examples: list[Failure] = field(default_factory=list)
     path_counts: dict[str, int] = field(default_factory=dict)
     nodes: list[str] = field(default_factory=list)
+    rows: int = 0  # more than `count` where a failure is a whole group's
 
 
 class Cause(NamedTuple):
@@ -133,10 +135,10 @@ def user_frames(frames: Sequence[Frame]) -> list[Frame]:
 
 def site(error: BaseException) -> tuple[Any, ...]:
     """The same for errors that were raised by the same calls. Much cheaper than `frames`."""
-    calls: list[Any] = list(vars(error).get("_frames", ()))
+    calls: list[Any] = list(getattr(error, "_frames", ()))
     call = error.__traceback__
     while call is not None and (call := call.tb_next) is not None:  # the first frame caught it
-        calls.append((call.tb_frame.f_code, call.tb_lasti))
+        calls.append((id(call.tb_frame.f_code), call.tb_lasti))
     return tuple(calls)
 
 
@@ -214,8 +216,16 @@ def _bounded(value: Any, budget: list[int], depth: int = 0) -> Any:
 _encode = msgspec.json.Encoder().encode
 
 
-def encode_detail(error: BaseException, row: Any) -> bytes:
-    detail = {"message": message_of(error), "row": row}
+def encode_details(errors: Iterable[BaseException], rows: Iterable[Any]) -> list[bytes]:
+    details = [{"message": message_of(error), "row": row} for error, row in zip(errors, rows)]
+    with contextlib.suppress(Exception):
+        encoded = list(map(_encode, details))
+        if max(map(len, encoded)) <= MOST_ROW_BYTES:
+            return encoded
+    return list(map(_encode_bounded, details))
+
+
+def _encode_bounded(detail: dict[str, Any]) -> bytes:
     try:
         encoded = _encode(detail)
         if len(encoded) <= MOST_ROW_BYTES:

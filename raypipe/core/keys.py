@@ -23,6 +23,7 @@ from raypipe.core.origins import Hashes, Ints, mix
 
 _PRIME = 2**61 - 1  # CPython hashes numbers modulo this, and equal numbers hash alike
 _MOST_VECTOR_BYTES = 64
+_DENSE_SPREAD = 8
 _PLAIN = frozenset({int, str, bool, bytes, NoneType})
 _EPOCH = datetime.datetime(1970, 1, 1)
 
@@ -89,6 +90,15 @@ def _is_flat(column: Column) -> bool:
     )
 
 
+def _group_dense(values: Ints, spread: int) -> Groups:
+    """Group small integers through a table, which is several times as fast as hashing."""
+    table = np.full(spread, -1, np.int32)
+    table[values[::-1]] = np.arange(len(values) - 1, -1, -1, dtype=np.int32)
+    firsts = np.sort(table[table >= 0])
+    table[values[firsts]] = np.arange(len(firsts), dtype=np.int32)
+    return Groups(table[values].astype(np.int64), len(firsts))
+
+
 def _group_column(column: Column) -> Groups:
     column = cols.exact(column)
     if not _is_flat(column):
@@ -101,6 +111,11 @@ def _group_column(column: Column) -> Groups:
         values = column.to_numpy(zero_copy_only=False).astype(np.float64) + 0.0  # -0.0 becomes 0.0
         values[np.isnan(values)] = np.nan
         column = pa.array(values.view(np.int64), mask=cols.null_mask(column))
+    elif pa.types.is_signed_integer(column.type) and not column.null_count:
+        values = column.to_numpy()
+        least = int(values.min())
+        if (spread := int(values.max()) - least + 1) <= _DENSE_SPREAD * len(values):
+            return _group_dense(values.astype(np.int64, copy=False) - least, spread)
     encoded = column.dictionary_encode(null_encoding="encode")
     return Groups(encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary))
 

@@ -33,11 +33,15 @@ class Parcel:
             arrays = {n: c for n, c in enumerate(data.values()) if not isinstance(c, list)}
             data = {name: c if isinstance(c, list) else None for name, c in data.items()}
         batch = pa.record_batch(list(arrays.values()), names=list(map(str, arrays)))
-        stream = pa.BufferOutputStream()
-        with pa.ipc.new_stream(stream, batch.schema) as writer:
-            writer.write_batch(batch)
-        packed = np.frombuffer(stream.getvalue(), np.uint8)
+        packed = np.empty(_write(batch, pa.MockOutputStream()), np.uint8)
+        _write(batch, pa.FixedSizeBufferWriter(pa.py_buffer(packed)))
         return unpack_v1, (packed, pickling.dumps(data), self.block.origins, self.buckets)
+
+
+def _write(batch: pa.RecordBatch, stream: Any) -> int:
+    with pa.ipc.new_stream(stream, batch.schema) as writer:
+        writer.write_batch(batch)
+    return int(stream.tell())
 
 
 class Lost(Exception):

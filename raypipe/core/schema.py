@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from raypipe.core import columns as cols
 from raypipe.core import tensors
+from raypipe.core.block import even_columns
 from raypipe.core.columns import Column
 from raypipe.core.tensors import TensorType
 
@@ -35,14 +36,14 @@ class TooWide(Exception):
 
 
 def _with_nulls(values: list[Any], fill: Any) -> tuple[list[Any], pa.Array | None]:
-    nulls = [value is None for value in values]
-    if not any(nulls):
+    if NoneType not in cols.types_in(values):
         return values, None
-    return [fill if value is None else value for value in values], pa.array(nulls)
+    nulls = cols.from_values([value is None for value in values], pa.bool_(), False)
+    return [fill if value is None else value for value in values], nulls
 
 
 def _offsets(values: list[Any]) -> pa.Array:
-    return cols.from_values(list(accumulate(map(len, values), initial=0)), pa.int32())
+    return cols.from_values(list(accumulate(map(len, values), initial=0)), pa.int32(), False)
 
 
 def _lists(values: list[Any], depth: int) -> pa.Array:
@@ -60,12 +61,14 @@ def _maps(values: list[Any], nulls: pa.Array | None, pairs: list[Any], depth: in
 
 def _dicts(values: list[Any], depth: int) -> pa.Array:
     values, nulls = _with_nulls(values, {})
-    names = dict.fromkeys(chain.from_iterable(values))
+    even = even_columns(values) if cols.types_in(values) == {dict} else None
+    names = even or dict.fromkeys(chain.from_iterable(values))
     if not all(isinstance(name, str) for name in names):
         return _maps(values, nulls, [pair for value in values for pair in value.items()], depth)
     if len(names) > MOST_FIELDS:
         raise TooWide
-    fields = {name: infer([value.get(name) for value in values], depth) for name in names}
+    columns = even or {name: [value.get(name) for value in values] for name in names}
+    fields = {name: infer(column, depth) for name, column in columns.items()}
     fields = fields or {cols.EMPTY_STRUCT_FIELD: pa.nulls(len(values))}
     return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=nulls)
 
@@ -139,7 +142,7 @@ def infer(column: Column, depth: int = 0) -> pa.Array:
         return column
     if depth > MOST_DEPTH:
         raise ValueError(f"a value is nested more than {MOST_DEPTH} levels deep")
-    kinds = set(map(type, column)) - {NoneType}
+    kinds = cols.types_in(column) - {NoneType}
     if any(map(cols.is_null_type, kinds)):
         return infer([None if cols.is_null_type(type(v)) else v for v in column], depth)
     if len(kinds) == 1 and issubclass(next(iter(kinds)), np.number | np.datetime64):

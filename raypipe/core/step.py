@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe.core.block import Block, Chunk, Row
+from raypipe.core.columns import types_in
 from raypipe.core.functions import Captured
 from raypipe.core.origins import Hashes, Ints, Origins
 from raypipe.core.parcel import Buckets, Parcel
@@ -169,7 +170,7 @@ def buckets_of(hashes: Hashes) -> Buckets:
 
 def check_rows(results: list[Any], block: Block, loop: Loop) -> Block:
     """The results as a block, after failing the rows whose result is not a row."""
-    if set(map(type, results)) <= {dict}:
+    if types_in(results) <= {dict}:
         return Block(results, block.origins)
     errors: Errors = {i: not_a_row(r) for i, r in enumerate(results) if not isinstance(r, Mapping)}
     rows: list[Row] = [dict(result) for result in results if isinstance(result, Mapping)]

@@ -57,12 +57,13 @@ class Budgets:
         most = 0.0
         for step in self._catalog.by_step:
             read, share = ledger.rows_read[step], ledger.passed[self._plan.steps[step].stage]
+            reads = 1 + len(self._plan.sharers(step))
             if step in self._records or share > 1 - 1e-9:
-                most += self._records.get(step, read)
+                most += reads * self._records.get(step, read)
             elif read < _LEAST_EVIDENCE_ROWS or not share:
                 return math.inf
             else:
-                most += read + _ESTIMATE_MARGIN * read * (1 - share) / share
+                most += reads * (read + _ESTIMATE_MARGIN * read * (1 - share) / share)
         return most
 
     def exceeded(self, ledger: Ledger, finished: bool) -> Budget | None:

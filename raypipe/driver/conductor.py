@@ -240,14 +240,16 @@ class Conductor:
                 )
             )
         steps = ledger.step_stats(dag, (task.live for task in live if task.live))
+        groups = ledger.failing(task.live for task in live if task.live)
         return Snapshot(
             seconds=seconds,
             workers=self._scheduler.workers,
             rows_read=sum(step.rows_in for step in steps if not step.inputs),
-            rows_failed=ledger.failed.total(),
+            rows_failed=sum(group.count for group in groups),
             bytes_read=round(sum(n * min(1.0, shares[s]) for s, n in self._source_bytes.items())),
             bytes_written=ledger.bytes_written,
             steps=steps,
             stages=stages,
-            failures=dict(ledger.by_error),
+            failures={(group.stage, group.error): group.count for group in groups},
+            groups=groups,
         )

@@ -70,7 +70,7 @@ def _open(job_name: str, dashboard: bool, log: Log, embedded_options: dict[str, 
     with _keeping_breakpoint():
         if address in (None, "local"):
             embedded.start(dashboard, **options, **embedded_options)
-            log("ray_started", cpus=int(ray.cluster_resources().get("CPU", 0)))
+            log("Ray started", cpus=int(ray.cluster_resources().get("CPU", 0)))
             return
         try:
             ray.init(**options)
@@ -79,7 +79,7 @@ def _open(job_name: str, dashboard: bool, log: Log, embedded_options: dict[str, 
                 f"Cannot join the Ray cluster at {address}: {error}\n"
                 "To start an embedded Ray instead, set RAY_ADDRESS=local."
             ) from None
-    log("ray_joined", address=address, nodes=sum(node["Alive"] for node in ray.nodes()))
+    log("Ray joined", address=address, nodes=sum(node["Alive"] for node in ray.nodes()))
 
 
 def _in_lasting_thread(work: Callable[[], None]) -> None:

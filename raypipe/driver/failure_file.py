@@ -105,6 +105,7 @@ class FailureFile:
     ) -> None:
         group = counted.group
         group.count += len(lines)
+        group.rows += int(batch.weights.sum())
         if batch.node not in group.nodes and len(group.nodes) < MOST_PATHS:
             group.nodes.append(batch.node)
         for some, count in zip(paths, counts):

@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
-from raypipe.actors.protocol import PATIENT_ROWS, Tally
+from raypipe.actors.protocol import PATIENT_ROWS, Sighting, Tally
 from raypipe.core import origins as orig
 from raypipe.core.errors import SchemaError, suggest
-from raypipe.core.failures import FailureBatch
+from raypipe.core.failures import FailureBatch, FailureGroup
 from raypipe.core.step import Exchange
 from raypipe.driver.catalog import Catalog
 from raypipe.driver.failure_file import FailureFile
@@ -18,7 +19,7 @@ from raypipe.io.sink import Part
 from raypipe.io.source import Source
 from raypipe.monitor.report import BadFile, StepStats
 from raypipe.plan.node import Dag, Expectation
-from raypipe.plan.stages import Plan, StepSpec
+from raypipe.plan.stages import Plan, Route, StepSpec
 
 
 class Ledger:
@@ -42,6 +43,7 @@ class Ledger:
         self.failures = FailureFile(plan, catalog)
         self.failed: Counter[str] = Counter()  # rows, by step
         self.by_error: Counter[tuple[str, str]] = Counter()
+        self._sightings: dict[tuple[int, str], Sighting] = {}
         self.last_failing: tuple[int, Key] = (0, ())
         self.rows_read: Counter[int] = Counter()  # by source step
         self.passed: Counter[int] = Counter()  # the weight of each stage's settled input
@@ -55,6 +57,7 @@ class Ledger:
         self._rows_out.update(tally.rows_out)
         self._seconds.update(tally.seconds)
         self._names = tally.names | self._names
+        self._sightings = tally.sightings | self._sightings
         self._catalog.lines |= tally.lines
         self.passed[segment.stage] += tally.share * segment.weight  # type: ignore[assignment]
         for expectation in tally.seen:
@@ -71,9 +74,12 @@ class Ledger:
         self._undecided = [segment for segment in self._undecided if not self._decide(segment)]
 
     def _needed_up_to(self, step: StepSpec, segment: Segment) -> float | None:
-        ranks = [
-            self._gates[gate].needed_up_to((*sides, *segment.key)) for gate, sides in step.limits
-        ]
+        ranks = [self._needed_along(route, segment) for route in step.routes]
+        known = [rank for rank in ranks if rank is not None]
+        return max(known, default=math.inf) if known == ranks else None
+
+    def _needed_along(self, route: Route, segment: Segment) -> float | None:
+        ranks = [self._gates[gate].needed_up_to((*sides, *segment.key)) for gate, sides in route]
         known = [rank for rank in ranks if rank is not None]
         return min(known, default=math.inf) if known == ranks or -1 in known else None
 
@@ -85,6 +91,13 @@ class Ledger:
         if len(last_ranks) < len(needed):
             return False
         batches = [_up_to(batch, last_ranks[batch.cause.step]) for batch in tally.failures]
+        sharers = self._plan.sharers(root.id)
+        batches += [
+            replace(batch, cause=batch.cause._replace(step=sharer))
+            for sharer in sharers
+            for batch in batches
+            if batch.cause.step == root.id
+        ]
         if batches := [batch for batch in batches if batch.details]:
             self.failures.add(segment.stage, segment.key, batches)
             self.last_failing = segment.stage, segment.key
@@ -95,11 +108,12 @@ class Ledger:
         if isinstance(root.op, Source):
             rows = tally.rows_out.get(root.id, 0)
             rows += sum(len(b.details) for b in tally.failures if b.cause.step == root.id)
-            self.rows_read[root.id] += int(
-                min(rows, max(0, last_ranks[root.id] - segment.start + 1))
-            )
-            for piece, rank, error, message in tally.bad_files:
-                if rank <= last_ranks[root.id] and (path := self._catalog.path(piece)):
+            last = last_ranks[root.id]
+            last = last if last == math.inf else int(last) >> orig.SIBLING_BITS
+            for read in (root.id, *sharers):
+                self.rows_read[read] += int(min(rows, max(0, last - segment.start + 1)))
+            for piece, position, error, message in tally.bad_files:
+                if position <= last and (path := self._catalog.path(piece)):
                     self.bad_files.setdefault(path, BadFile(path, error, message))
         return True
 
@@ -132,16 +146,34 @@ class Ledger:
     def unseen_by(self, step: str) -> list[str]:
         return [expectation.column for expectation in self._unseen if expectation.step == step]
 
+    def failing(self, live: Iterable[Tally]) -> list[FailureGroup]:
+        """The failures so far, those of tasks under way too, each with its first row's files."""
+        counts, firsts = self.by_error.copy(), self._sightings.copy()
+        for tally in live:
+            for (step, error), seen in tally.sightings.items():
+                counts[self._plan.steps[step].name, error] += seen.rows
+                firsts.setdefault((step, error), seen)
+        named = {(self._plan.steps[step].name, error): s for (step, error), s in firsts.items()}
+        return [
+            FailureGroup(*kind, counts[kind], paths, nodes=[seen.node])
+            for kind, seen in named.items()
+            for paths in self._catalog.paths_of(seen.first)[0]
+            if counts[kind]
+        ]
+
     def step_stats(self, dag: Dag, live: Iterable[Tally] = ()) -> list[StepStats]:
         rows_in, rows_out, seconds = (
             self._rows_in.copy(),
             self._rows_out.copy(),
             self._seconds.copy(),
         )
+        failed = self.failed.copy()
         for tally in live:
             rows_in.update(tally.rows_in)
             rows_out.update(tally.rows_out)
             seconds.update(tally.seconds)
+            for (failing, _), seen in tally.sightings.items():
+                failed[self._plan.steps[failing].name] += seen.rows
         inputs: dict[str, dict[str, None]] = {}
         for node in dag.nodes:
             inputs.setdefault(node.name, {}).update(dict.fromkeys(p.name for p in node.parents))
@@ -150,7 +182,7 @@ class Ledger:
             pool = self._plan.stages[step.stage].pool.name
             new = StepStats(step.name, step.op.kind, list(inputs[step.name]), pool)
             found = stats.setdefault(step.name, new)
-            found.rows_failed = self.failed[step.name]
+            found.rows_failed = failed[step.name]
             found.rows_out += rows_out[step.id]
             found.seconds += seconds[step.id]
             if isinstance(step.op, Source):

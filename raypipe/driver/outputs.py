@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import permutations
 from typing import Any
 
-from raypipe.core.errors import GraphError
+from raypipe.core.errors import GraphError, OutputError
 from raypipe.driver.checkpoint import Checkpoint
 from raypipe.driver.work import Key
 from raypipe.io.column_types import ColumnTypes
@@ -20,12 +20,22 @@ def _is_within(inner: Location, outer: Location) -> bool:
     return same_disk and f"{inner.identity}/".startswith(f"{outer.identity}/")
 
 
+def _refuse_passing(folder: Location) -> None:
+    if folder.is_local and "/runtime_resources/working_dir_files/" in folder.identity:
+        raise OutputError(
+            f"{folder.shown} is inside the job's uploaded working folder, which Ray removes when "
+            "the job ends. Give an absolute path on shared storage, or a URI."
+        )
+
+
 class Outputs:
     def __init__(self, dag: Dag) -> None:
         self._writes = {sink.name: sink.op for sink in dag.sinks if isinstance(sink.op, Write)}
         self._outputs: dict[str, Output] = {}
         self._committed: set[str] = set()  # by an earlier attempt, which a checkpoint resumes
         self._parts: dict[str, list[Part]] = {}
+        for write in self._writes.values():
+            _refuse_passing(write.folder)
         for a, b in permutations(self._writes.values(), 2):
             if _is_within(a.folder, b.folder):
                 raise GraphError(f"Two outputs overlap: {a.folder.shown} and {b.folder.shown}.")

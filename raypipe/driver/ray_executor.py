@@ -120,7 +120,8 @@ class RayExecutor:
         find = ray.remote(num_cpus=0)(lambda: [path for path in paths if not os.path.exists(path)])
         pinned = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
         asked = {
-            key: find.options(scheduling_strategy=pinned(key, False)).remote() for key in others
+            key: find.options(name="check paths", scheduling_strategy=pinned(key, False)).remote()
+            for key in others
         }
         for key, answer in asked.items():
             with contextlib.suppress(ray.exceptions.RayError):  # a node that has gone gets no work

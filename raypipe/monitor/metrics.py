@@ -1,11 +1,12 @@
 """A run's counts as Ray metrics, which Prometheus scrapes as `ray_raypipe_*`."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from ray.util.metrics import Gauge
 
 from raypipe.core.failures import printable
-from raypipe.monitor.report import Report, Snapshot
+from raypipe.monitor.report import Report, Snapshot, StepStats
 
 # For each metric: its help text, and its labels besides `pipeline` and `run`.
 METRICS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -38,22 +39,35 @@ class Metrics:
         self._gauges["running"].set(int(running))
         # Failures past a limit turn out not to count, and then their gauge must return to 0.
         self._failing.update(snapshot.failures)
-        for name, value, labels in _samples(snapshot, self._failing):
+        label = step_labels(snapshot.steps)
+        for name, value, labels in _samples(snapshot, label, self._failing):
             self._gauges[name].set(value, dict(zip(METRICS[name][1], map(printable, labels))))
 
 
+def step_labels(steps: list[StepStats]) -> dict[str, str]:
+    """Each step's name, less the path that a read's or write's default name holds."""
+    labels, taken = {}, Counter[str]()
+    for step in steps:
+        labels[step.name] = step.name
+        if step.kind.startswith(("read_", "write_")) and step.name.startswith(f"{step.kind} ["):
+            taken[step.kind] += 1
+            labels[step.name] = step.kind + f" #{taken[step.kind]}" * (taken[step.kind] > 1)
+    return labels
+
+
 def _samples(
-    snapshot: Snapshot, failing: set[tuple[str, str]]
+    snapshot: Snapshot, label: dict[str, str], failing: set[tuple[str, str]]
 ) -> Iterator[tuple[str, float, tuple[str, ...]]]:
     for name in ("workers", "rows_read", "bytes_read", "bytes_written"):
         yield name, getattr(snapshot, name), ()
     for step in snapshot.steps:
-        yield "rows_in", step.rows_in, (step.name,)
-        yield "rows_out", step.rows_out, (step.name,)
-        yield "busy_seconds", step.seconds, (step.name,)
-    for step_and_error in failing:
-        yield "rows_failed", snapshot.failures.get(step_and_error, 0), step_and_error
+        yield "rows_in", step.rows_in, (label[step.name],)
+        yield "rows_out", step.rows_out, (label[step.name],)
+        yield "busy_seconds", step.seconds, (label[step.name],)
+    for name, error in failing:
+        yield "rows_failed", snapshot.failures.get((name, error), 0), (label[name], error)
     for stage in snapshot.stages:
-        yield "queued_bytes", stage.queued_bytes, (stage.name,)
+        name = " > ".join(label[step] for step in stage.steps)
+        yield "queued_bytes", stage.queued_bytes, (name,)
         if stage.share is not None:
-            yield "progress_ratio", stage.share, (stage.name,)
+            yield "progress_ratio", stage.share, (name,)

@@ -182,7 +182,7 @@ def _final_snapshot(report: Report, last: Snapshot | None) -> Snapshot:
     """The report's own counts, since a snapshot's may include work that was done twice."""
     failures: Counter[tuple[str, str]] = Counter()
     for group in report.failures:
-        failures[group.stage, group.error] += group.count
+        failures[group.stage, group.error] += group.rows
     return Snapshot(
         seconds=report.seconds,
         workers=report.workers,
