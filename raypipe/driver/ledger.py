@@ -105,7 +105,7 @@ class Ledger:
             name, rows = self._plan.steps[batch.cause.step].name, int(batch.weights.sum())
             self.failed[name] += rows
             self.by_error[name, batch.cause.error] += rows
-        if isinstance(root.op, Source):
+        if isinstance(root.op, Source) and not self._plan.is_constant(root):
             rows = tally.rows_out.get(root.id, 0)
             rows += sum(len(b.details) for b in tally.failures if b.cause.step == root.id)
             last = last_ranks[root.id]

@@ -6,6 +6,7 @@ from raypipe.core.errors import shortlist
 from raypipe.core.step import Exchange
 from raypipe.io.source import Source
 from raypipe.plan.stages import Kind, Plan, Pool, StepSpec
+from raypipe.transforms.shared_read import SharedRead
 
 
 def _pool_text(pool: Pool) -> str:
@@ -24,6 +25,8 @@ def _step_text(plan: Plan, step: StepSpec) -> str:
         )
         if step.sends is None and step.op.may_broadcast(1):
             notes.append("a small side is broadcast")
+    if isinstance(step.op, SharedRead):
+        notes.append("shares the read above")
     if columns is not None:
         notes.append(f"columns: {shortlist(sorted(columns), 12) or 'none'}")
     for edge in (plan.edges[edge] for edge in step.edges):

@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 from raypipe.core.functions import StepOptions
 from raypipe.core.step import Exchange, Operation
+from raypipe.io.memory import MemorySource
 from raypipe.io.sink import Deliver
 from raypipe.plan.node import Dag, Expectation, Node
 from raypipe.plan.rewrites.push_columns import input_needs
 from raypipe.transforms.routing import Limit, Repartition, Routing
+from raypipe.transforms.shared_read import SharedRead
 
 
 class Kind(enum.Enum):
@@ -37,7 +39,7 @@ class Pool(NamedTuple):
 DEFAULT_POOL = Pool()
 # The edges into limits along one way downstream, each with the sides that rows pass to reach it.
 Route = tuple[tuple[int, tuple[int, ...]], ...]
-_MOST_ROUTES = 64
+_MOST_ROUTES = 64  # and limits on each, which keeps the planning of a huge graph quick
 
 
 @dataclass
@@ -89,6 +91,15 @@ class Plan:
 
     def root(self, stage: int) -> StepSpec:
         return self.steps[self.stages[stage].steps[0]]
+
+    def sharers(self, step: int) -> list[int]:
+        """The reads that take their rows from this one."""
+        return [c for c in self.steps[step].children if isinstance(self.steps[c].op, SharedRead)]
+
+    def is_constant(self, step: StepSpec) -> bool:
+        """Whether it is rows in memory that are only captured, which a rewrite may do away with."""
+        only_captured = all(self.edges[edge].kind is Kind.SIDE for edge in step.edges)
+        return isinstance(step.op, MemorySource) and only_captured and not step.children
 
     def stage_name(self, stage: int) -> str:
         names = [self.steps[step].name for step in self.stages[stage].steps]
@@ -226,7 +237,7 @@ class _Cutter:
 
 def _by_way_of(edge: Edge, later: Route) -> Route:
     own = () if edge.limit is None else ((edge.id, ()),)
-    return own + tuple((gate, (*sides, edge.side)) for gate, sides in later)
+    return own + tuple((gate, (*sides, edge.side)) for gate, sides in later[:_MOST_ROUTES])
 
 
 def cut(dag: Dag) -> Plan:

@@ -1,9 +1,10 @@
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from raypipe.io.source import FileSource
 from raypipe.plan.node import Dag, Node
 from raypipe.transforms.routing import Limit
+from raypipe.transforms.shared_read import SharedRead
 
 
 def _same(a: Node, b: Node) -> bool:
@@ -27,7 +28,10 @@ def share_reads(dag: Dag) -> Dag | None:
             if equals is None:
                 kinds.append(equals := [])
             equals.append(node)
-    shared: dict[Node, Node] = {}
-    for reads in (reads for kinds in by_paths.values() for reads in kinds if len(reads) > 1):
-        shared |= dict.fromkeys(reads, reads[0])
+    shared = {
+        other: replace(other, op=SharedRead(), inputs=(first,))
+        for kinds in by_paths.values()
+        for first, *others in kinds
+        for other in others
+    }
     return dag.rebuilt(lambda node, current: shared.get(node, current))

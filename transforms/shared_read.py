@@ -1,0 +1,20 @@
+"""A read whose rows come from an equal one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from raypipe.core.block import Block
+from raypipe.core.step import Loop, Step
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SharedRead(Step):
+    """The driver counts the other read's rows and failures for it too, as if it had run."""
+
+    kind = "shared_read"
+
+    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+        return wanted
+
+    def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
+        yield block
