@@ -13,7 +13,7 @@ from raypipe.core.keys import Groups
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Errors, Loop, survivors
 from raypipe.transforms.aggregates import Aggregate, Count, CountDistinct
-from raypipe.transforms.keyed import Keyed, with_usable_keys
+from raypipe.transforms.keyed import Keyed, with_python_values, with_usable_keys
 
 ROWS = "\0rows"
 
@@ -36,6 +36,7 @@ class AggregateByKey(Keyed):
 
     def prepare(self, block: Block, loop: Loop, side: int) -> Iterable[Block]:
         block = with_usable_keys(block.select(self.named_columns()).compact(), self.keys, loop)
+        block = with_python_values(block, block.names(), loop)
         for aggregate in self.aggregates.values():
             if aggregate.column and (doubts := aggregate.doubts(block.column(aggregate.column))):
                 _, block = loop.check(doubts[0], block, doubts[1])

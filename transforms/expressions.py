@@ -17,7 +17,9 @@ from raypipe.core import columns as cols
 from raypipe.core.block import Block
 from raypipe.core.columns import Column
 from raypipe.core.errors import GraphError
-from raypipe.core.step import Loop
+from raypipe.core.step import Errors, Loop
+
+_RUN_ROWS = 64
 
 
 class _NotOnArrow(Exception):
@@ -46,12 +48,13 @@ def _floored(python: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     """NumPy's `//` and `%` round as Python's do. Arrow's round toward zero."""
 
     def run(a: Any, b: Any) -> Any:
-        a, b = _numbers(a, b)
-        if any(isinstance(x, pa.Array) and x.null_count for x in (a, b)):
+        arrays = [pa.repeat(x, 1) if isinstance(x, pa.Scalar) else x for x in _numbers(a, b)]
+        dividend, divisor = (np.asarray(array.fill_null(1)) for array in arrays)
+        if not divisor.all() or all(isinstance(x, pa.Scalar) for x in (a, b)):
             raise _NotOnArrow
         with np.errstate(all="raise"):
-            operands = (np.array(x.as_py() if isinstance(x, pa.Scalar) else x) for x in (a, b))
-            return pa.array(python(*operands))
+            results = python(dividend, divisor)
+        return pa.array(results, mask=cols.null_mask(arrays[0]) | cols.null_mask(arrays[1]))
 
     return run
 
@@ -237,11 +240,28 @@ class Expression:
         except (_NotOnArrow, pa.ArrowException, ArithmeticError, TypeError):
             pass
         values, block = loop.values(block, self.columns)
-        place = {name: index for index, name in enumerate(self.columns)}
-        fn = self._run(lambda name: operator.itemgetter(place[name]), _constant, _row_function)
-        rows = list(zip(*map(_plain, values))) if values else [()] * len(block)
-        results, block = loop.check(fn, block, rows)
-        return cols.copy_values(results), block
+        lists = dict(zip(self.columns, map(_plain, values)))
+
+        def between(start: int, stop: int) -> list[Any]:
+            results: list[Any] = self._run(
+                lambda name: lists[name][start:stop], lambda v: [v] * (stop - start), _on_lists
+            )
+            return results
+
+        # Short runs, so that a bad row sends few others one at a time.
+        results: list[Any] = []
+        errors: Errors = {}
+        for start in range(0, len(block), _RUN_ROWS):
+            stop = min(start + _RUN_ROWS, len(block))
+            try:
+                results += between(start, stop)
+            except Exception:
+                for index in range(start, stop):
+                    try:
+                        results += between(index, index + 1)
+                    except Exception as error:
+                        errors[index] = error
+        return cols.copy_values(results), loop.reject(block, errors)
 
 
 def _plain(values: list[Any]) -> list[Any]:
@@ -256,23 +276,13 @@ def _on_arrow(column: Column) -> Any:
     return column
 
 
-def _constant(value: Any) -> Callable[[Any], Any]:
-    return lambda row: value
-
-
-def _row_function(form: str, operands: list[Callable[[Any], Any]]) -> Callable[[Any], Any]:
+def _on_lists(form: str, operands: list[list[Any]]) -> list[Any]:
     python, _, sees_null = _OPERATORS[form]
-    first, last = operands[0], operands[-1]
-
-    def unary(row: Any) -> Any:
-        a = first(row)
-        return python(a) if sees_null or a is not None else None
-
-    def binary(row: Any) -> Any:
-        a, b = first(row), last(row)
-        return python(a, b) if sees_null or not (a is None or b is None) else None
-
-    return unary if len(operands) == 1 else binary
+    if sees_null:
+        return [python(*values) for values in zip(*operands)]
+    if len(operands) == 1:
+        return [None if a is None else python(a) for a in operands[0]]
+    return [None if a is None or b is None else python(a, b) for a, b in zip(*operands)]
 
 
 def col(name: str) -> Expression:

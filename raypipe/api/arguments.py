@@ -27,7 +27,9 @@ class HasNode:
 def names(given: Sequence[Any] | str, what: str, may_be_empty: bool = False) -> tuple[str, ...]:
     """Column names, given one by one or as one list."""
     items = given if isinstance(given, list | tuple) else [given]
-    flat: list[Any] = [n for item in items for n in (item if isinstance(item, list | tuple) else [item])]
+    flat: list[Any] = [
+        n for item in items for n in (item if isinstance(item, list | tuple) else [item])
+    ]
     if not all(isinstance(name, str) for name in flat) or not (flat or may_be_empty):
         raise GraphError(f"{what} takes one or more column names, not {given!r:.80}.")
     if len(set(flat)) < len(flat) and what != "inputs=":

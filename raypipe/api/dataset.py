@@ -63,6 +63,8 @@ class Dataset(Results):
         """
         if not isinstance(fn, list | tuple):
             return self._then(Map(**column_arguments(inputs, outputs)), options, fn=fn)
+        if not fn:
+            raise GraphError("map takes at least one function.")
         dataset, name = self, options.get("name")
         for index, one in enumerate(fn):
             own = {**options, "name": name and f"{name} [{capture(one).name}]"}
@@ -116,6 +118,8 @@ class Dataset(Results):
         return self._then(projection.Drop(names=names(columns, "drop")), options)
 
     def rename(self, mapping: Mapping[str, str], **options: Any) -> "Dataset":
+        if not isinstance(mapping, Mapping):
+            raise GraphError(f"rename takes a dict from old names to new, not {mapping!r:.80}.")
         old, new = names(list(mapping), "rename"), names(list(mapping.values()), "rename")
         return self._then(projection.Rename(names=old, new_names=new), options)
 
@@ -186,8 +190,12 @@ class Dataset(Results):
     def sample(
         self, share: float, seed: int | None = None, by: Names = (), **options: Any
     ) -> "Dataset":
-        """Keep each row, or with `by` each key's rows, with this probability."""
-        if not 0 <= share <= 1:
+        """Keep each row, or with `by` each key's rows, with this probability.
+
+        A row's draw goes by where it came from. A `map_batches` that adds or removes rows loses
+        that, so after one, use `by` for the same rows in every run. `split` is alike.
+        """
+        if not isinstance(share, int | float) or not 0 <= share <= 1:
             raise GraphError(f"sample takes a share from 0 to 1, not {share!r}.")
         step = sampling.Sample(high=share, seed=_seed(seed), by=names(by, "by=", may_be_empty=True))
         return self._then(step, options)

@@ -22,6 +22,7 @@ from raypipe.monitor.logs import log
 from raypipe.monitor.report import Report
 from raypipe.plan.cycles import order_names
 from raypipe.plan.node import Dag, in_order
+from raypipe.transforms.aggregates import Aggregate
 from raypipe.transforms.group_by_reducer import Reducer
 
 _SOURCES = [
@@ -73,6 +74,9 @@ def _aggregate(
 ) -> Dataset:
     built = {}
     for name, given in columns.items():
+        if isinstance(given, Aggregate):
+            built[name] = given
+            continue
         kind, *column = [given] if isinstance(given, str) else given
         if kind not in _AGGREGATES:
             raise GraphError(f"There is no aggregate {kind!r}. {suggest(kind, _AGGREGATES)}")
@@ -227,7 +231,8 @@ class Graph:
     def _check_arguments(self, op: str, spec: dict[str, Any]) -> list[Any]:
         """Refuse unknown and missing arguments, and take out those that a step takes as `*args`."""
         parameters = list(inspect.signature(_OPS[op]).parameters.values())[op not in _SOURCES :]
-        parameters = [p for p in parameters if p.name not in ("options", "other", "others")]
+        unnamed = ("options", "other", "others", "layout")
+        parameters = [p for p in parameters if p.name not in unnamed]
         starred = [p.name for p in parameters if p.kind is p.VAR_POSITIONAL]
         aliases = ["columns", "names", "keys"] if starred else []
         family = op.partition("_")[0]

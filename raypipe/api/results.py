@@ -1,7 +1,7 @@
 """A dataset's actions: the methods that run it."""
 
 import contextlib
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -33,8 +33,8 @@ SCHEMA_ROWS = 1000
 PREVIEW_ROWS = 10
 
 
-def _tables(started: Run) -> tuple[list[pa.Table], pa.Schema]:
-    """A run's rows as tables of one schema."""
+def _tables(started: Run, made: Iterable[Block]) -> tuple[list[pa.Table], pa.Schema]:
+    """Blocks of a run as tables of one schema."""
 
     def refuse(check: Any, block: Block, column: Any) -> tuple[Any, Block]:
         for value, origin in zip(column, block.origins):
@@ -46,7 +46,7 @@ def _tables(started: Run) -> tuple[list[pa.Table], pa.Schema]:
 
     types, tables = ColumnTypes(), []
     try:
-        for block in actions.blocks_of(started):
+        for block in made:
             tables.append(typed_table(block, refuse)[0])
             types.observe(tables[-1].schema, block)
         schema = pa.schema(types.types)
@@ -91,7 +91,8 @@ class Results(arguments.HasNode):
     @brief_errors
     def schema(self, **options: Any) -> pa.Schema:
         """The Arrow schema that the first 1,000 rows would be written with."""
-        return _tables(self._deliver(options, SCHEMA_ROWS, as_python=False))[1]
+        started = self._deliver(options, SCHEMA_ROWS, as_python=False)
+        return _tables(started, actions.blocks_of(started))[1]
 
     @brief_errors
     def iter_rows(self, **options: Any) -> Iterator[Row]:
@@ -121,13 +122,17 @@ class Results(arguments.HasNode):
         batches.check_format(format)
         started = self._deliver(options, streams=True, as_python=format != "arrow")
 
+        def convert(block: Block) -> Any:
+            is_arrow = format == "arrow"
+            return _tables(started, [block])[0][0] if is_arrow else batches.to_batch(block, format)
+
         def made() -> Generator[Any]:
             gatherer = Gatherer(batch_size)
             with contextlib.closing(actions.blocks_of(started)) as arriving:
                 for block in arriving:
-                    yield from (batches.to_batch(full, format) for full in gatherer.add(block))
+                    yield from map(convert, gatherer.add(block))
             if not drop_last:
-                yield from (batches.to_batch(rest, format) for rest in gatherer.drain())
+                yield from map(convert, gatherer.drain())
 
         return actions.prefetched(made(), prefetch) if prefetch else made()
 
@@ -138,7 +143,8 @@ class Results(arguments.HasNode):
 
     @brief_errors
     def to_arrow(self, **options: Any) -> pa.Table:
-        tables, schema = _tables(self._deliver(options, as_python=False))
+        started = self._deliver(options, as_python=False)
+        tables, schema = _tables(started, actions.blocks_of(started))
         return pa.concat_tables(tables) if tables else schema.empty_table()
 
     @brief_errors
@@ -150,46 +156,46 @@ class Results(arguments.HasNode):
         self,
         folder: PathLike,
         mode: str = "error",
-        *,
+        *layout: Any,
         compression: str | None = None,
         **options: Any,
     ) -> Any:
         """Write a folder of Parquet parts with one schema. Gives a `Report`, or with `lazy` a sink.
 
-        Writers also take `schema`, `partition_by`, `rows_per_file`, `filesystem`, `lazy`, `name`.
+        Next come `schema`, `partition_by`, `rows_per_file`, `lazy`, `filesystem` and `name`.
         """
-        return self._write(ParquetFormat(compression=compression), folder, mode, **options)
+        return self._write(ParquetFormat(compression=compression), folder, mode, *layout, **options)
 
     def write_jsonl(
         self,
         folder: PathLike,
         mode: str = "error",
-        *,
+        *layout: Any,
         compression: str | None = None,
         **options: Any,
     ) -> Any:
         """Write a folder of JSON Lines parts. See `write_parquet`."""
-        return self._write(JsonlFormat(compression=compression), folder, mode, **options)
+        return self._write(JsonlFormat(compression=compression), folder, mode, *layout, **options)
 
     def write_csv(
         self,
         folder: PathLike,
         mode: str = "error",
-        *,
+        *layout: Any,
         compression: str | None = None,
         **options: Any,
     ) -> Any:
         """Write a folder of CSV parts with one header. See `write_parquet`."""
         from raypipe.io.csv import CsvFormat
 
-        return self._write(CsvFormat(compression=compression), folder, mode, **options)
+        return self._write(CsvFormat(compression=compression), folder, mode, *layout, **options)
 
     def write_with(
         self,
         writer: "Writer",
         folder: PathLike,
         mode: str = "error",
-        *,
+        *layout: Any,
         compression: str | None = None,
         **options: Any,
     ) -> Any:
@@ -197,7 +203,7 @@ class Results(arguments.HasNode):
         from raypipe.io.custom import CustomFormat
 
         return self._write(
-            CustomFormat(writer=writer, compression=compression), folder, mode, **options
+            CustomFormat(writer=writer, compression=compression), folder, mode, *layout, **options
         )
 
     @brief_errors
@@ -209,8 +215,8 @@ class Results(arguments.HasNode):
         schema: Mapping[str, Any] | pa.Schema | None = None,
         partition_by: Sequence[str] | str | None = None,
         rows_per_file: int | None = None,
-        filesystem: Any = None,
         lazy: bool = False,
+        filesystem: Any = None,
         name: str | None = None,
         **options: Any,
     ) -> Any:

@@ -117,7 +117,7 @@ def read_failures(run_dir: PathLike, **options: Any) -> Dataset:
 def from_items(items: Iterable[Mapping[str, Any]], **options: Any) -> Dataset:
     if isinstance(items, Mapping | str):
         raise GraphError("from_items takes a list of dicts, one for each row.")
-    rows = list(items)
+    rows = [item.copy() if type(item) is dict else item for item in items]
     return Dataset(arguments.node(memory.Items(count=len(rows), data=rows), (), options))
 
 
@@ -128,7 +128,10 @@ def range(n: int, **options: Any) -> Dataset:
 
 
 def from_arrow(table: pa.Table | pa.RecordBatch, **options: Any) -> Dataset:
-    data, count = batches.from_batch(pa.table(table))
+    try:
+        data, count = batches.from_batch(pa.table(table))
+    except (TypeError, ValueError) as error:
+        raise GraphError(f"from_arrow takes an Arrow table: {error}") from None
     return Dataset(arguments.node(memory.Columns(count=count, data=data), (), options))
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import NoneType
 from typing import Any
 
@@ -111,18 +111,23 @@ def from_column(values: Any) -> Column:
     return cols.adopt(pa.array(array.astype(array.dtype.newbyteorder("="), copy=False)))
 
 
+def _named(names: list[str], columns: Iterable[Column]) -> dict[str, Column]:
+    if len(set(names)) < len(names):
+        raise ValueError(f"the table has the column {max(names, key=names.count)!r} twice")
+    return dict(zip(names, columns))
+
+
 def from_batch(batch: Any) -> tuple[list[Row] | dict[str, Column], int]:
     """What a function returned, as a block's data and its number of rows."""
     if isinstance(batch, pa.Table | pa.RecordBatch):
-        return dict(zip(batch.schema.names, map(cols.adopt, batch.columns))), batch.num_rows
+        return _named(batch.schema.names, map(cols.adopt, batch.columns)), batch.num_rows
     if isinstance(batch, list) and all(isinstance(row, dict) for row in batch):
         return list(map(dict, batch)), len(batch)
     if is_data_frame(batch):
         if any(name is not None and name not in batch for name in batch.index.names):
             batch = batch.reset_index()  # a named index is data
-        if not batch.columns.is_unique:
-            raise ValueError(f"the DataFrame has repeated column names: {list(batch.columns)}")
-        return {str(name): from_column(values) for name, values in batch.items()}, len(batch)
+        series = (from_column(values) for _, values in batch.items())
+        return _named(list(map(str, batch.columns)), series), len(batch)
     if not isinstance(batch, Mapping):
         found = "None" if batch is None else f"a {type(batch).__name__}"
         raise TypeError(

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import math
 import numbers
 import types
 import typing
@@ -24,6 +25,7 @@ _PYTHON_TYPES: dict[Any, pa.DataType] = {
     decimal.Decimal: pa.decimal128(38, 9),
 }
 _BY_NAME = {python.__name__.lower(): arrow for python, arrow in _PYTHON_TYPES.items()}
+_MISFITS = (TypeError, ValueError, AttributeError, OverflowError, schema.Clash, pa.ArrowException)
 
 
 def arrow_type(declared: Any) -> pa.DataType:
@@ -69,7 +71,8 @@ def _fit_number(value: Any, kind: pa.DataType) -> Any:
     fitted = int(value) if pa.types.is_integer(kind) else float(value)  # type: ignore[call-overload]
     if fitted != value and value == value:
         raise ValueError
-    pa.scalar(fitted, kind)
+    if math.isinf(pa.scalar(fitted, kind).as_py()) != math.isinf(fitted):
+        raise OverflowError
     return fitted
 
 
@@ -88,6 +91,8 @@ def fit(value: Any, kind: pa.DataType) -> Any:
             raise TypeError
         return {field.name: fit(value.get(field.name), field.type) for field in kind}
     if pa.types.is_map(kind):
+        if not isinstance(value, Mapping | list | tuple):
+            raise TypeError
         pairs = value.items() if isinstance(value, Mapping) else value
         return [(fit(key, kind.key_type), fit(item, kind.item_type)) for key, item in pairs]
     if cols.is_list_type(kind):
@@ -110,14 +115,7 @@ def fitter(column: str, kind: pa.DataType) -> Callable[[Any], Any]:
     def fit_or_explain(value: Any) -> Any:
         try:
             return fit(value, kind)
-        except (
-            TypeError,
-            ValueError,
-            AttributeError,
-            OverflowError,
-            schema.Clash,
-            pa.ArrowException,
-        ):
+        except _MISFITS:
             wanted = schema.type_name(kind)
             raise TypeError(f"{column!r} is {value!r:.80}, which does not fit {wanted}") from None
 
@@ -130,4 +128,6 @@ def fitted_array(values: list[Any], kind: pa.DataType) -> pa.Array:
         return pa.nulls(len(values), kind)
     if isinstance(kind, TensorType):
         return tensors.to_arrow(values, kind.shaped)
+    if "extension<raypipe" in str(kind):  # `pa.array` cannot build tensors inside other types
+        return schema.conform(schema.infer(values), kind)
     return cols.from_values(values, kind)

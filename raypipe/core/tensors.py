@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raypipe.core.errors import GraphError
+
 
 @dataclass(frozen=True)
 class Tensor:
@@ -16,6 +18,14 @@ class Tensor:
 
     dtype: Any
     shape: tuple[int | None, ...]
+
+    def __post_init__(self) -> None:
+        try:
+            np.dtype(self.dtype)
+        except TypeError:
+            raise GraphError(f"Tensor: {self.dtype!r} is not a NumPy dtype.") from None
+        if not isinstance(self.shape, tuple | list):
+            raise GraphError(f"Tensor: a shape is a tuple such as (None, 3), not {self.shape!r}.")
 
     def check(self, value: Any, column: str) -> None:
         if not isinstance(value, np.ndarray | np.generic):
@@ -69,7 +79,10 @@ def is_tensor(kind: pa.DataType) -> bool:
 def to_arrow(arrays: Sequence[NDArray[Any] | None], shaped: bool = False) -> pa.Array:
     """Pack arrays of one dtype."""
     present = [array for array in arrays if array is not None]
-    flat = pa.array(np.concatenate([array.ravel() for array in present]))
+    values = np.concatenate([array.ravel() for array in present])
+    if any(map(np.ma.is_masked, present)):
+        raise TypeError("a masked array would lose its mask. Use its filled()")
+    flat = pa.array(np.asarray(values))
     offsets = np.cumsum([0, *(0 if array is None else array.size for array in arrays)])
     nulls = None if len(present) == len(arrays) else pa.array([a is None for a in arrays])
     shaped = shaped or any(array.ndim != 1 for array in present)
