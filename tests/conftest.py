@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
@@ -60,3 +60,16 @@ def executor(request: pytest.FixtureRequest) -> Iterator[str]:
         request.getfixturevalue("ray_session")
     with rp.options(executor=request.param):
         yield request.param
+
+
+@pytest.fixture
+def many_readers(monkeypatch: pytest.MonkeyPatch) -> Callable[[int], None]:
+    """Call it with a size in bytes, to cut even a small shuffle into many ranges."""
+    from raypipe.driver import shuffle
+
+    def lower(range_bytes: int) -> None:
+        monkeypatch.setattr(shuffle, "RANGE_BYTES", range_bytes)
+        monkeypatch.setattr(shuffle, "BROADCAST_BYTES", 0)
+        monkeypatch.setattr(shuffle, "_WORTH_A_READER_BYTES", range_bytes // 4)
+
+    return lower
