@@ -1,11 +1,14 @@
 """The row loop's part for reducers, where a row that raises must leave no trace in the state."""
 
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
+
+import numpy as np
 
 from raypipe.core import columns as cols
 from raypipe.core import failures
@@ -17,6 +20,10 @@ _NO_STATE: Any = object()
 
 Guard = Callable[..., Any]
 Backoff = Callable[[int, BaseException], float | None]
+
+# A first state that `init` still holds, such as a captured list, must not be shared between keys.
+_CONTAINERS = frozenset({list, dict, set, Counter, np.ndarray})
+_HELD_BY_ONE_NAME = (lambda state: sys.getrefcount(state))([])
 
 
 def _rows(block: Block) -> Iterator[Any]:
@@ -51,6 +58,8 @@ def fold(
             members, state = islice(rows, count), _NO_STATE
             try:
                 state = init(key)
+                if type(state) in _CONTAINERS and sys.getrefcount(state) > _HELD_BY_ONE_NAME:
+                    state = cols.copy_value(state)
                 for row in members:
                     state = reduce(state, row)
                 states.append(state)
@@ -144,7 +153,8 @@ class _Refold:
         tries = 0
         while True:
             try:
-                return self.call(self.first, self.init, self.key)
+                state = self.call(self.first, self.init, self.key)
+                return cols.copy_value(state) if type(state) in _CONTAINERS else state
             except Exception as error:
                 if (pause := self.backoff(tries, error)) is None:
                     raise

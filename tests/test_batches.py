@@ -74,6 +74,7 @@ def test_output_of_the_inputs_length_keeps_its_lines(length, tmp_path):
         (pd.DataFrame({"x": pd.Categorical(["a", None])}), ["a", None]),
         (pd.DataFrame({"x": [1, 2], "y": 0}).set_index("x"), [1, 2]),
         (pa.table({"x": pa.array(["a"]).dictionary_encode()}), ["a"]),
+        (pd.DataFrame({"x": [pd.Period("2020-01"), None]}), [pd.Period("2020-01"), None]),
         ([{"x": 1}], [1]),
         ({}, []),
     ],
@@ -125,6 +126,13 @@ def test_from_numpy_slices_its_arguments_and_captured_arrays_go_whole():
 def test_from_numpy_names_an_argument_that_cannot_be_sliced(bad):
     with pytest.raises(rp.GraphError, match="'y' has"):
         rp.from_numpy({"x": np.zeros(2), "y": bad})
+
+
+def test_a_permuted_arrow_tensor_has_its_logical_shape():
+    stored = pa.array([range(6)], pa.list_(pa.int64(), 6))
+    kind = pa.fixed_shape_tensor(pa.int64(), [2, 3], permutation=[1, 0])
+    (found,) = column(rp.from_arrow(pa.table({"x": kind.wrap_array(stored)})), "x")
+    assert found.tolist() == [[0, 3], [1, 4], [2, 5]]
 
 
 def test_tensors_of_one_shape_are_stacked_and_others_are_objects():

@@ -6,6 +6,7 @@ from decimal import Decimal
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -65,7 +66,7 @@ DAY = datetime.date(2020, 1, 1)
         (X & (lit(1) > 2), [True, False, None], [False] * 3),
         (X | False, [True, False, None], [True, False, None]),
         (~X, [True, None], [False, None]),
-        (X.is_null(), [None, INF - INF, [None]], [True, False, False]),
+        (X.is_null(), [None, INF - INF, [None], pd.NaT], [True, False, False, True]),
         (X.is_not_null(), [None, 0], [False, True]),
         (X.fill_null(0), [None, 5, None, 2.5], [0, 5, 0, 2.5]),
         (X.is_in([1, 2]), [1, 3, None, 2.0, "1"], [True, False, None, True, False]),

@@ -91,6 +91,14 @@ def test_rows_are_reduced_in_source_order_into_states_of_their_own(merges, block
     ]
 
 
+@pytest.mark.parametrize("options", [{}, {"retries": 1}])
+def test_a_first_state_that_init_still_holds_is_not_shared(options):
+    init = rp.capture(lambda key, empty: empty, empty=[])
+    reducer = rp.Reducer(init, lambda seen, row: seen.__iadd__([row["x"]]))
+    groups = of([1, 2, 1]).group_by_reducer("x", reducer, **options)
+    assert sorted(column(groups, "value")) == [[1, 1], [2]]
+
+
 def test_merging_keeps_source_order_when_only_some_blocks_are_worth_combining():
     hot, sparse = rp.range(3).with_column("k", 7), rp.range(40_000).with_column("k", rp.col("id"))
     reducer = rp.Reducer(lambda key: (), lambda ids, row: (*ids, row["id"]), merge=tuple.__add__)
@@ -194,6 +202,10 @@ def test_map_groups_is_given_each_whole_group(format):
     assert bag(rows.collect(block_rows=4)) == [{"id": n, "n": 15} for n in (0, 1, 28, 29)]
 
 
+def test_map_groups_may_give_one_of_its_rows():
+    assert of([1, 1]).group_by("x").map_groups(lambda group: group.iloc[0]).collect() == [{"x": 1}]
+
+
 ALL = {
     kind.__name__: kind("x")
     for kind in (rp.count, rp.sum, rp.mean, rp.min, rp.max, rp.std, rp.count_distinct)
@@ -205,7 +217,7 @@ ALL = {
     [
         ([], (0, None, None, None, None, None, 0)),
         ([None, None], (0, None, None, None, None, None, 0)),
-        ([4, None], (1, 4, 4.0, 4, 4, None, 1)),
+        ([4, None, pd.NA, pd.NaT], (1, 4, 4.0, 4, 4, None, 1)),
         ([1, None, 3.0, 3, np.int8(1)], (4, 8.0, 2.0, 1, 3.0, math.sqrt(4 / 3), 2)),
         ([2**63 - 1] * 4, (4, 2**65 - 4, 2.0**63, 2**63 - 1, 2**63 - 1, 0.0, 1)),
         ([np.uint8(200)] * 2, (2, 400, 200.0, 200, 200, 0.0, 1)),

@@ -4,7 +4,10 @@ import asyncio
 import functools
 import itertools
 from collections import Counter
+from decimal import Decimal
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import raypipe as rp
@@ -166,6 +169,22 @@ def test_sort_is_stable_with_nan_and_then_null_last(descending, order, many_read
     values = [2**70, None, 1, float("nan"), -0.5, 1.0]
     rows = rp.from_items([{"id": i, "x": x} for i, x in enumerate(values)])
     assert column(rows.sort("x", descending=descending)) == order
+
+
+@pytest.mark.parametrize(
+    "ordered",
+    [
+        [Decimal(0), Decimal(1), Decimal("NaN")],
+        [pd.Timestamp(0, tz="UTC"), pd.Timestamp(1, tz="Asia/Tokyo"), pd.NaT],
+        [np.float64(2**53), np.int64(2**53 + 1), pd.NA],
+        [[1], (1, 0), [2]],
+        np.array([1, 2, np.nan], "float16"),
+    ],
+)
+def test_sort_orders_values_of_every_kind(ordered):
+    is_array = isinstance(ordered, np.ndarray)
+    values = ordered[::-1] if is_array else np.fromiter(reversed(ordered), object)
+    assert column(rp.from_numpy({"id": [2, 1, 0], "x": values}).sort("x")) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("optimize", [False, True])

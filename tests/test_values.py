@@ -107,6 +107,12 @@ def test_an_integer_beyond_64_bits_is_exact_in_jsonl_and_fails_in_parquet(tmp_pa
     assert pq.read_table(tmp_path / "p") == pa.table({"x": pa.array([2**64 - 1], "uint64")})
 
 
+def test_a_value_that_parquet_would_change_fails_its_row(tmp_path):
+    rows = [{"t": datetime.time(1, tzinfo=datetime.UTC)}, {"a": np.ma.masked_equal([0, 1], 0)}]
+    rp.from_items([*rows, {"id": 1}]).write_parquet(tmp_path / "out", max_failures=2)
+    assert failed() == [(1, "TypeError"), (2, "TypeError")]
+
+
 def written(folder):
     """The one schema of a folder's parts, and its rows."""
     parts = [pq.read_table(part) for part in sorted(folder.glob("*.parquet"))]

@@ -9,6 +9,7 @@ import numpy as np
 from raypipe.core import block as blocks
 from raypipe.core import origins as orig
 from raypipe.core.block import Block, Chunk
+from raypipe.core.columns import plain_scalars
 from raypipe.core.keys import Groups
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Errors, Loop, survivors
@@ -35,7 +36,10 @@ class AggregateByKey(Keyed):
         return frozenset(self.named_columns())
 
     def prepare(self, block: Block, loop: Loop, side: int) -> Iterable[Block]:
-        block = with_usable_keys(block.select(self.named_columns()).compact(), self.keys, loop)
+        block = block.select(self.named_columns()).compact()
+        lists = {n: c for n, c in block.columns().items() if isinstance(c, list)}
+        plain = {n: plain_scalars(c) for n, c in lists.items()}
+        block = with_usable_keys(block.with_columns(plain).compact(), self.keys, loop)
         block = with_python_values(block, block.names(), loop)
         for aggregate in self.aggregates.values():
             if aggregate.column and (doubts := aggregate.doubts(block.column(aggregate.column))):

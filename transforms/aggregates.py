@@ -59,7 +59,7 @@ def _total(column: Column, groups: Groups) -> Column:
     with decimal.localcontext(prec=100):
         for code, value in zip(groups.codes.tolist(), cols.to_list(column)):
             if value is not None:
-                value, so_far = cols.plain_scalar(value), 0 if sums[code] is None else sums[code]
+                so_far = 0 if sums[code] is None else sums[code]
                 try:
                     sums[code] = so_far + value
                 except TypeError:  # a Decimal and a float
@@ -85,7 +85,7 @@ def _flattened(lists: Column, groups: Groups) -> tuple[Column, Groups]:
 
 
 def _check_number(value: Any) -> None:
-    if not isinstance(value, numbers.Real | decimal.Decimal | np.bool_ | None):
+    if not isinstance(value, numbers.Real | decimal.Decimal | None):
         raise TypeError(f"a number is due, not {type(value).__name__}: {value!r:.60}")
     float(value or 0)  # it may have to be added to one
 

@@ -240,7 +240,8 @@ class Expression:
         except (_NotOnArrow, pa.ArrowException, ArithmeticError, TypeError):
             pass
         values, block = loop.values(block, self.columns)
-        lists = dict(zip(self.columns, map(_plain, values)))
+        # NumPy's scalars would wrap, and divide by zero without raising.
+        lists = dict(zip(self.columns, map(cols.plain_scalars, values)))
 
         def between(start: int, stop: int) -> list[Any]:
             results: list[Any] = self._run(
@@ -262,12 +263,6 @@ class Expression:
                     except Exception as error:
                         errors[index] = error
         return cols.copy_values(results), loop.reject(block, errors)
-
-
-def _plain(values: list[Any]) -> list[Any]:
-    """NumPy's scalars would wrap, and divide by zero without raising."""
-    has_numpy = any(issubclass(kind, np.generic) for kind in set(map(type, values)))
-    return list(map(cols.plain_scalar, values)) if has_numpy else values
 
 
 def _on_arrow(column: Column) -> Any:

@@ -36,6 +36,8 @@ class MapGroups(Keyed):
 
         def run(group: Block) -> Block:
             result = fn(batches.to_batch(group, self.format))
+            if hasattr(result, "iloc") and result.ndim == 1:  # a Series, such as one of the rows
+                result = [result.to_dict()]
             data, count = batches.from_batch([result] if _is_one_row(result) else result)
             return Block(data, orig.pooled(group.origins, count))
 

@@ -14,10 +14,14 @@ from raypipe.core.columns import Column
 
 def kind_of(value: Any) -> str:
     """Values of one kind can be compared with each other."""
-    if isinstance(value, numbers.Number | np.bool_):
+    value = cols.plain_scalar(value)
+    if isinstance(value, numbers.Number):
         return "number"
-    if isinstance(value, datetime.datetime):
-        return "datetime" if value.tzinfo is None else "datetime with a time zone"
+    if isinstance(value, datetime.datetime | datetime.time):
+        name = "time" if isinstance(value, datetime.time) else "datetime"
+        return name if value.tzinfo is None else f"{name} with a time zone"
+    if isinstance(value, datetime.timedelta):
+        return "timedelta"
     if isinstance(value, list | tuple):
         return "list"
     return "str" if isinstance(value, str) else type(value).__name__
@@ -31,28 +35,32 @@ def _is_ordered_by_arrow(column: Column) -> bool:
 
 def count_kinds(column: Column) -> Counter[str]:
     if not _is_ordered_by_arrow(column):
-        return Counter(kind_of(value) for value in cols.to_list(column) if value is not None)
+        return Counter(kind_of(value) for value in cols.to_list(column) if not cols.is_null(value))
     present = column.drop_null()
     return Counter({kind_of(present[0].as_py()): len(present)} if len(present) else {})
 
 
 def order_key(value: Any) -> tuple[Any, ...]:
     """Orders any two values, by kind first. Raises TypeError for a value that has no order."""
-    if value is None:
+    if cols.is_null(value):
         return (2,)
     if isinstance(value, list | tuple):
         return 0, "list", tuple(map(order_key, value))
     if isinstance(value, dict | set | np.ndarray):
         raise TypeError(f"a {type(value).__name__} has no order")
+    if value != value:
+        return (1,)
     _ = value < value
-    return (0, kind_of(value), value) if value == value else (1,)
+    value = cols.plain_scalar(value)  # NumPy compares an integer with a float by rounding it
+    return 0, kind_of(value), value
 
 
 def sortable(column: Column) -> pa.Array:
     """An array that Arrow puts in the same order as this column."""
     column = cols.exact(column)
     if _is_ordered_by_arrow(column):
-        return cols.as_type(column, pa.int8()) if pa.types.is_null(column.type) else column
+        is_unsortable = column.type in (pa.null(), pa.float16())
+        return cols.as_type(column, pa.float32()) if is_unsortable else column
     keys = list(map(order_key, cols.to_list(column)))
     ranks: dict[Any, Any] = {key: float(rank) for rank, key in enumerate(sorted(set(keys)))}
     ranks |= {(1,): float("nan"), (2,): None}

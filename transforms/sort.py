@@ -159,7 +159,7 @@ class Sort(Keyed):
         errors: Errors = {}
         for name, usual in zip(self.keys, usual_kinds):
             for index, value in enumerate(cols.to_list(block.column(name)) if usual else ()):
-                if value is not None and (kind := ordering.kind_of(value)) != usual:
+                if not cols.is_null(value) and (kind := ordering.kind_of(value)) != usual:
                     message = f"{name!r} is a {kind} here, and a {usual} in most rows"
                     errors.setdefault(index, TypeError(message))
         return errors

@@ -164,7 +164,9 @@ class Dataset(Results):
     ) -> "Dataset":
         """A stable sort, with nulls last. `descending` is one value, or one for each key."""
         columns = names(keys, "sort")
-        ways = (descending,) * len(columns) if isinstance(descending, bool) else tuple(descending)
+        ways = tuple(
+            descending if isinstance(descending, Sequence) else [descending] * len(columns)
+        )
         if len(ways) != len(columns):
             raise GraphError(f"descending= has {len(ways)} values for {len(columns)} keys.")
         return self._then(Sort(keys=columns, descending=ways), options)
@@ -204,7 +206,8 @@ class Dataset(Results):
         self, shares: Sequence[float], seed: int | None = None, by: Names = (), **options: Any
     ) -> list["Dataset"]:
         """Put each row, or with `by` each key's rows, in exactly one of several datasets."""
-        if min(shares, default=-1) < 0 or not math.isclose(sum(shares), 1):
+        is_list = hasattr(shares, "__len__")
+        if not is_list or min(shares, default=-1) < 0 or not math.isclose(sum(shares), 1):
             raise GraphError(f"split takes shares that add up to 1, not {shares!r}.")
         keys, cuts = names(by, "by=", may_be_empty=True), [0.0, *accumulate(shares[:-1]), 1.0]
         return [

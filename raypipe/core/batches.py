@@ -97,8 +97,8 @@ def from_column(values: Any) -> Column:
     if isinstance(values, list | tuple | range):
         return list(values)
     if hasattr(values, "isna"):  # a pandas Series, Index or array
-        if values.dtype == object:
-            return [None if cols.is_null_type(type(v)) else v for v in values.tolist()]
+        if str(values.dtype).startswith(("object", "period", "interval")):
+            return [None if cols.is_null(v) else v for v in values.tolist()]
         if not isinstance(values.dtype, np.dtype):
             return cols.adopt(pa.array(values))
     if not hasattr(values, "__array__") or np.ndim(values) == 0:

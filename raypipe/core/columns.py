@@ -40,13 +40,23 @@ def is_null_type(kind: type) -> bool:
     return kind.__name__ in ("NoneType", "NaTType", "NAType")
 
 
+def is_null(value: Any) -> bool:
+    return is_null_type(type(value))
+
+
 def plain_scalar(value: Any) -> Any:
-    """A NumPy scalar as the Python value that it equals. Anything else is itself."""
+    """A NumPy scalar or a pandas null as the Python value that it stands for."""
     if not isinstance(value, np.generic):
-        return value
+        return None if is_null(value) else value
     if value.dtype.kind in "Mm" and type(value.item()) is int:  # finer than `datetime` holds
         return pa.scalar(value.astype(f"{value.dtype.kind}8[ns]")).as_py()
     return value.item()
+
+
+def plain_scalars(values: list[Any]) -> list[Any]:
+    kinds = set(map(type, values)) - {NoneType}
+    is_plain = not any(issubclass(kind, np.generic) or is_null_type(kind) for kind in kinds)
+    return values if is_plain else list(map(plain_scalar, values))
 
 
 def is_list_type(kind: pa.DataType) -> bool:

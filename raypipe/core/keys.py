@@ -40,8 +40,6 @@ def canonical(value: Any) -> Hashable:
     if type(value) in _PLAIN:
         return value  # type: ignore[no-any-return]
     value = cols.plain_scalar(value)
-    if cols.is_null_type(type(value)):
-        return None
     if isinstance(value, numbers.Number):
         return value if value == value else _Tag.NAN
     if isinstance(value, tuple):

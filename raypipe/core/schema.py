@@ -115,6 +115,12 @@ def _decimals(values: list[Any], depth: int) -> pa.Array:
     return pa.array([decimal.Decimal(v) if isinstance(v, int) else v for v in values])
 
 
+def _times_of_day(values: list[Any], depth: int) -> pa.Array:
+    if any(value is not None and value.tzinfo for value in values):
+        raise TypeError("a time of day cannot be stored with its time zone")
+    return pa.array(values)
+
+
 def _by_arrow(values: list[Any], depth: int) -> pa.Array:
     return pa.array(values)
 
@@ -131,6 +137,7 @@ _FAMILIES: list[tuple[Any, Callable[[list[Any], int], pa.Array]]] = [
     (Mapping, _dicts),
     (np.ndarray, _arrays),
     (datetime.datetime, _times),
+    (datetime.time, _times_of_day),
     (datetime.timedelta, lambda values, depth: pa.array(values, pa.duration(_unit(values)))),
 ]
 
@@ -144,7 +151,7 @@ def infer(column: Column, depth: int = 0) -> pa.Array:
         raise ValueError(f"a value is nested more than {MOST_DEPTH} levels deep")
     kinds = cols.types_in(column) - {NoneType}
     if any(map(cols.is_null_type, kinds)):
-        return infer([None if cols.is_null_type(type(v)) else v for v in column], depth)
+        return infer([None if cols.is_null(v) else v for v in column], depth)
     if len(kinds) == 1 and issubclass(next(iter(kinds)), np.number | np.datetime64):
         return pa.array(column)
     truths = sum(issubclass(kind, bool | np.bool_) for kind in kinds)

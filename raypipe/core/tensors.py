@@ -110,4 +110,6 @@ def to_numpy(array: pa.Array) -> list[NDArray[Any] | None]:
     for length, shape in zip(lengths, shapes):
         result.append(None if length is None else flat[start : start + length].reshape(shape))
         start += length or 0
+    if order := getattr(array.type, "permutation", None):
+        return [None if stored is None else stored.transpose(order) for stored in result]
     return result
