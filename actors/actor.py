@@ -28,6 +28,9 @@ class Actor:
         gc.freeze()
         gc.set_threshold(*_GC_THRESHOLDS)
 
+    def greet(self) -> None:
+        """Tells an actor that waits for room from one whose constructors are slow."""
+
     def open(
         self, run: str, job: Pickled, pool: Pool, paths: Sequence[str]
     ) -> tuple[tuple[str, str | None], RaypipeError | str | None]:

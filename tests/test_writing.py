@@ -67,6 +67,17 @@ def test_overwrite_through_a_link_keeps_the_link(tmp_path):
     assert ids(tmp_path / "real") == [0]
 
 
+@pytest.mark.parametrize("rows_per_file", [None, 1])
+@pytest.mark.parametrize("format", ["parquet", "csv"])
+def test_rows_with_no_columns_are_kept(tmp_path, format, rows_per_file):
+    with rp.options(executor="local", block_rows=1):
+        rows = rp.from_items([{}, {"id": 1, "other": 2}, {}])
+        getattr(rows, f"write_{format}")(tmp_path, rows_per_file=rows_per_file)
+        assert ids(tmp_path, getattr(rp, f"read_{format}")) == [None, 1, None]
+        with pytest.raises(rp.SchemaError, match="no column to write"):
+            getattr(rows.limit(1), f"write_{format}")(tmp_path, mode="overwrite")
+
+
 def test_an_empty_result_is_an_output(executor, tmp_path):
     report = rp.range(5).filter(lambda row: False).write_parquet(tmp_path / "out")
     assert report.rows_written == 0

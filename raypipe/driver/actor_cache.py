@@ -18,8 +18,13 @@ WARM_SECONDS = 5.0
 class CachedActor:
     handle: Any
     kind: tuple[Any, ...]
+    greeting: Any  # answered once Ray has found it a place
     users: int = 1
     expiry: threading.Timer | None = None
+
+    @property
+    def is_placed(self) -> bool:
+        return bool(ray.wait([self.greeting], timeout=0)[0])
 
 
 _lock = threading.RLock()
@@ -46,7 +51,7 @@ def acquire(code: shipping.Code, pool: Pool, cpus: float, held: list[CachedActor
         name = "raypipe_" + re.sub(r"\W+", "_", pool.name).strip("_")
         memory = {"memory": pool.memory} if pool.memory else {}
         handle = shipping.start_actor(code, name, num_cpus=cpus, num_gpus=pool.gpus, **memory)
-        _actors.append(CachedActor(handle, kind))
+        _actors.append(CachedActor(handle, kind, handle.call.options(name="start").remote("greet")))
         return _actors[-1]
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import permutations
 from typing import Any
 
-from raypipe.core.errors import GraphError, OutputError
+from raypipe.core.errors import GraphError, OutputError, SchemaError
 from raypipe.driver.checkpoint import Checkpoint
 from raypipe.driver.work import Key
 from raypipe.io.column_types import ColumnTypes
 from raypipe.io.commit import Output
 from raypipe.io.files import Location
-from raypipe.io.sink import Part, Write, widen_part
+from raypipe.io.sink import NO_COLUMNS, Part, Write, widen_part
 from raypipe.plan.node import Dag
 
 
@@ -81,6 +81,8 @@ class Outputs:
             ]
             if ordered and output.write.format.tabular and name not in self._committed:
                 schema = output.write.stored_schema(output.types.types)
+                if schema == NO_COLUMNS:
+                    raise SchemaError(f"{name} has no column to write, apart from partition_by.")
                 differing = [index for index, part in enumerate(ordered) if part.schema != schema]
                 calls = [
                     (output.write, output.staging, ordered[i], output.types) for i in differing

@@ -138,7 +138,7 @@ class RayExecutor:
     def _resize(self, backlog: Callable[[Pool], int]) -> None:
         now = self._resized_at = monotonic()
         have = Counter(worker.pool for worker in self._workers.values())
-        served = {worker.pool for worker in self._workers.values() if worker.node}
+        served = {w.pool for w in self._workers.values() if w.node or w.actor.is_placed}
         for pool, fit in self._sizes().items():
             # Actors that wait for room are how the autoscaler learns what the job could use.
             more = min(backlog(pool), max(fit, 1)) if self._obtainable else 0

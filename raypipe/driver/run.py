@@ -277,7 +277,8 @@ class Run:
                     self._checkpoint.forget_failures(self._plan)
                 self._checkpoint.end()
         if self._monitor is None:
-            # A refused job leaves an earlier run's folder as it was.
+            if self._settings.run_dir is None:  # else it may hold an earlier run's report
+                self._run_dir.remove()
             return error or RaypipeError()
         if error is not None:
             with contextlib.suppress(RaypipeError, OSError):

@@ -115,7 +115,12 @@ def typed_table(block: Block, check: Callable[..., tuple[Any, Block]]) -> tuple[
             if first.kind == last.kind:
                 first = _witness(column, block.origins, lambda kind: kind != pa.null())
             raise TypeClash(name, list(error.args), [first, last]) from None
-    return pa.table(arrays), block
+    return table_of(arrays, len(block)), block
+
+
+def table_of(arrays: dict[str, pa.Array], rows: int) -> pa.Table:
+    """A table that has its number of rows even with no columns."""
+    return pa.table(arrays or {"": pa.nulls(rows)}).select(list(arrays))
 
 
 def _clashes(a: pa.DataType, b: pa.DataType) -> bool:

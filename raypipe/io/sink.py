@@ -13,7 +13,7 @@ from raypipe.core import columns as cols
 from raypipe.core import declared
 from raypipe.core import keys as keying
 from raypipe.core.block import Block
-from raypipe.core.errors import OutputError, SchemaError
+from raypipe.core.errors import OutputError
 from raypipe.core.failures import redact
 from raypipe.core.step import Loop, Operation
 from raypipe.io import hive
@@ -25,6 +25,8 @@ ROW_GROUP_BYTES = 16 << 20
 MOST_FILE_BYTES = 512 << 20  # before compression
 _MOST_HELD_BYTES = 64 << 20
 _MOST_OPEN_FILES = 64
+# Holds empty rows until some other row shows what the columns are.
+NO_COLUMNS = pa.schema({cols.EMPTY_STRUCT_FIELD: pa.string()})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,9 +70,7 @@ class Write(Operation):
         """The schema of a part: a typed format keeps partition columns in folder names alone."""
         in_folders = self.partition_by if self.format.typed else ()
         stored = {name: kind for name, kind in types.items() if name not in in_folders}
-        if not stored:
-            raise SchemaError(f"{self.kind} has no column to write, apart from any partition_by.")
-        return pa.schema(stored)
+        return pa.schema(stored) if stored else NO_COLUMNS
 
 
 @dataclass

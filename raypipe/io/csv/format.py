@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from raypipe.core import columns as cols
 from raypipe.core.block import Block
 from raypipe.core.step import Loop
+from raypipe.io.column_types import table_of
 from raypipe.io.csv import spelling
 from raypipe.io.csv.cells import content, parse
 from raypipe.io.csv.syntax import quote, syntax_of
@@ -56,11 +57,6 @@ class _Part:
         self._stream.close()
 
 
-def _table(columns: Mapping[str, pa.Array], rows: int) -> pa.Table:
-    """A table that keeps its length even with no columns."""
-    return pa.table(columns) if columns else pa.table({"": pa.nulls(rows)}).select([])
-
-
 @dataclass(frozen=True, kw_only=True)
 class CsvFormat(Format):
     name: ClassVar[str] = "csv"
@@ -78,7 +74,7 @@ class CsvFormat(Format):
                 return self.encode(left, loop)
             texts[name] = spelling.as_array(spelled)
         texts = {str(name): column for name, column in texts.items()}
-        return _table(texts, len(block)), Block(texts, block.origins)
+        return table_of(texts, len(block)), Block(texts, block.origins)
 
     def open(self, location: Location, first: pa.Table) -> _Part:
         return _Part(location.create(self.compression), first.schema.names)
