@@ -3,6 +3,7 @@
 import functools
 import json
 import threading
+import time
 from pathlib import Path
 
 import pyarrow as pa
@@ -290,6 +291,16 @@ def test_a_bad_start_does_not_stop_a_job_that_ends_within_its_share(tmp_path):
     rows = [{"id": 0, "pad": "x" * 2000}] * 1500 + [{"id": 1}] * 30_000
     dataset = rp.read_jsonl(write_jsonl(tmp_path / "a.jsonl", rows)).map(failing(0))
     assert dataset.count(max_failures=0.05, split_bytes=1 << 18) == 30_000
+
+
+def test_a_share_is_not_lost_while_a_limit_has_yet_to_say_how_many_rows_were_read(tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", [{"id": n} for n in range(3000)])
+
+    def slow(row):
+        time.sleep(0.1 * (row["id"] % 1000 == 1))
+        return failing(0)(row)
+
+    assert rp.read_jsonl(path).map(slow, workers=1).limit(2500).count(max_failures=0.5) == 2500
 
 
 def twice(row):

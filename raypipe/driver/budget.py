@@ -56,7 +56,7 @@ class Budgets:
         """More rows than the input can plausibly have."""
         most = 0.0
         for step in self._catalog.by_step:
-            read, share = ledger.rows_read[step], ledger.passed[self._plan.steps[step].stage]
+            read, share = ledger.rows_loaded(step), ledger.passed[self._plan.steps[step].stage]
             reads = 1 + len(self._plan.sharers(step))
             if step in self._records or share > 1 - 1e-9:
                 most += reads * self._records.get(step, read)

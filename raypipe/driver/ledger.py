@@ -117,6 +117,12 @@ class Ledger:
                     self.bad_files.setdefault(path, BadFile(path, error, message))
         return True
 
+    def rows_loaded(self, step: int) -> int:
+        """A source's rows so far, with those that a limit may yet turn out not to need."""
+        waiting = (batch for segment in self._undecided for batch in segment.tally.failures)
+        failed = sum(len(batch.details) for batch in waiting if batch.cause.step == step)
+        return self._rows_out[step] + self.failed[self._plan.steps[step].name] + failed
+
     def _rows_looked_at(self, steps: Iterable[StepSpec]) -> int:
         return sum(
             (self._rows_out if isinstance(s.op, Source) else self._rows_in)[s.id] for s in steps
