@@ -267,7 +267,9 @@ class RowLoop:
         firsts = np.asarray(self._order.first_pieces or [0])
         pieces = orig.piece_of(origins[:, orig.PLACE])
         shift = firsts[np.searchsorted(firsts, pieces, "right") - 1]
-        return orig.marks(orig.renumbered(origins[:, : orig.FURTHER], -shift))
+        own = orig.renumbered(origins[:, : orig.FURTHER], -shift)
+        own[origins[:, orig.PLACE] & orig.NO_LINE != 0, orig.PLACE] = 0
+        return orig.marks(own)
 
 
 _JITTER = random.Random()

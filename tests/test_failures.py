@@ -279,11 +279,11 @@ def test_the_runs_budget_does_not_cover_rows_whose_loss_changes_others(use, tmp_
     assert read_parts(tmp_path / "0") == [{"id": 0}]
 
 
-@pytest.mark.parametrize("budget", [0, 100, 0.001])
+@pytest.mark.parametrize("budget", [0, 100, 0.0001])
 def test_a_hopeless_job_stops_early(budget):
     with pytest.raises(rp.RowError) as caught:
-        rp.range(2_000_000).map(lambda row: row["missing"]).count(max_failures=budget)
-    assert caught.value.report.rows_read < 500_000
+        rp.range(10**8).map(lambda row: row["missing"]).count(max_failures=budget)
+    assert caught.value.report.rows_read < 10**7
 
 
 def test_a_bad_start_does_not_stop_a_job_that_ends_within_its_share(tmp_path):

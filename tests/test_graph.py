@@ -76,7 +76,7 @@ RAW = {"op": "from_items", "items": [{"a": 2, "b": 1}, {"a": 1, "b": 1}]}
 )
 def test_ops(node, expected):
     graph = rp.Graph.from_dict({"nodes": {"it": {**node, "input": "raw"}, "raw": RAW}})
-    assert [row["a"] for row in graph["it"].collect()] == expected
+    assert [row["a"] for row in graph["it"].collect(executor="local")] == expected
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,9 @@ def test_a_cycle_is_told_from_the_nodes_that_wait_on_it():
 def test_ten_thousand_nodes_need_no_recursion(tmp_path):
     chain = {f"n{n}": {"op": "map", "fn": dict, "input": f"n{n + 1}"} for n in range(10_000)}
     chain["out"] = {"op": "write_jsonl", "input": "n0", "folder": tmp_path / "out"}
-    rp.Graph.from_dict({"nodes": {**chain, "n10000": {"op": "range", "n": 1}}}).run()
+    rp.Graph.from_dict({"nodes": {**chain, "n10000": {"op": "range", "n": 1}}}).run(
+        executor="local"
+    )
     assert read_parts(tmp_path / "out") == [{"id": 0}]
     with pytest.raises(rp.CycleError) as caught:
         rp.Graph.from_dict({"nodes": {**chain, "n10000": {"op": "union", "input": "n0"}}})

@@ -61,6 +61,24 @@ def test_keys_match_by_python_equality(step, many_readers):
     assert sorted(column(COUNTS[step](rows), "value")) == sorted(2 * len(e) for e in EQUAL_KEYS)
 
 
+class Opaque:
+    def __init__(self, n):
+        self.n = n
+
+    def __eq__(self, other):
+        return self.n == other.n
+
+    def __hash__(self):
+        return hash(str(self.n))
+
+
+def test_objects_with_an_equality_of_their_own_are_keys(many_readers):
+    many_readers(500)
+    groups = rp.range(200).group_by_reducer(lambda row: Opaque(row["id"] % 100), counter(True))
+    assert column(groups, "value") == [2] * 100
+    assert 30 < groups.sample(0.5, seed=0).count() < 70
+
+
 def test_columns_of_different_widths_share_their_keys(many_readers):
     many_readers(500)
     kinds = ["int32", "int64", "uint64", "float32"]

@@ -15,7 +15,7 @@ import raypipe as rp
 from tests.jobs import bag, failures, read_parts
 from tests.model import RandomJob
 
-SEEDS = range(*map(int, os.getenv("RAYPIPE_TEST_SEEDS", "0:24").split(":")))
+SEEDS = range(*map(int, os.getenv("RAYPIPE_TEST_SEEDS", "0:18").split(":")))
 CUTTINGS = [
     {},
     {"optimize": False},

@@ -207,6 +207,15 @@ def test_repartition_makes_even_files(tmp_path):
     assert [len(part.read_text().splitlines()) for part in parts] == [3, 3, 4]
 
 
+def regrouped(dataset):
+    """Groups whose first row depends on how the join was cut."""
+    return dataset.join(dataset, "id").with_column("k", rp.col("id") % 20).group_by("k")
+
+
+def first_key(group):
+    return {"k": [int(group["k"][0])] * 2, "n": [0, 1]}
+
+
 SEEDED = {
     "sample": lambda d, seed: d.sample(0.3, seed=seed),
     "split": lambda d, seed: d.split([0.8, 0.2], seed=seed)[1],
@@ -215,6 +224,8 @@ SEEDED = {
     "after a flat_map": lambda d, seed: d.flat_map(lambda r: [r] * 3).sample(0.3, seed=seed),
     "after a union": lambda d, seed: d.union(d.with_column("id", -1)).shuffle(seed=seed),
     "after a join": lambda d, seed: d.join(d, "id").sample(0.3, seed=seed).sort("id"),
+    "after aggregate": lambda d, seed: regrouped(d).aggregate(n=rp.count()).shuffle(seed=seed),
+    "after map_groups": lambda d, seed: regrouped(d).map_groups(first_key).shuffle(seed=seed),
 }
 
 

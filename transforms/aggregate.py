@@ -68,8 +68,7 @@ class AggregateByKey(Keyed):
             nowhere = np.full((1, orig.FURTHER), orig.NOWHERE)
             return Chunk(0 if self.keys else 1, lambda start, stop: Block([row], nowhere))
         groups = self.group(whole)
-        heads = whole.select(self.keys).take(groups.firsts())
-        heads = heads.with_origins(orig.without_line(heads.origins))
+        heads = self.heads(whole.select(self.keys).take(groups.firsts()))
         sizes = Count(None).final([whole.column(ROWS)], groups)
         results = {
             name: aggregate.final(

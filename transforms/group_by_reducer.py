@@ -164,11 +164,9 @@ class GroupByReducer(Keyed):
         if not len(starts):
             return Block.empty()
         weights = np.add.reduceat(sizes[order], starts)
-        firsts = partials.select(self.keys).take(starts)
-        heads = Block(
-            {"key" if name == KEY else name: column for name, column in firsts.columns().items()},
-            orig.without_line(firsts.origins),
-        )
+        heads = self.heads(partials.select(self.keys).take(starts))
+        if KEY in self.keys:
+            heads = Block({"key": heads.column(KEY)}, heads.origins)
         states = cols.to_list(partials.column(STATE))
         errors = {int(np.searchsorted(owners[starts], g)): error for g, error in errors.items()}
         if errors or len(starts) < len(states):

@@ -8,7 +8,7 @@ import numpy as np
 from raypipe.core import keys as keying
 from raypipe.core import origins as orig
 from raypipe.core.block import Block
-from raypipe.core.columns import Column, has_python_values
+from raypipe.core.columns import Column, has_python_values, take
 from raypipe.core.errors import shortlist
 from raypipe.core.keys import Groups
 from raypipe.core.parcel import Parcel
@@ -66,6 +66,19 @@ class Keyed(Exchange):
 
     def send(self, block: Block, loop: Loop, side: int) -> Iterable[Parcel]:
         yield self.parcel(block)
+
+    def heads(self, firsts: Block) -> Block:
+        """Groups, as their keys, given their first rows.
+
+        Which row came first can depend on the workers, so a group's random draws go by its key.
+        """
+        columns = self.key_columns(firsts)
+        salts = keying.stable_hashes(columns, len(firsts))
+        blank = np.flatnonzero(salts == keying.stable_hashes([[None]] * len(columns), 1))
+        if any(keying.may_be_unusable(take(column, blank)) for column in columns):
+            salts[blank] = orig.marks(firsts.origins[blank])  # objects that have no stable hash
+        origins = orig.without_line(firsts.origins, salts)
+        return Block(dict(zip(self.keys, columns)), origins)
 
     def first_rows(self, block: Block, groups: Groups) -> Block:
         """The first row of each group, standing for all of them in what is sent."""

@@ -45,8 +45,9 @@ class MapBatches(ColumnStep):
     def _output(self, result: Any, batch: Block) -> Block:
         if self.outputs is None:
             data, count = batches.from_batch(result)
-            same = count == len(batch)
-            return Block(data, batch.origins if same else orig.pooled(batch.origins, count))
+            if count == len(batch):
+                return Block(data, batch.origins)
+            return Block(data, orig.pooled(batch.origins, count, orig.marks(batch.origins[:1])))
         added = dict(zip(self.outputs, map(batches.from_column, self.unpack(result))))
         for name, tensor in self.outputs.items():
             if len(added[name]) != len(batch):

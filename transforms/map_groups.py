@@ -10,6 +10,7 @@ from raypipe.core import batches
 from raypipe.core import block as blocks
 from raypipe.core import origins as orig
 from raypipe.core.block import Block, Chunk
+from raypipe.core.origins import Hashes
 from raypipe.core.step import Loop
 from raypipe.transforms.keyed import Keyed
 
@@ -34,18 +35,18 @@ class MapGroups(Keyed):
         starts = np.append(0, np.cumsum(counts))
         fn = loop.function("fn")
 
-        def run(group: Block) -> Block:
+        def run(group: Block, salt: Hashes) -> Block:
             result = fn(batches.to_batch(group, self.format))
             if hasattr(result, "iloc") and result.ndim == 1:  # a Series, such as one of the rows
                 result = [result.to_dict()]
             data, count = batches.from_batch([result] if _is_one_row(result) else result)
-            return Block(data, orig.pooled(group.origins, count))
+            return Block(data, orig.pooled(group.origins, count, salt))
 
         def load(start: int, stop: int) -> Block:
-            firsts = whole.select(self.keys).take(starts[start:stop])
-            heads = firsts.with_origins(orig.without_line(firsts.origins))
+            heads = self.heads(whole.select(self.keys).take(starts[start:stop]))
+            salts = list(heads.origins[:, [orig.SALT]].view(np.uint64))
             members = [whole.slice(starts[i], starts[i + 1]) for i in range(start, stop)]
-            results, errors = loop.attempt(run, heads.origins, members)
+            results, errors = loop.attempt(run, heads.origins, members, salts)
             loop.reject(heads, errors, counts[start:stop])
             return blocks.concat(results)
 

@@ -101,19 +101,21 @@ def siblings(origins: Origins, ordinals: Ints) -> Origins:
     return result
 
 
-def without_line(origins: Origins) -> Origins:
+def without_line(origins: Origins, salts: Hashes) -> Origins:
+    """Origins of rows that stand for no one record. Their salts alone decide their draws."""
     result = origins.copy()
     result[:, PLACE] |= NO_LINE
+    result[:, SALT] = salts.view(np.int64)
     return result
 
 
-def pooled(origins: Origins, count: int) -> Origins:
+def pooled(origins: Origins, count: int, salt: Hashes) -> Origins:
     """Origins of `count` rows that were made from a whole batch: its files, and no line."""
     places = origins[:, place_columns(origins)].ravel()
     pieces = np.unique(piece_of(places[places != NOWHERE]))[:MOST_PLACES]
     further = pieces[pieces != piece_of(origins[0, PLACE])] << INDEX_BITS
     first = np.concatenate([origins[0, :FURTHER], further])[None]
-    return repeated(without_line(first), np.array([count]))
+    return repeated(without_line(first, salt), np.array([count]))
 
 
 def joined(left: Origins, right: Origins, right_marks: Hashes) -> Origins:
