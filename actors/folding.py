@@ -28,7 +28,7 @@ _HELD_BY_ONE_NAME = (lambda state: sys.getrefcount(state))([])
 
 def _rows(block: Block) -> Iterator[Any]:
     """Rows of the reducer's own, so that they are intact if the group is folded again."""
-    return chain.from_iterable(batch.copy().rows() for batch in block.batches())
+    return chain.from_iterable(batch.copy().iter_rows() for batch in block.batches())
 
 
 def _cannot_change(state: Any) -> bool:

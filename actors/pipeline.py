@@ -11,6 +11,7 @@ from raypipe.actors.protocol import Job, Order, Tally
 from raypipe.actors.row_loop import RowLoop
 from raypipe.core import origins as orig
 from raypipe.core.block import Block, Gatherer
+from raypipe.core.failures import merge_batches
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Exchange, Step
 from raypipe.io.sink import CountRows, Deliver, PartWriter, Write
@@ -19,7 +20,7 @@ from raypipe.transforms.routing import Routing, Union
 
 STREAM_BYTES = 16 << 20
 SHUFFLE_BYTES = 32 << 20
-_GATHER_TO_COMBINE = (1 << 18, 48 << 20)
+_GATHER_TO_COMBINE = (1 << 17, 48 << 20)
 _GATHER = (1 << 16, 8 << 20)
 _MAY_OVERFLOW = re.compile(r"timestamp\[(?!ns)|date|duration")
 _CALLS_PER_SLOT = 8  # async calls gathered for each one in flight, so that few slots stand idle
@@ -161,6 +162,7 @@ class Pipeline:
                 self.tally.parts[running.step.id] = running.writer.finish(), running.writer.types
                 self.add_time(running.step, began)
         tally, self.tally = self.tally, Tally()
+        tally.failures = merge_batches(tally.failures)
         return tally
 
     def abandon(self) -> None:

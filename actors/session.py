@@ -80,7 +80,7 @@ class Session:
 
     def _abandon(self, tasks: Iterable[int]) -> None:
         for task in self._tasks.keys() & tasks:
-            self._tasks.pop(task)[0].abandon()
+            self._tasks.pop(task)[0].close()
 
     def close(self) -> list[str]:
         self._abandon(list(self._tasks))

@@ -57,6 +57,7 @@ class Task:
                 outlet.skip, outlet.most = order.window.skip, order.window.rows or outlet.most
         self._position = order.start
         self._records = 1.0  # how many the current piece is thought to have
+        self._scanned_records = 0
         self._scan_seconds = 0.0  # per record, to pass over it without loading it
         self._share = self._first_share = self._flushed_share = -1.0
         self._batch_rows, self._rows, self._failures = job.block_rows or 1, 0, 0
@@ -67,16 +68,20 @@ class Task:
     def advance(self, call: Call) -> Reply:
         self._call, self._began = call, perf_counter()
         try:
-            return next(self._steps)
+            reply = next(self._steps)
         except BaseException:
-            self.abandon()
+            self.close()
             raise
-        finally:
-            self._busy_seconds += perf_counter() - self._began
+        self._busy_seconds += perf_counter() - self._began
+        if reply[0].done:
+            self.close()
+        return reply
 
-    def abandon(self) -> None:
+    def close(self) -> None:
         self._steps.close()
         self._pipeline.abandon()
+        # A task is in reference cycles, and would hold its input until the next rare collection.
+        vars(self).clear()
 
     def _record(self, batch: FailureBatch) -> None:
         self._failures += len(batch.details)
@@ -148,8 +153,9 @@ class Task:
             scanned += perf_counter() - began
             self._pipeline.add_time(self._root, began)
             end = first + chunk.count
-            self._records = max(end & INDEX_MASK, 1) / max(chunk.share, 1e-9)
-            self._scan_seconds = scanned / max(end & INDEX_MASK, 1)
+            self._scanned_records = max(end & INDEX_MASK, 1)
+            self._records = self._scanned_records / max(chunk.share, 1e-9)
+            self._scan_seconds = scanned / self._scanned_records
             while self._position < end:
                 start = self._position
                 stop = min(end, start + self._batch_rows, self._call.stop)
@@ -270,8 +276,12 @@ class Task:
         """Where to hand over so that both workers end together, if that would save time."""
         stop = min(self._call.stop, place(len(self._input.weights), 0))
         passed, left = self._share - self._first_share, self._share_at(stop) - self._share
+        # Passing over records that this task has not worked on says nothing of its pace.
+        worked = self._position - max(self._order.start, self._position & ~INDEX_MASK)
         busy = self._busy_seconds + perf_counter() - self._began
-        if passed <= 0 or busy * left / passed < 2 * _WORTH_SPLITTING_SECONDS:
+        busy -= self._scan_seconds * max(0, self._scanned_records - worked)
+        least = _WORTH_SPLITTING_SECONDS
+        if busy < least or passed <= 0 or busy * left / passed < 2 * least:
             return None
         index, last = self._position >> INDEX_BITS, (stop - 1) >> INDEX_BITS
         if index < last:

@@ -360,3 +360,15 @@ def test_a_coroutine_from_a_plain_function_is_not_taken_for_a_result(step):
     add = functools.partial(getattr(rp.range(2), step), hidden, inputs="id", **outputs)
     with pytest.raises(rp.RowError, match="async def"):
         add().collect()
+
+
+def test_a_split_after_batches_that_drop_rows_is_the_same_on_any_cutting(executor):
+    def drop_some(batch):
+        kept = batch["id"][batch["id"] % 97 != 0]
+        return {"id": kept, "x": kept[:, None] * [1.0, 2.0]}
+
+    parts = rp.range(3000).map_batches(drop_some, batch_size=50).split([0.8, 0.2], seed=3)
+    train = [row["id"] for row in parts[0].collect(workers=1)]
+    test = [row["id"] for row in parts[1].collect(split_bytes=1000)]
+    assert sorted(train + test) == [i for i in range(3000) if i % 97]
+    assert 500 < len(test) < 700

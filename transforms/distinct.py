@@ -8,7 +8,6 @@ from raypipe.core import block as blocks
 from raypipe.core import keys as keying
 from raypipe.core.block import Block, Chunk
 from raypipe.core.keys import Groups
-from raypipe.core.origins import mix
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Loop, buckets_of
 from raypipe.transforms.keyed import Keyed, with_usable_keys
@@ -36,11 +35,8 @@ class Distinct(Keyed):
     def parcel(self, block: Block) -> Parcel:
         if self.keys:
             return super().parcel(block)
-        # A sum, less what null hashes to, is the same whichever columns this block happens to have.
-        total = keying.stable_hashes([], len(block))
-        for column in block.columns().values():
-            total += keying.stable_hashes([column], len(block)) - keying.stable_hashes([[None]], 1)
-        return Parcel(block, buckets_of(mix(total)))
+        hashes = keying.content_hashes(block.columns().values(), len(block))
+        return Parcel(block, buckets_of(hashes))
 
     def send(self, block: Block, loop: Loop, side: int) -> Iterable[Parcel]:
         groups = self.group_if_repeated(block)

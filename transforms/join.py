@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from raypipe.core import block as blocks
 from raypipe.core import columns as cols
@@ -18,6 +19,29 @@ from raypipe.transforms.keyed import Keyed
 
 HOWS = ("inner", "left", "outer", "semi", "anti")
 SUFFIX = "_right"
+
+
+class _Left:
+    """The left side's blocks, kept apart: putting them together would copy every column."""
+
+    def __init__(self, parts: Sequence[Block]) -> None:
+        self._parts = parts
+        self._starts = np.cumsum([0, *map(len, parts)])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def take(self, rising: Ints) -> Block:
+        cuts = np.searchsorted(rising, self._starts)
+        taken = []
+        for index in np.flatnonzero(np.diff(cuts)).tolist():
+            part, own = (
+                self._parts[index],
+                rising[cuts[index] : cuts[index + 1]] - self._starts[index],
+            )
+            is_run = (np.diff(own) == 1).all()
+            taken.append(part.slice(int(own[0]), int(own[-1]) + 1) if is_run else part.take(own))
+        return blocks.concat(taken)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,8 +81,9 @@ class Join(Keyed):
         return Survey(detail=(list(left), renamed))
 
     def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
-        left, right = map(blocks.concat, sides)
-        keys = blocks.concat([left.select(self.keys), right.select(self.keys)])
+        right = blocks.concat(sides[1])
+        keys = blocks.concat([block.select(self.keys) for block in (*sides[0], right)])
+        left = _Left(sides[0])
         codes, total = self.group(keys)
         codes = np.where(
             np.any([cols.null_mask(c) for c in self.key_columns(keys)], 0), total, codes
@@ -81,9 +106,13 @@ class Join(Keyed):
             matched[left_codes[matches > 0]] = True
             alone = np.flatnonzero(~matched[on_right.codes])
         paired = int(ends[-1])
-        is_lookup = bool((counts == 1).all())  # each left row gives one row, so it can be sliced
-        left_columns = {name: left.column(name) for name in detail[0]}
+        is_lookup = bool((counts == 1).all())
         right_columns = {new: right.column(name) for name, new in detail[1].items()}
+
+        def with_right(rows: Block, rights: Ints) -> Block:
+            origins = _pick_origins(right.origins, rights)
+            joined = orig.joined(rows.origins, origins, loop.identities(origins))
+            return rows.with_columns(_pick(right_columns, rights)).with_origins(joined)
 
         def load(start: int, stop: int) -> Block:
             # Pairs are worked out a range at a time, since a skewed key can make very many.
@@ -92,18 +121,16 @@ class Join(Keyed):
             offsets = starts[left_codes[lefts]] + positions - ends[lefts]
             rights = order[np.where(matches[lefts] > 0, offsets, -1)]
             extra = alone[max(start - paired, 0) : max(stop - paired, 0)]
-            key_rows = np.append(lefts, extra + len(left))
-            lefts, rights = np.append(lefts, np.full(len(extra), -1)), np.append(rights, extra)
-            if is_lookup and not len(extra):
-                data = {name: cols.copy_values(c[start:stop]) for name, c in left_columns.items()}
-            else:
-                data = _pick(left_columns, lefts)
-            data |= _pick(right_columns, rights)
+            parts = []
+            if len(lefts):
+                rows = left.take(lefts).select(detail[0])
+                parts.append(with_right(rows.copy(), rights))
             if len(extra):
-                data |= _pick(keys.columns(), key_rows)
-            origins = _pick_origins(right.origins, rights)
-            marks = loop.identities(origins)
-            return Block(data, orig.joined(_pick_origins(left.origins, lefts), origins, marks))
+                nulls = {name: pa.nulls(len(extra)) for name in detail[0]}
+                nowhere = np.full((len(extra), orig.FURTHER), orig.NOWHERE)
+                own_keys = right.select(self.keys).take(extra).columns()
+                parts.append(with_right(Block(nulls | own_keys, nowhere), extra))
+            return blocks.concat(parts)
 
         return Chunk(paired + len(alone), load)
 

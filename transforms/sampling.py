@@ -8,17 +8,34 @@ from typing import Any
 import numpy as np
 
 from raypipe.core import block as blocks
+from raypipe.core import columns as cols
 from raypipe.core import keys as keying
 from raypipe.core import origins as orig
+from raypipe.core import tensors
 from raypipe.core.block import Block, Chunk
 from raypipe.core.origins import Hashes
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Exchange, Loop, Step, buckets_of
-from raypipe.transforms.keyed import with_usable_keys
+from raypipe.transforms.keyed import with_python_values, with_usable_keys
 
 
 def _draws(identities: Hashes, *seed: Any) -> Hashes:
     return orig.mix(identities ^ orig.mix(np.array([zlib.crc32(repr(seed).encode())])))
+
+
+def _stand_in(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return value.tobytes()  # far quicker to hash than its elements
+    try:
+        keying.canonical(value)
+    except TypeError:
+        return None
+    return value
+
+
+def _hashable(column: cols.Column) -> cols.Column:
+    is_plain = not isinstance(column, list) and not tensors.is_tensor(column.type)
+    return column if is_plain else list(map(_stand_in, cols.to_list(column)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,6 +48,8 @@ class Sample(Step):
     high: float
     seed: int
     by: tuple[str, ...] = ()
+    # After a batch function, origins depend on how batches were cut, and values do not.
+    by_content: bool = False
 
     def label(self) -> str:
         return f"{self.high - self.low:.4g}"
@@ -39,12 +58,16 @@ class Sample(Step):
         return self.by
 
     def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
-        return None if wanted is None else wanted.union(self.by)
+        return None if wanted is None or self.by_content else wanted.union(self.by)
 
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         if self.by:
             block = with_usable_keys(block, self.by, loop)
             identities = keying.stable_hashes(list(map(block.column, self.by)), len(block))
+        elif self.by_content:
+            block = with_python_values(block, block.names(), loop)
+            columns = map(_hashable, block.columns().values())
+            identities = keying.content_hashes(columns, len(block))
         else:
             identities = loop.identities(block.origins)
         draws = (_draws(identities, self.kind, self.seed) >> np.uint64(11)) / 2**53

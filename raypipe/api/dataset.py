@@ -15,6 +15,7 @@ from raypipe.core.errors import GraphError, suggest
 from raypipe.core.functions import Captured, capture, check_count
 from raypipe.core.step import Operation
 from raypipe.io.memory import Materialized
+from raypipe.plan.node import in_order
 from raypipe.transforms import group_by_reducer, join, projection, routing, sampling
 from raypipe.transforms.aggregate import AggregateByKey
 from raypipe.transforms.aggregates import Aggregate
@@ -194,13 +195,18 @@ class Dataset(Results):
     ) -> "Dataset":
         """Keep each row, or with `by` each key's rows, with this probability.
 
-        A row's draw goes by where it came from. A `map_batches` that adds or removes rows loses
-        that, so after one, use `by` for the same rows in every run. `split` is alike.
+        A row's draw goes by where it came from. After a `map_batches` with no `outputs`, which may
+        add or remove rows, it goes by the row's values. `split` is alike.
         """
         if not isinstance(share, int | float) or not 0 <= share <= 1:
             raise GraphError(f"sample takes a share from 0 to 1, not {share!r}.")
-        step = sampling.Sample(high=share, seed=_seed(seed), by=names(by, "by=", may_be_empty=True))
-        return self._then(step, options)
+        return self._then(sampling.Sample(high=share, **self._drawing(seed, by)), options)
+
+    def _drawing(self, seed: int | None, by: Names) -> dict[str, Any]:
+        keys = names(by, "by=", may_be_empty=True)
+        steps = (node.op for node in in_order([self._node]))
+        by_content = not keys and any(isinstance(op, MapBatches) and not op.outputs for op in steps)
+        return {"seed": _seed(seed), "by": keys, "by_content": by_content}
 
     def split(
         self, shares: Sequence[float], seed: int | None = None, by: Names = (), **options: Any
@@ -209,9 +215,9 @@ class Dataset(Results):
         is_list = hasattr(shares, "__len__")
         if not is_list or min(shares, default=-1) < 0 or not math.isclose(sum(shares), 1):
             raise GraphError(f"split takes shares that add up to 1, not {shares!r}.")
-        keys, cuts = names(by, "by=", may_be_empty=True), [0.0, *accumulate(shares[:-1]), 1.0]
+        drawing, cuts = self._drawing(seed, by), [0.0, *accumulate(shares[:-1]), 1.0]
         return [
-            self._then(sampling.Split(low=low, high=high, seed=_seed(seed), by=keys), options)
+            self._then(sampling.Split(low=low, high=high, **drawing), options)
             for low, high in pairwise(cuts)
         ]
 

@@ -23,18 +23,19 @@ Row = dict[str, Any]
 
 # Python objects are made about this many rows at a time, so that they stay in the CPU's cache.
 CACHE_ROWS = 1024
+_MOST_DISPLAY_KEYS = 16  # a wider display is built in several steps, and is slower
 
 
 @functools.cache
-def _row_builder(width: int) -> Callable[..., list[Row]]:
+def _row_builder(width: int, brackets: str) -> Any:
     """A dict display is twice as fast as `dict(zip(...))`. Only numbers go into this source."""
     keys = "".join(f"k{i}, " for i in range(width))
     values = "".join(f"v{i}, " for i in range(width))
     display = ", ".join(f"k{i}: v{i}" for i in range(width))
-    builder: Callable[..., list[Row]] = eval(
-        f"lambda {keys}lists: [{{{display}}} for {values} in zip(*lists)]"
-    )
-    return builder
+    rows = brackets.format(f"{{{display}}} for {values} in zip(*lists)")
+    if width > _MOST_DISPLAY_KEYS:
+        rows = brackets.format(f"dict(zip(k, v)) for k in [({keys})] for v in zip(*lists)")
+    return eval(f"lambda {keys}lists: {rows}")
 
 
 def even_columns(rows: list[Row]) -> dict[str, Column] | None:
@@ -105,7 +106,16 @@ class Block:
             return self.data
         if not self.data:
             return [{} for _ in range(len(self))]
-        return _row_builder(len(self.data))(*self.data, map(cols.to_list, self.data.values()))
+        rows: list[Row] = self._build_rows("[{}]")
+        return rows
+
+    def iter_rows(self) -> Iterable[Row]:
+        """Rows made one at a time, which is faster when each is dropped before the next."""
+        return self._build_rows("({})") if self.is_columnar and self.data else self.rows()
+
+    def _build_rows(self, brackets: str) -> Any:
+        lists = map(cols.to_list, self.columns().values())
+        return _row_builder(len(self.data), brackets)(*self.data, lists)
 
     def _per_column(self, change: Callable[[Column], Column], origins: Origins) -> "Block":
         if isinstance(self.data, list):

@@ -8,13 +8,14 @@ import re
 import sysconfig
 import traceback
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
+from raypipe.core import origins as orig
 from raypipe.core.origins import Ints, Origins
 
 Frame = tuple[str, int, str]  # file, line, function
@@ -109,6 +110,23 @@ class FailureBatch:
         paths = self.own_paths and [self.own_paths[i] for i in indexes]
         origins, weights = self.origins[mask], self.weights[mask]
         return FailureBatch(self.cause, self.traceback, self.node, origins, weights, details, paths)
+
+
+def merge_batches(batches: Iterable[FailureBatch]) -> list[FailureBatch]:
+    """One batch for each cause, since the driver's work is mostly per batch."""
+    by_cause: dict[Cause, list[FailureBatch]] = {}
+    for batch in batches:
+        by_cause.setdefault(batch.cause, []).append(batch)
+    return [
+        replace(
+            alike[0],
+            origins=orig.concat([batch.origins for batch in alike]),
+            weights=np.concatenate([batch.weights for batch in alike]),
+            details=[detail for batch in alike for detail in batch.details],
+            own_paths=[path for batch in alike for path in batch.own_paths or ()] or None,
+        )
+        for alike in by_cause.values()
+    ]
 
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep

@@ -10,7 +10,7 @@ import numbers
 import pathlib
 import uuid
 import zlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -207,6 +207,14 @@ def stable_hashes(columns: Sequence[Column], rows: int) -> Hashes:
     for column in columns:
         hashes = mix(hashes + _hash_column(column).view(np.uint64))
     return hashes
+
+
+def content_hashes(columns: Iterable[Column], rows: int) -> Hashes:
+    """A hash of each whole row. Null adds nothing, so a missing column is the same as null."""
+    total, of_null = np.zeros(rows, np.uint64), stable_hashes([[None]], 1)
+    for column in columns:
+        total += stable_hashes([column], rows) - of_null
+    return mix(total)
 
 
 def may_be_unusable(column: Column) -> bool:

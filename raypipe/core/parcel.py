@@ -53,19 +53,16 @@ class Lost(Exception):
 
 def fetch(handle: Any) -> list[Parcel]:
     """The parcels behind a handle: a list of them, a file, or a Ray object."""
-    parcels: list[Parcel] = handle
     if isinstance(handle, list):
-        return parcels
+        return handle
     if hasattr(handle, "read"):
-        parcels = pickle.loads(handle.read())
-        return parcels
+        return list(pickle.loads(handle.read()))
     import ray
 
     try:
-        parcels = ray.get(handle)
+        return list(ray.get(handle))
     except ray.exceptions.ObjectLostError:
         raise Lost(handle) from None
-    return parcels
 
 
 def unpack_v1(packed: Any, objects: bytes, origins: Origins, buckets: Buckets | None) -> Parcel:

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from raypipe.core import buffers, tensors
 from raypipe.core import columns as cols
-from raypipe.core import tensors
 from raypipe.core.block import even_columns
 from raypipe.core.columns import Column
 from raypipe.core.tensors import TensorType
@@ -144,7 +144,7 @@ _FAMILIES: list[tuple[Any, Callable[[list[Any], int], pa.Array]]] = [
 
 def infer(column: Column, depth: int = 0) -> pa.Array:
     """The column as Arrow. Raises Clash, TooWide, or a value's own error."""
-    column = cols.exact(column)
+    column = (isinstance(column, list) and buffers.from_uniform(column)) or cols.exact(column)
     if not isinstance(column, list):
         return column
     if depth > MOST_DEPTH:

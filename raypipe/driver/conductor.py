@@ -191,7 +191,7 @@ class Conductor:
 
     def _finish_earlier_rows(self) -> None:
         flow, deadline = self._flow, monotonic() + _EARLIER_ROWS_SECONDS
-        stage, key = self._scheduler.only_before = self.ledger.last_failing
+        stage, key = self._scheduler.only_before = self.ledger.first_failing
         while flow.frontier(flow.stages[stage])[0] < key and monotonic() < deadline:
             self._submit_calls()
             if not self._scheduler.busy_by_stage()[stage]:

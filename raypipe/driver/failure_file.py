@@ -51,7 +51,7 @@ class FailureFile:
                 lines = [line for batch in batches for line in self._lines(batch)]
                 places = np.concatenate([batch.origins[:, orig.PLACE] for batch in batches])
                 order = np.argsort(places & ~orig.NO_LINE, kind="stable").tolist()
-                stream.write(b"".join([lines[index] for index in order]))
+                stream.write(b"".join(map(lines.__getitem__, order)))
         for counted in self._groups.values():
             counted.group.path_counts = dict(counted.paths.most_common(MOST_PATHS))
             counted.group.paths = list(counted.group.path_counts)

@@ -44,7 +44,7 @@ class Ledger:
         self.failed: Counter[str] = Counter()  # rows, by step
         self.by_error: Counter[tuple[str, str]] = Counter()
         self._sightings: dict[tuple[int, str], Sighting] = {}
-        self.last_failing: tuple[int, Key] = (0, ())
+        self.first_failing: tuple[int, Key] = (len(plan.stages), ())
         self.rows_read: Counter[int] = Counter()  # by source step
         self.passed: Counter[int] = Counter()  # the weight of each stage's settled input
         self.bad_files: dict[str, BadFile] = {}
@@ -100,7 +100,7 @@ class Ledger:
         ]
         if batches := [batch for batch in batches if batch.details]:
             self.failures.add(segment.stage, segment.key, batches)
-            self.last_failing = segment.stage, segment.key
+            self.first_failing = min(self.first_failing, (segment.stage, segment.key))
         for batch in batches:
             name, rows = self._plan.steps[batch.cause.step].name, int(batch.weights.sum())
             self.failed[name] += rows

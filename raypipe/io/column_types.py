@@ -120,7 +120,7 @@ def typed_table(block: Block, check: Callable[..., tuple[Any, Block]]) -> tuple[
 
 def table_of(arrays: dict[str, pa.Array], rows: int) -> pa.Table:
     """A table that has its number of rows even with no columns."""
-    return pa.table(arrays or {"": pa.nulls(rows)}).select(list(arrays))
+    return pa.table(arrays) if arrays else pa.table({"": pa.nulls(rows)}).select([])
 
 
 def _clashes(a: pa.DataType, b: pa.DataType) -> bool:

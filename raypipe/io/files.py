@@ -36,6 +36,9 @@ class Location:
     path: str
     shown: str
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Location, (self.filesystem, self.path, self.shown)  # far quicker than the default
+
     def __truediv__(self, name: str) -> "Location":
         path, shown = (f"{start.rstrip('/')}/{name}" for start in (self.path, self.shown))
         return Location(self.filesystem, path, shown if self.shown else name)
@@ -132,9 +135,12 @@ class File:
     # Its path from the folder or glob that found it, or "" when it was named outright.
     below: str = ""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return File, (self.location, self.size, self.modified, self.below)
+
     @property
     def compression(self) -> str | None:
-        return COMPRESSIONS.get(os.path.splitext(self.location.path)[1].lower())
+        return COMPRESSIONS.get("." + self.location.path.rpartition(".")[2].lower())
 
     @property
     def extension(self) -> str:

@@ -1,7 +1,7 @@
 """Parquet. The driver opens no file: each worker reads the footers of its own."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,14 +39,15 @@ class _RowGroup:
     def __init__(self, file: Any, index: int, columns: list[str] | None) -> None:
         group = file.metadata.row_group(index)
         rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+        self.batch_rows = max(1, min(rows, _BATCH_ROWS))
         self._open = functools.partial(
-            file.iter_batches, max(1, min(rows, _BATCH_ROWS)), [index], columns, use_threads=False
+            file.iter_batches, self.batch_rows, [index], columns, use_threads=False
         )
         self._batches: Iterator[pa.RecordBatch] | None = None
         self._batch: Any = ()
         self._passed = 0
 
-    def read(self, start: int, stop: int) -> pa.Table:
+    def read(self, start: int, stop: int) -> pa.Table | pa.RecordBatch:
         self._batches = self._batches or iter(self._open())
         parts = []
         while start < stop:
@@ -58,7 +59,7 @@ class _RowGroup:
                 continue
             parts.append(self._batch.slice(start - self._passed, stop - start))
             start += len(parts[-1])
-        return pa.Table.from_batches(parts)
+        return parts[0] if len(parts) == 1 else pa.Table.from_batches(parts)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -113,12 +114,19 @@ class ParquetSource(FileSource):
                     mine.append((index, first, group.num_rows))
                 passed += group.total_byte_size + 1
                 first += group.num_rows
+            left = total = sum(rows for _, _, rows in mine)
             for index, first, rows in mine:
-                share = (first + rows - mine[0][1]) / max(sum(mine[-1][1:]) - mine[0][1], 1)
-                yield self._chunk(piece, _RowGroup(file, index, columns), first, rows, share)
+                group = _RowGroup(file, index, columns)
+                for offset in range(0, rows, group.batch_rows):
+                    count = min(group.batch_rows, rows - offset)
+                    left -= count
+                    yield Chunk(count, self._loader(piece, group, first, offset), 1 - left / total)
 
-    def _chunk(self, piece: Piece, group: _RowGroup, first: int, rows: int, share: float) -> Chunk:
+    def _loader(
+        self, piece: Piece, group: _RowGroup, first: int, offset: int
+    ) -> Callable[[int, int], Block]:
         def load(start: int, stop: int) -> Block:
+            start, stop = start + offset, stop + offset
             assert piece.file is not None
             origins = orig.span(piece.number, first + start, stop - start)
             block = Block.from_arrow(group.read(start, stop), origins)
@@ -128,7 +136,7 @@ class ParquetSource(FileSource):
             block = block.select(name for name in names if block.has(name) and self._keeps(name))
             return self.with_path(block, piece.file)
 
-        return Chunk(rows, load, share)
+        return load
 
 
 def _repeating_columns(table: pa.Table) -> list[str]:
@@ -136,7 +144,7 @@ def _repeating_columns(table: pa.Table) -> list[str]:
     names = []
     for name, column in zip(table.schema.names, table.slice(0, 2048).columns):
         is_plain = cols.is_text_type(column.type) or pa.types.is_primitive(column.type)
-        if is_plain and len(column.unique()) * 4 < len(column):
+        if is_plain and len(column.unique()) * 2 < len(column):
             names.append(name)
     return names
 

@@ -104,6 +104,12 @@ class _Open:
     file: Any = None
 
 
+def _size_of(table: pa.Table) -> int:
+    """`nbytes` is slow, and is needed only where the table may be a slice of large buffers."""
+    size: int = table.get_total_buffer_size()
+    return size if size < 256 * len(table) < 1 << 20 else table.nbytes
+
+
 class PartWriter:
     """Writes one task's rows for one sink. Nothing is visible until the driver commits."""
 
@@ -184,7 +190,7 @@ class PartWriter:
         data, block = self._format.encode(block, self._loop)
         if not len(block):
             return 0
-        size = len(data) if isinstance(data, bytes) else data.nbytes
+        size = len(data) if isinstance(data, bytes) else _size_of(data)
         if self._format.tabular:
             if data.schema != self._last_schema:
                 self.types.observe(data.schema, block)

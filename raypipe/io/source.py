@@ -62,7 +62,7 @@ KNOWN_EXTENSIONS = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Piece:
     """A part of a source that can be read alone. Its record i is on line `first_line + i`."""
 
