@@ -1,6 +1,5 @@
 """A stage's steps, joined up for one task: blocks go in at the root and flow to the outlets."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
 
@@ -16,20 +15,14 @@ from raypipe.core.parcel import Parcel
 from raypipe.core.step import Exchange, Step
 from raypipe.io.sink import CountRows, Deliver, PartWriter, Write
 from raypipe.plan.stages import Kind, StepSpec
+from raypipe.transforms.keyed import with_python_values
 from raypipe.transforms.routing import Routing, Union
 
 STREAM_BYTES = 16 << 20
 SHUFFLE_BYTES = 32 << 20
 _GATHER_TO_COMBINE = (1 << 17, 48 << 20)
 _GATHER = (1 << 16, 8 << 20)
-_MAY_OVERFLOW = re.compile(r"timestamp\[(?!ns)|date|duration")
 _CALLS_PER_SLOT = 8  # async calls gathered for each one in flight, so that few slots stand idle
-
-
-def _always_converts(block: Block) -> bool:
-    """Whether every value surely has a Python form. Arrow holds dates that Python cannot."""
-    columns = block.columns().values() if block.is_columnar else ()
-    return all(isinstance(c, list) or not _MAY_OVERFLOW.search(str(c.type)) for c in columns)
 
 
 class _Running:
@@ -97,8 +90,8 @@ class _Running:
             return op.send(block.with_origins(origins), self.loop, self.step.sends or 0)
         if self.writer:
             return [self.writer.add(block)]
-        if isinstance(op, Deliver) and op.as_python and not _always_converts(block):
-            block = self.loop.values(block, None)[1]
+        if isinstance(op, Deliver) and op.as_python and block.is_columnar:
+            block = with_python_values(block, block.names(), self.loop)
         return [block] if isinstance(op, Routing | Deliver) else [len(block)]
 
 

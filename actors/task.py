@@ -162,10 +162,8 @@ class Task:
                 if stop <= start:
                     return False
                 self._move_to(start)
-                self._batch_began, self._batch_was_full = (
-                    perf_counter(),
-                    stop - start == self._batch_rows,
-                )
+                self._batch_began = perf_counter()
+                self._batch_was_full = stop - start == self._batch_rows
                 block = self._ranked(chunk.load(start - first, stop - first), start, stop)
                 self._pipeline.add_time(self._root, self._batch_began)
                 self._move_to(stop)
@@ -180,13 +178,9 @@ class Task:
         if not self._ranks_rows:
             return block
         places = block.origins[:, orig.PLACE]
-        failed = [
-            b
-            for b in self._pipeline.tally.failures
-            if b.cause.step == self._root.id and not b.ranked
-        ]
-        if isinstance(self._root.op, Sort):  # it ranks its own failures
-            failed = []
+        # A sort ranks its own failures, as its rows are not in the order of their places.
+        recorded = [] if isinstance(self._root.op, Sort) else self._pipeline.tally.failures
+        failed = [b for b in recorded if b.cause.step == self._root.id and not b.ranked]
         ordinals = np.sort(np.concatenate([places, *(b.origins[:, orig.PLACE] for b in failed)]))
         for batch in failed:
             positions = start + np.searchsorted(ordinals, batch.origins[:, orig.PLACE])

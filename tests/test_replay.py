@@ -49,6 +49,29 @@ def test_rows_go_only_to_the_sinks_that_they_missed(executor, source, tmp_path):
     assert [ids(tmp_path / name) for name in ("left", "right", "whole")] == [list(range(100))] * 3
 
 
+def test_a_second_replay_adds_nothing_to_an_output_that_was_whole(source, tmp_path):
+    def job(shared, left, **options):
+        rows = source.map(failing_on(*shared))
+        return rp.run(
+            rows.map(failing_on(*left)).write_parquet(tmp_path / "left", lazy=True),
+            rows.write_parquet(tmp_path / "right", lazy=True),
+            executor="local",
+            **options,
+        )
+
+    again = job([2], [], replay=job([], [2]).run_dir)
+    job([], [], replay=again.run_dir)
+    assert ids(tmp_path / "left") == ids(tmp_path / "right") == list(range(100))
+
+
+def test_two_reports_of_one_checkpointed_job_are_replayed_once(source, tmp_path):
+    with rp.options(executor="local"):
+        failing, out = source.map(failing_on(5)), tmp_path / "out"
+        for report in [failing.write_parquet(out, checkpoint=tmp_path / "c") for _ in range(2)]:
+            source.write_parquet(out, replay=report.run_dir)
+        assert ids(out) == list(range(100))
+
+
 def test_a_join_and_a_captured_dataset_are_read_whole(executor, source, tmp_path):
     def job(bad, **options):
         known = rp.capture(lambda row, rows: len(rows) == 100, rows=source)

@@ -35,10 +35,8 @@ class _Left:
         cuts = np.searchsorted(rising, self._starts)
         taken = []
         for index in np.flatnonzero(np.diff(cuts)).tolist():
-            part, own = (
-                self._parts[index],
-                rising[cuts[index] : cuts[index + 1]] - self._starts[index],
-            )
+            part = self._parts[index]
+            own = rising[cuts[index] : cuts[index + 1]] - self._starts[index]
             is_run = (np.diff(own) == 1).all()
             taken.append(part.slice(int(own[0]), int(own[-1]) + 1) if is_run else part.take(own))
         return blocks.concat(taken)

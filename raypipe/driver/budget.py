@@ -23,9 +23,7 @@ class Budget:
     def allowed(self, rows: float) -> float:
         if isinstance(self.limit, int):
             return self.limit
-        return (
-            math.floor(self.limit * rows + 1e-9) if rows < math.inf else rows if self.limit else 0
-        )
+        return self.limit * rows + 1e-9 if self.limit else 0
 
     def failed(self, ledger: Ledger) -> int:
         return sum(rows for step, rows in ledger.failed.items() if step in self.steps)

@@ -47,13 +47,8 @@ class Conductor:
         checkpoint: Checkpoint | None,
         log: Callable[..., None],
     ) -> None:
-        self._plan, self._catalog, self._executor, self._settings = (
-            plan,
-            catalog,
-            executor,
-            settings,
-        )
-        self._checkpoint, self._log = checkpoint, log
+        self._plan, self._catalog, self._executor = plan, catalog, executor
+        self._settings, self._checkpoint, self._log = settings, checkpoint, log
         workers = checkpoint.workers(executor.workers) if checkpoint else executor.workers
         restored = checkpoint.segments() if checkpoint else ()
         self._flow = Flow(plan, workers, catalog.units(plan, workers), restored)
@@ -112,11 +107,8 @@ class Conductor:
     def _submit_calls(self) -> None:
         for worker, task, call in self._scheduler.next_calls():
             self._complete(task, call)
-            stage = task.unit.stage
-            regroups = task.unit.regrouping is not None
-            slots = (
-                range(len(task.unit.bounds) - 1) if regroups else self._plan.stages[stage].outputs
-            )
+            stage, ranges = task.unit.stage, range(len(task.unit.bounds) - 1)
+            slots = ranges if task.unit.regrouping else self._plan.stages[stage].outputs
             self._called_at[worker] = monotonic(), stage
             self._executor.submit(worker, call, list(slots), self._names[stage])
 
@@ -134,12 +126,12 @@ class Conductor:
 
     def _handle(self, event: Event) -> None:
         scheduler, task = self._scheduler, self._scheduler.running.get(event.worker)
+        step = self._names[task.unit.stage] if task else None
         self._called_at.pop(event.worker, None)
         if isinstance(event, Ready):
             scheduler.add_worker(*event)
             self.most_workers = max(self.most_workers, scheduler.workers)
         elif isinstance(event, Died):
-            step = self._names[task.unit.stage] if task else None
             self._log("worker lost", "warning", step=step, reason=event.reason)
             if task:
                 self._crashes.record(task, event.note, event.reason)
@@ -148,14 +140,10 @@ class Conductor:
             raise event.result.error
         else:
             if event.result.lost and task:
+                self._log("blocks lost, to be made again", "warning", step=step)
                 task.setbacks += 1
-                self._log(
-                    "blocks lost, to be made again", "warning", step=self._names[task.unit.stage]
-                )
                 if task.setbacks > 3 * MOST_SETBACKS:
-                    raise ResourceError(
-                        f"The input of {self._names[task.unit.stage]} keeps being lost."
-                    )
+                    raise ResourceError(f"The input of {step} keeps being lost.")
             scheduler.receive(*event)
 
     def _enter_segments(self) -> None:
@@ -208,9 +196,8 @@ class Conductor:
         thresholds = [self._settings.slow_call_seconds] * len(self._names)
         while not ended.wait(min(1.0, self._settings.slow_call_seconds / 2)):
             for worker, (since, stage) in list(self._called_at.items()):
-                if (seconds := monotonic() - since) > thresholds[stage] and self._executor.is_busy(
-                    worker
-                ):
+                seconds = monotonic() - since
+                if seconds > thresholds[stage] and self._executor.is_busy(worker):
                     thresholds[stage] *= 4
                     note = self._executor.read_note(worker)
                     step = self._plan.steps[note.step].name if note else self._names[stage]
@@ -220,10 +207,10 @@ class Conductor:
     def snapshot(self, dag: Dag, seconds: float) -> Snapshot:
         plan, flow, ledger = self._plan, self._flow, self.ledger
         busy = self._scheduler.busy_by_stage()
-        live = [task for state in flow.stages for task in state.started if task.live]
+        live = {task: task.live for state in flow.stages for task in state.started if task.live}
         shares = ledger.passed.copy()
-        for task in live:
-            shares[task.unit.stage] += task.live.share * task.unit.weight  # type: ignore[union-attr, assignment]
+        for task, tally in live.items():
+            shares[task.unit.stage] += tally.share * task.unit.weight
         stages = []
         for state, name in zip(flow.stages, self._names):
             stage = state.stage
@@ -239,8 +226,7 @@ class Conductor:
                     busy[stage.id],
                 )
             )
-        steps = ledger.step_stats(dag, (task.live for task in live if task.live))
-        groups = ledger.failing(task.live for task in live if task.live)
+        steps, groups = ledger.step_stats(dag, live.values()), ledger.failing(live.values())
         return Snapshot(
             seconds=seconds,
             workers=self._scheduler.workers,

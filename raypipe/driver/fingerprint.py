@@ -18,6 +18,8 @@ from raypipe.io.files import File, Location
 from raypipe.io.memory import MemorySource
 from raypipe.plan.node import Node
 
+IN_MEMORY = "the rows in memory"  # stands for a path
+
 
 def _hash(*parts: bytes | str) -> bytes:
     hasher = hashlib.blake2b(digest_size=12)
@@ -116,7 +118,7 @@ def _constants(code: Any) -> dict[str, Any]:
 def describe_inputs(node: Node, files: Iterable[File]) -> dict[str, Any]:
     """Each of a source's inputs, by path, with what shows that it has changed."""
     if isinstance(node.op, MemorySource):
-        return {"the rows in memory": digest((node.op.count, node.op.data))}
+        return {IN_MEMORY: digest((node.op.count, node.op.data))}
     return {file.location.identity: [file.size, file.modified] for file in files}
 
 

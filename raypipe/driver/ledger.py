@@ -46,7 +46,7 @@ class Ledger:
         self._sightings: dict[tuple[int, str], Sighting] = {}
         self.first_failing: tuple[int, Key] = (len(plan.stages), ())
         self.rows_read: Counter[int] = Counter()  # by source step
-        self.passed: Counter[int] = Counter()  # the weight of each stage's settled input
+        self.passed = [0.0] * len(plan.stages)  # the weight of each stage's settled input
         self.bad_files: dict[str, BadFile] = {}
         self.parts: dict[str, list[tuple[Key, Part]]] = {name: [] for name in types}
         self.bytes_written = 0
@@ -59,7 +59,7 @@ class Ledger:
         self._names = tally.names | self._names
         self._sightings = tally.sightings | self._sightings
         self._catalog.lines |= tally.lines
-        self.passed[segment.stage] += tally.share * segment.weight  # type: ignore[assignment]
+        self.passed[segment.stage] += tally.share * segment.weight
         for expectation in tally.seen:
             self._unseen.pop(expectation, None)
         for step, (parts, types) in tally.parts.items():
@@ -168,12 +168,8 @@ class Ledger:
         ]
 
     def step_stats(self, dag: Dag, live: Iterable[Tally] = ()) -> list[StepStats]:
-        rows_in, rows_out, seconds = (
-            self._rows_in.copy(),
-            self._rows_out.copy(),
-            self._seconds.copy(),
-        )
-        failed = self.failed.copy()
+        rows_in, rows_out = self._rows_in.copy(), self._rows_out.copy()
+        seconds, failed = self._seconds.copy(), self.failed.copy()
         for tally in live:
             rows_in.update(tally.rows_in)
             rows_out.update(tally.rows_out)

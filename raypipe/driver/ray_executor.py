@@ -47,6 +47,9 @@ class _Worker:
     answer: Any = None  # the future of its last call
 
 
+_Arrival = tuple[_Worker, Any, Callable[[Any], None]]  # a finished future, and what to do with it
+
+
 def _live_nodes() -> dict[str, Any]:
     return {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
 
@@ -61,11 +64,6 @@ def _obtainable() -> list[Mapping[str, float]]:
 def _reason(error: BaseException) -> str:
     if isinstance(error, ray.exceptions.OutOfMemoryError):
         return "it ran out of memory"
-    if (
-        isinstance(error, ray.exceptions.ActorDiedError)
-        and "node" not in str(error).split("\n")[-1]
-    ):
-        return "its process exited or was killed"
     return "its process ended, or its node was lost"
 
 
@@ -81,9 +79,7 @@ class RayExecutor:
         self.workers: Mapping[Pool, int] = {pool: max(1, n) for pool, n in self._sizes().items()}
         self._workers: dict[int, _Worker] = {}
         self._ids = itertools.count()
-        self._arrivals: queue.SimpleQueue[tuple[_Worker, Any, Callable[[Any], None]]] = (
-            queue.SimpleQueue()
-        )
+        self._arrivals: queue.SimpleQueue[_Arrival] = queue.SimpleQueue()
         self._events: list[Event] = []
         self._failed_starts = 0
         self._resized_at = monotonic()
@@ -314,6 +310,7 @@ class RayExecutor:
         asked = {
             w: w.actor.handle.call.options(name="close").remote("close", self._run)
             for w in self._workers.values()
+            if w.node or w.actor.is_placed
         }
         for worker, answer in asked.items():
             is_slow = worker.busy or not worker.node

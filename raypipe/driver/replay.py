@@ -7,7 +7,7 @@ its rows missed, or the reason why adding them later would not be exact.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 import numpy as np
@@ -70,12 +70,9 @@ def _examine(dag: Dag, failing: Node) -> _Step:
     for node in reversed(dag.nodes):
         if node in above:
             above.update(node.inputs)
-            if isinstance(node.op, Exchange) or (
-                node is not failing and isinstance(node.op, FlatMap)
-            ):
-                refusals.append(
-                    f"it comes after {node.name}, so a source row may be partly written"
-                )
+            multiplies = node is not failing and isinstance(node.op, FlatMap)
+            if multiplies or isinstance(node.op, Exchange):
+                refusals.append(f"it comes after {node.name}, so a source row may be part written")
     sources = [node for node in _sources(dag) if node in above]
     for union in (node for node in reached | above if isinstance(node.op, Union)):
         branches = [set(in_order([branch])).intersection(sources) for branch in union.inputs]
@@ -93,13 +90,22 @@ def record(
     dag: Dag,
     files: Mapping[str, Sequence[File]],
     failing: Iterable[str],
+    replayed: Dag | None,
 ) -> None:
+    """`replayed` is the graph that ran, if this run was itself a replay."""
     nodes = {node.name: node for node in dag.nodes}
     inputs = [fingerprint.describe_inputs(n, files.get(n.name, ())) for n in _sources(dag)]
     paths = {
         file.location.shown: file.location.identity for some in files.values() for file in some
     }
     steps = {name: _examine(dag, nodes[name]) for name in failing}
+    for name, step in steps.items() if replayed else ():
+        # Its rows had missed only some outputs, and must not go to the others a second time.
+        assert replayed is not None
+        copy, *others = (node for node in replayed.nodes if node.name == name)
+        step.outputs = _examine(replayed, copy).outputs
+        if others:
+            step.refusal = "it ran more than once, for outputs that had missed different rows"
     (run_dir / NAME).write(msgspec.json.encode(_Record(VERSION, job, inputs, paths, steps)))
 
 
@@ -115,7 +121,7 @@ class Replay:
     ) -> None:
         self._run_dir = run_dir
         report = Report.load(run_dir)
-        self.job = fingerprint.digest(("replay", report.run_id))[:12]
+        self.job = report.run_id
         if report.status != "succeeded":
             self._refuse(f"that run {report.status}, and wrote nothing. Run the job again instead")
         if report.bad_files:
@@ -128,21 +134,25 @@ class Replay:
         by_lines: list[tuple[Lines, list[Node]]] = []
         for folder, sink in writes.items():
             if folder in missed and self._is_due(sink, log):
-                same = next((sinks for lines, sinks in by_lines if lines == missed[folder]), None)
-                by_lines.append((missed[folder], [sink])) if same is None else same.append(sink)
+                same = next((sinks for lines, sinks in by_lines if lines == missed[folder]), [])
+                if not same:
+                    by_lines.append((missed[folder], same))
+                same.append(sink)
         if missed and not missed.keys() & writes.keys():
             self._refuse(
                 f"its rows are missing from {shortlist(missed)}, which this job does not write"
             )
         self.dag = Dag([s for lines, sinks in by_lines for s in self._copy(dag, sinks, lines)])
 
-    def _refuse(self, reason: str) -> Any:
+    def _refuse(self, reason: str) -> NoReturn:
         raise CheckpointError(f"{self._run_dir.shown} cannot be replayed exactly: {reason}.")
 
     def _missed(self, dag: Dag, files_of: Callable[[Node], list[File]]) -> dict[str, Lines]:
         if not (self._run_dir / NAME).exists():
             self._refuse("that run wrote no output")
         self._record = stored = msgspec.json.decode((self._run_dir / NAME).read(), type=_Record)
+        # By the job and not the run, since a checkpoint lets several runs report the same job.
+        self.job = fingerprint.digest(("replay", stored.job))[:12]
         if stored.version > VERSION:
             self._refuse("it was written by a newer raypipe")
         inputs = [fingerprint.describe_inputs(node, files_of(node)) for node in _sources(dag)]
@@ -161,16 +171,15 @@ class Replay:
                 if step.refusal or failure.line is None:
                     why = step.refusal or "a batch function before it changed the number of rows"
                     self._refuse(f"rows failed in {failure.stage}, and {why}")
-                path = stored.paths.get(next(iter(failure.paths), ""), "the rows in memory")
+                path = stored.paths.get(next(iter(failure.paths), ""), fingerprint.IN_MEMORY)
                 owners = [source for source in step.sources if path in stored.inputs[source]]
                 if len(owners) != 1:
                     self._refuse(
                         f"a row that failed in {failure.stage} has no one source to read it from"
                     )
                 for folder in step.outputs:
-                    missed.setdefault(folder, {}).setdefault((owners[0], path), set()).add(
-                        failure.line or 0
-                    )
+                    by_file = missed.setdefault(folder, {})
+                    by_file.setdefault((owners[0], path), set()).add(failure.line)
         return missed
 
     def _is_due(self, sink: Node, log: Callable[..., None]) -> bool:
@@ -193,11 +202,12 @@ class Replay:
     def _copy(self, dag: Dag, sinks: list[Node], lines: Lines) -> tuple[Node, ...]:
         """A copy of the sinks' graph. Sources on their main path give only `lines`."""
         numbers = {node: number for number, node in enumerate(_sources(dag))}
-        main: dict[Node, Node] = dict.fromkeys(sinks)  # type: ignore[assignment]
+        on_path = set(sinks)
         for node in reversed(in_order(sinks)):
-            if node in main:
-                main |= dict.fromkeys(node.inputs[:1] if isinstance(node.op, Join) else node.inputs)  # type: ignore[arg-type]
-        for node in filter(main.__contains__, in_order(sinks)):
+            if node in on_path:
+                on_path.update(node.inputs[:1] if isinstance(node.op, Join) else node.inputs)
+        main: dict[Node, Node] = {}
+        for node in filter(on_path.__contains__, in_order(sinks)):
             op = node.op
             if node in numbers:
                 assert isinstance(op, Source)
@@ -224,7 +234,7 @@ class Replay:
 
         def lines_in(piece: Piece) -> set[int]:
             return wanted.get(
-                piece.file.location.identity if piece.file else "the rows in memory", set()
+                piece.file.location.identity if piece.file else fingerprint.IN_MEMORY, set()
             )
 
         pieces = [piece for piece in pieces if lines_in(piece)]

@@ -142,11 +142,8 @@ class Run:
             self._outputs = Outputs(self._dag)
         # A replay's copies of one source differ in the rows that they give, so none are shared.
         self._dag, rewrites = rewrite(self._dag, settings.optimize and not self._replay)
-        self.log(
-            "graph rewritten",
-            "debug",
-            **{k: "changed" if v else "unchanged" for k, v in rewrites.items()},
-        )
+        outcomes = {name: "changed" if fired else "unchanged" for name, fired in rewrites.items()}
+        self.log("graph rewritten", "debug", **outcomes)
         self._plan = cut(self._dag)
         if settings.checkpoint is not None and not self._replay:
             root = locate(settings.checkpoint)
@@ -248,9 +245,8 @@ class Run:
         self._record_failures()
         if ledger.failed and self._outputs.staging:
             with writing(self._run_dir):
-                replay.record(
-                    self._run_dir, self._job_id, self._written_dag, self._files, ledger.failed
-                )
+                job = self._run_dir, self._job_id, self._written_dag, self._files
+                replay.record(*job, ledger.failed, self._replay.dag if self._replay else None)
         self.report.outputs = self._outputs.commit(self.report.run_dir)
         self.report.rows_written = sum(self.report.outputs.values())
         if self._checkpoint and self._outputs.staging:

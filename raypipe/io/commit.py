@@ -27,6 +27,8 @@ _OURS = "_raypipe-"
 _LOCK_PREFIX = f"{_OURS}lock-"
 _LOCK_SECONDS = 30
 _KEEP = "kept-for-a-checkpoint"
+# A lock on a folder is not seen by other machines that share the disk.
+_ON_THIS_MACHINE = f"begun-on-{os.uname().nodename}"
 _AT_CWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -94,13 +96,13 @@ class Output:
                     os.makedirs(self.staging.path, exist_ok=True)
                     self._held.enter_context(locked_folder(self.staging.path, wait=False))
                     self._remove_abandoned()
-            (self.staging / (_KEEP if keep else "begun")).write(b"")
+            (self.staging / (_KEEP if keep else _ON_THIS_MACHINE)).write(b"")
 
     def _remove_abandoned(self) -> None:
         """Remove what killed jobs staged. A running job holds a lock on its own."""
         prefix = self._staging_prefix if self._beside else f"{_OURS}staging-"
         for entry in os.scandir(os.path.dirname(self.staging.path)):
-            if entry.name.startswith(prefix) and not os.path.exists(f"{entry.path}/{_KEEP}"):
+            if entry.name.startswith(prefix) and os.path.exists(f"{entry.path}/{_ON_THIS_MACHINE}"):
                 with contextlib.suppress(OSError), locked_folder(entry.path, wait=False):
                     shutil.rmtree(entry.path)
 
@@ -227,6 +229,7 @@ class Output:
                 new = self._manifest(current if appends else None, files, run_dir)
             except Exception:
                 self._each(Location.remove, [self.folder / name for name in (*files, pending)])
+                (self.staging / _KEEP).remove()  # so that a checkpoint makes the parts again
                 raise
             manifest.write(self.folder, new)
             # An append leaves other jobs' unlisted parts alone: they may be about to commit.
