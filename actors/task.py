@@ -61,7 +61,7 @@ class Task:
         self._scan_seconds = 0.0  # per record, to pass over it without loading it
         self._share = self._first_share = self._flushed_share = -1.0
         self._batch_rows, self._rows, self._failures = job.block_rows or 1, 0, 0
-        self._busy_seconds = self._flushed_at = 0.0
+        self._busy_seconds = self._flushed_at = self._slowest_batch = 0.0
         self._stored: list[Output] = []
         self._steps = self._regroup() if len(order.bounds) > 2 else self._run()
 
@@ -100,8 +100,10 @@ class Task:
                 block = concat(list(alike))
                 self._rows += len(block)
                 yield from self._watch_outlets(feed(block))
+            seconds = perf_counter() - max(began, self._began)
+            self._slowest_batch = max(self._slowest_batch, seconds)
             if not self._job.block_rows:
-                self._resize_batch(perf_counter() - max(began, self._began))
+                self._resize_batch(seconds)
             if cut_short := self._has_enough():
                 break
             if order.window is None and self._must_flush():
@@ -274,6 +276,7 @@ class Task:
         worked = self._position - max(self._order.start, self._position & ~INDEX_MASK)
         busy = self._busy_seconds + perf_counter() - self._began
         busy -= self._scan_seconds * max(0, self._scanned_records - worked)
+        busy -= self._slowest_batch  # which may have paid for an import, once
         least = _WORTH_SPLITTING_SECONDS
         if busy < least or passed <= 0 or busy * left / passed < 2 * least:
             return None

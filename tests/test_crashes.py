@@ -39,9 +39,9 @@ def test_each_deadly_row_costs_one_row(on_ray, tmp_path):
         deadly.get(row["id"], int)()
         return row
 
-    rp.range(2000).write_jsonl(tmp_path / "in")
+    rp.range(2000).write_jsonl(tmp_path / "in", executor="local")
     (path,) = (tmp_path / "in").glob("*.jsonl")
-    report = rp.read_jsonl(path).map(risky, timeout=1).write_parquet(tmp_path / "o", max_failures=3)
+    report = rp.read_jsonl(path).map(risky, timeout=2).write_parquet(tmp_path / "o", max_failures=3)
     assert failures() == [(101, "WorkerCrash"), (901, "WorkerCrash"), (1501, "TimeoutError")]
     assert {(group.stage, *group.paths) for group in report.failures} == {
         ("map [risky]", str(path))

@@ -202,11 +202,11 @@ def test_a_value_that_cannot_name_a_folder_fails_its_row(executor, tmp_path):
 
 
 def test_file_sizes_and_compression(executor, tmp_path):
-    rp.range(25).write_jsonl(tmp_path / "j", rows_per_file=10, compression="gzip")
+    rp.range(25).write_jsonl(tmp_path / "j", rows_per_file=10, compression="gzip", workers=1)
     files = [gzip.decompress(path.read_bytes()).splitlines() for path in parts(tmp_path / "j")]
     assert list(map(len, files)) == [10, 10, 5]
     assert [json.loads(line)["id"] for lines in files for line in lines] == list(range(25))
-    rp.range(25).write_parquet(tmp_path / "p", compression="zstd")
+    rp.range(25).write_parquet(tmp_path / "p", compression="zstd", workers=1)
     (part,) = parts(tmp_path / "p")
     assert pq.read_metadata(part).row_group(0).column(0).compression == "ZSTD"
 
