@@ -5,16 +5,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from raypipe.core import columns as cols
 from raypipe.core import failures
-from raypipe.core.block import Block
-from raypipe.core.origins import Ints
-from raypipe.core.step import Errors
+from raypipe.core.step import Errors, Members
 
 _NO_STATE: Any = object()
 
@@ -24,11 +22,6 @@ Backoff = Callable[[int, BaseException], float | None]
 # A first state that `init` still holds, such as a captured list, must not be shared between keys.
 _CONTAINERS = frozenset({list, dict, set, Counter, np.ndarray})
 _HELD_BY_ONE_NAME = (lambda state: sys.getrefcount(state))([])
-
-
-def _rows(block: Block) -> Iterator[Any]:
-    """Rows of the reducer's own, so that they are intact if the group is folded again."""
-    return chain.from_iterable(batch.copy().iter_rows() for batch in block.batches())
 
 
 def _cannot_change(state: Any) -> bool:
@@ -41,8 +34,7 @@ def fold(
     init: Callable[[Any], Any],
     reduce: Callable[[Any, Any], Any],
     keys: Sequence[Any],
-    block: Block,
-    counts: Ints,
+    members: Members,
     guard: Guard | None = None,
     backoff: Backoff = lambda number, error: None,
 ) -> tuple[list[Any], Errors, Errors]:
@@ -50,22 +42,22 @@ def fold(
     states: list[Any] = []
     group_errors: Errors = {}
     row_errors: Errors = {}
-    rows = _rows(block)
+    rows = members.rows(0, len(members.indexes))
     stop = 0
-    for key, count in zip(keys, counts.tolist()):
+    for key, count in zip(keys, members.counts.tolist()):
         stop += count
         if guard is None:
-            members, state = islice(rows, count), _NO_STATE
+            own, state = islice(rows, count), _NO_STATE
             try:
                 state = init(key)
                 if type(state) in _CONTAINERS and sys.getrefcount(state) > _HELD_BY_ONE_NAME:
                     state = cols.copy_value(state)
-                for row in members:
+                for row in own:
                     state = reduce(state, row)
                 states.append(state)
                 continue
             except (Exception, SystemExit) as error:
-                left = list(members)
+                left = list(own)
                 failed = {stop - len(left) - 1: failures.caught(error)}
             if state is _NO_STATE:
                 state, group_errors[len(states)] = None, failed.popitem()[1]
@@ -77,8 +69,9 @@ def fold(
                 continue
         else:
             failed = {}
-        first = stop - count
-        group = _Refold(init, reduce, key, block.slice(first, stop), first, guard or _call, backoff)
+        group = _Refold(
+            init, reduce, key, members.rows, stop - count, stop, guard or _call, backoff
+        )
         try:
             states.append(group.run(failed))
             row_errors |= failed
@@ -113,8 +106,9 @@ class _Refold:
     init: Callable[[Any], Any]
     reduce: Callable[[Any, Any], Any]
     key: Any
-    rows: Block
-    first: int  # the index of the group's first row
+    rows: Callable[[int, int], Iterator[Any]]
+    first: int  # the position of the group's first row
+    stop: int
     call: Guard
     backoff: Backoff
     doubtful: set[int] = field(default_factory=set)  # rows to try on a copy of the state
@@ -123,7 +117,7 @@ class _Refold:
     def run(self, failed: Errors) -> Any:
         while True:
             state, spoiled = self._fresh_state(), False
-            for index, row in enumerate(_rows(self.rows), self.first):
+            for index, row in enumerate(self.rows(self.first, self.stop), self.first):
                 while index not in failed:
                     copied = index in self.doubtful and not spoiled
                     given = cols.copy_value(state) if copied else state
@@ -162,7 +156,7 @@ class _Refold:
             tries += 1
 
     def _row(self, index: int) -> Any:
-        return next(_rows(self.rows.slice(index - self.first, index - self.first + 1)))
+        return next(self.rows(index, index + 1))
 
     def _fails_alone(self, index: int, error: BaseException) -> bool:
         """Whether the row fails in the same way on a new state, so the spoiled one is no cause."""

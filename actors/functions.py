@@ -3,13 +3,15 @@
 import contextlib
 import functools
 import inspect
+import sys
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from raypipe.core.block import Block
 from raypipe.core.errors import InitError
 from raypipe.core.failures import describe
 from raypipe.core.functions import Captured, is_async
+from raypipe.core.unpacked import Unpacker
 from raypipe.plan.stages import StepSpec
 
 if TYPE_CHECKING:
@@ -25,18 +27,31 @@ def _setting_up(step: StepSpec, function: Captured) -> Iterator[None]:
         raise InitError(f"{step.name} could not set up{which}\n{describe(error)}") from None
 
 
+class Built(NamedTuple):
+    """One step's functions."""
+
+    by_role: dict[str, Any]
+    unpackers: dict[str, Unpacker]
+
+
+def _is_debugged() -> bool:
+    monitoring = getattr(sys, "monitoring", None)
+    return bool(sys.gettrace() or (monitoring and monitoring.get_tool(monitoring.DEBUGGER_ID)))
+
+
 class Functions:
     """Each step's built functions, by the step's name and the function's role."""
 
-    def __init__(self) -> None:
-        self._built: dict[str, dict[str, Any]] = {}
+    def __init__(self, optimize: bool) -> None:
+        self._unpacks = optimize and not _is_debugged()  # a debugger should find the row
+        self._built: dict[str, Built] = {}
         self._instances: list[tuple[str, Any]] = []
         self._event_loop: EventLoop | None = None
 
     def __contains__(self, step: StepSpec) -> bool:
         return step.name in self._built
 
-    def of(self, step: StepSpec) -> Mapping[str, Any]:
+    def of(self, step: StepSpec) -> Built:
         return self._built[step.name]
 
     def check(self, step: StepSpec) -> None:
@@ -52,7 +67,10 @@ class Functions:
                 datasets = {name: b.copy().rows() for (r, name), b in sides.items() if r == role}
                 for name, fn in step.op.methods(role, self._make(step, function, datasets)).items():
                     built[name] = self._callable(fn, function.is_class)
-        self._built[step.name] = built
+        # A retry works on a copy of the row, and only a dict brings back what it changed inside.
+        takers = step.op.row_takers() if self._unpacks and not step.options.retries else {}
+        unpackers = {role: Unpacker(built[role], *use) for role, use in takers.items()}
+        self._built[step.name] = Built(built, unpackers)
 
     def _make(self, step: StepSpec, function: Captured, datasets: dict[str, Any]) -> Any:
         if not function.is_class:

@@ -12,10 +12,10 @@ from raypipe.core import origins as orig
 from raypipe.core.block import Block, Gatherer
 from raypipe.core.failures import merge_batches
 from raypipe.core.parcel import Parcel
-from raypipe.core.step import Exchange, Step
+from raypipe.core.step import Exchange, Step, with_python_values
 from raypipe.io.sink import CountRows, Deliver, PartWriter, Write
+from raypipe.io.source import Source
 from raypipe.plan.stages import Kind, StepSpec
-from raypipe.transforms.keyed import with_python_values
 from raypipe.transforms.routing import Routing, Union
 
 STREAM_BYTES = 16 << 20
@@ -56,6 +56,13 @@ class _Running:
         op = self.step.op
         only_reads = isinstance(op, Write) and not op.types and op.format.name != "with"
         return bool(self.gatherer) or not (only_reads or isinstance(op, CountRows))
+
+    @property
+    def needs_dicts(self) -> bool:
+        op = self.step.op
+        if isinstance(op, Write):
+            return not op.format.tabular
+        return op.as_python if isinstance(op, Deliver) else self.loop.needs_dicts
 
     def take(self, block: Block) -> Iterator[Block | Parcel | int]:
         """What the step gives for a block: blocks, parcels to send, or a count of rows written."""
@@ -120,6 +127,8 @@ class Pipeline:
                     )
             self.outlets += running.outlets
         self.root = next(iter(self._steps.values()))
+        if isinstance(self.root.step.op, Source) and self.root.step.op.has_two_forms:
+            self.root.loop.prefers_columns = not any(r.needs_dicts for r in self._steps.values())
         self._union_sides = {
             edge.id: edge.side
             for edge in (plan.edges[outlet.slot] for outlet in self.outlets)

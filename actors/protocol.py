@@ -34,6 +34,7 @@ class Job:
     store: Location | None  # where parcels go, for a checkpoint
     block_rows: int | None
     remote: bool  # whether workers are processes that can be lost
+    optimize: bool
 
 
 class Blame(NamedTuple):

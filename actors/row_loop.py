@@ -4,13 +4,14 @@ import functools
 import random
 import signal
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from raypipe.actors import folding
+from raypipe.actors.functions import Built
 from raypipe.actors.note import Note
 from raypipe.actors.protocol import Order
 from raypipe.core import columns as cols
@@ -19,14 +20,15 @@ from raypipe.core import origins as orig
 from raypipe.core.block import Block
 from raypipe.core.failures import Cause, FailureBatch
 from raypipe.core.origins import Hashes, Ints, Origins
-from raypipe.core.step import Errors, survivors
+from raypipe.core.step import Arguments, Errors, Members, survivors
+from raypipe.core.unpacked import Unpacked
 from raypipe.plan.stages import StepSpec
 
 FIRST_BACKOFF_SECONDS = 0.1
 LONGEST_BACKOFF_SECONDS = 30.0
 
 
-def _each(fn: Callable[..., Any], results: list[Any], arguments: Sequence[Sequence[Any]]) -> Errors:
+def _each(fn: Callable[..., Any], results: list[Any], arguments: Sequence[Arguments]) -> Errors:
     """Append each call's result, or None where it raised.
 
     A loop, unlike `map`, cannot mistake a function's StopIteration for the end of the rows.
@@ -59,7 +61,7 @@ def _forget_frames(errors: Errors) -> None:
 def _without(results: list[Any], errors: Errors) -> list[Any]:
     # In place, as the errors' tracebacks hold this list, and `map` asks who else holds a result.
     if errors:
-        results[:] = compress(results, survivors(len(results), errors).tolist())
+        results[:] = compress(results, survivors(len(results), errors).tobytes())
     return results
 
 
@@ -69,7 +71,7 @@ class RowLoop:
     def __init__(
         self,
         step: StepSpec,
-        functions: Mapping[str, Any],
+        functions: Built,
         order: Order,
         note: Note,
         record: Callable[[FailureBatch], None],
@@ -77,15 +79,26 @@ class RowLoop:
     ) -> None:
         self._step, self._options, self._functions = step, step.options, functions
         self._order, self._note, self._record, self._node = order, note, record, node
+        self.prefers_columns = False
         self._blamed = {mark: blame for (s, mark), blame in order.blamed.items() if s == step.id}
         self._guarded = bool(order.careful or step.options.timeout or step.options.retries)
         self._guarded = bool(step.op.functions) and (self._guarded or bool(self._blamed))
 
     def function(self, role: str) -> Any:
-        return self._functions.get(role)
+        return self._functions.by_role.get(role)
+
+    def unpacked(self, role: str, block: Block) -> Unpacked | None:
+        unpacker = self._functions.unpackers.get(role)
+        return unpacker.for_columns(block.names()) if unpacker and block.is_columnar else None
+
+    @property
+    def needs_dicts(self) -> bool:
+        """Whether some function of the step has to be given its rows as dicts."""
+        unpackers = map(self._functions.unpackers.get, self._step.op.row_takers())
+        return not all(unpacker and unpacker.for_columns(None) for unpacker in unpackers)
 
     def attempt(
-        self, fn: Callable[..., Any], origins: Origins, *arguments: Sequence[Any]
+        self, fn: Callable[..., Any], origins: Origins, *arguments: Arguments
     ) -> tuple[list[Any], Errors]:
         results, errors = self._attempt(fn, origins, [1] * len(origins), arguments, True)
         return _without(results, errors), errors
@@ -95,7 +108,7 @@ class RowLoop:
         fn: Any,
         origins: Origins,
         sizes: Sequence[int],
-        arguments: Sequence[Sequence[Any]],
+        arguments: Sequence[Arguments],
         retry: bool,
     ) -> tuple[list[Any], Errors]:
         """One call for each origin, on `sizes` rows. A failed call's result is None."""
@@ -168,13 +181,13 @@ class RowLoop:
         return pause * _JITTER.uniform(0.75, 1.25)
 
     def call(
-        self, fn: Callable[..., Any], block: Block, *arguments: Sequence[Any]
+        self, fn: Callable[..., Any], block: Block, *arguments: Arguments
     ) -> tuple[list[Any], Block]:
         results, errors = self.attempt(fn, block.origins, *arguments)
         return results, self.reject(block, errors)
 
     def check(
-        self, fn: Callable[..., Any], block: Block, *arguments: Sequence[Any]
+        self, fn: Callable[..., Any], block: Block, *arguments: Arguments
     ) -> tuple[list[Any], Block]:
         results: list[Any] = []
         errors = _each(fn, results, arguments)
@@ -207,22 +220,21 @@ class RowLoop:
         init: Callable[[Any], Any],
         reduce: Callable[[Any, Any], Any],
         keys: Sequence[Any],
-        block: Block,
-        counts: Ints,
+        members: Members,
     ) -> tuple[list[Any], Errors, Errors]:
         try:
             if not self._guarded:
-                self._note.begin_batch(self._step.id, block.origins, ())
-                return folding.fold(init, reduce, keys, block, counts)
+                self._note.begin_batch(self._step.id, members.origins[members.indexes[:1]], ())
+                return folding.fold(init, reduce, keys, members)
             with self._note.alarms(self._options.timeout) as timed:
-                tags = self._tags(block.origins)
+                tags = self._tags(members.origins[members.indexes])
 
                 def guard(index: int, fn: Callable[..., Any], *values: Any) -> Any:
                     # `init` is told apart from the `reduce` of the group's first row.
                     place, mark = tags[index]
                     return self._noted(fn, (place, mark ^ (fn is init)), 1, timed, *values)
 
-                return folding.fold(init, reduce, keys, block, counts, guard, self._backoff)
+                return folding.fold(init, reduce, keys, members, guard, self._backoff)
         finally:
             self._note.end()
 

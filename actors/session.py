@@ -21,7 +21,7 @@ class Session:
 
     def __init__(self, job: Job, pools: list[Pool], note: Note, node: str = "") -> None:
         self._job, self._note, self._node = job, note, node or platform.node()
-        self._functions = Functions()
+        self._functions = Functions(job.optimize)
         self._tasks: dict[int, tuple[Task, Order]] = {}
         self._began = perf_counter()
         plan = job.plan

@@ -12,9 +12,9 @@ from raypipe.core.block import Block, Chunk
 from raypipe.core.columns import plain_scalars
 from raypipe.core.keys import Groups
 from raypipe.core.parcel import Parcel
-from raypipe.core.step import Errors, Loop, survivors
+from raypipe.core.step import Errors, Loop, survivors, with_python_values
 from raypipe.transforms.aggregates import Aggregate, Count, CountDistinct
-from raypipe.transforms.keyed import Keyed, with_python_values, with_usable_keys
+from raypipe.transforms.keyed import Keyed, with_usable_keys
 
 ROWS = "\0rows"
 

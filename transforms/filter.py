@@ -25,7 +25,7 @@ class Filter(ColumnStep):
     kind = "filter"
 
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
-        for verdicts, batch, _ in self.calls(block, loop):
+        for verdicts, batch, _ in self.calls(block, loop, loop.unpacked("fn", block)):
             yield _keep_true(batch, verdicts, loop)
 
 

@@ -1,19 +1,23 @@
 """`flat_map`: one row to any number of rows."""
 
+import functools
+import operator
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
 
 from raypipe.core import origins as orig
 from raypipe.core import pickling
-from raypipe.core.block import CACHE_ROWS, Block, Row
+from raypipe.core.block import VALUE_ROWS, Block, Row
 from raypipe.core.columns import value_size
-from raypipe.core.step import Loop, Step, not_a_row
+from raypipe.core.origins import Ints
+from raypipe.core.row_syntax import Gives, Shape
+from raypipe.core.step import Loop, Step, not_a_row, row_batches
 
 _UNMEASURED_ROWS = 16
 _BITE_BYTES = 4 << 20
@@ -26,19 +30,15 @@ class _Spool:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed when read, or dropped
         self._bites = 0
 
-    def add(self, rows: list[Row]) -> None:
+    def add(self, rows: list[Any]) -> None:
         self._file.write(pickling.dumps(rows))
         self._bites += 1
 
-    def blocks(self, origin: orig.Origins) -> Iterator[Block]:
+    def bites(self) -> Iterator[list[Any]]:
         with self._file as file:
             file.seek(0)
-            done = 0
             for _ in range(self._bites):
-                rows = pickle.load(file)
-                ordinals = np.arange(done, done + len(rows))
-                yield Block(rows, orig.siblings(np.repeat(origin, len(rows), 0), ordinals))
-                done += len(rows)
+                yield pickle.load(file)
 
 
 def _as_row(value: Any) -> Row:
@@ -61,8 +61,11 @@ def _collect(result: Any) -> list[Row] | _Spool:
     if isinstance(result, dict | str | bytes) or not hasattr(result, "__iter__"):
         found = "None" if result is None else f"a {type(result).__name__}"
         raise TypeError(f"the function returned {found} where a list or generator of rows is due")
-    values = iter(result)
-    rows = _own_rows(islice(values, _UNMEASURED_ROWS))
+    return _drain(iter(result), _own_rows)
+
+
+def _drain(values: Iterator[Any], own: Callable[[Any], list[Any]]) -> list[Any] | _Spool:
+    rows = own(islice(values, _UNMEASURED_ROWS))
     spool, asked = None, _UNMEASURED_ROWS
     while len(rows) == asked:
         row_bytes = value_size(rows[-1])
@@ -72,37 +75,58 @@ def _collect(result: Any) -> list[Row] | _Spool:
             rows = []
         more = min(_BITE_BYTES // row_bytes + 1, max(len(rows) * 3, _UNMEASURED_ROWS))
         asked = len(rows) + more
-        rows += _own_rows(islice(values, more))
+        rows += own(islice(values, more))
     if spool:
         spool.add(rows)
     return spool or rows
+
+
+def _collecting(fn: Callable[[Any], Any], shape: Shape | None) -> Callable[[Any], Any]:
+    """The function, giving all of a row's output at once. An unpacked one's needs no copy."""
+    if shape is None:
+        return lambda row: _collect(fn(row))
+    return (lambda row: _drain(iter(fn(row)), list)) if shape.is_lazy else fn
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FlatMap(Step):
     kind = "flat_map"
 
+    def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
+        return {"fn": (0, Gives.ROWS)}
+
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
-        fn = loop.function("fn")
-        for batch in block.batches():
-            (rows,), batch = loop.values(batch, None)
-            if hasattr(fn, "coroutine"):
-                results, batch = loop.call(fn, batch, rows)
-                results, batch = loop.check(_collect, batch, results)
-            else:
-                results, batch = loop.call(lambda row: _collect(fn(row)), batch, rows)
-            yield from _blocks(results, batch.origins)
+        unpacked = loop.unpacked("fn", block)
+        fn, shape = (unpacked.fn, unpacked.shape) if unpacked else (loop.function("fn"), None)
+        # Batches are kept small, as each row may give many.
+        for part in block.batches():
+            for batch, rows in row_batches(part, unpacked, loop):
+                if hasattr(fn, "coroutine"):
+                    results, batch = loop.call(fn, batch, rows)
+                    results, batch = loop.check(_collect, batch, results)
+                else:
+                    results, batch = loop.call(_collecting(fn, shape), batch, rows)
+                for made, parents, ordinals in _outputs(results):
+                    origins = orig.siblings(batch.origins.take(parents, 0), ordinals)
+                    if unpacked and shape:
+                        kept = (batch if shape.keeps else batch.select(())).take(parents)
+                        yield unpacked.block_of(made, kept.with_origins(origins))
+                    else:
+                        yield from Block(made, origins).batches(VALUE_ROWS)
 
 
-def _blocks(results: list[Any], origins: orig.Origins) -> Iterator[Block]:
+def _outputs(results: list[Any]) -> Iterator[tuple[list[Any], Ints, Ints]]:
+    """Runs of the rows that were made, with each one's parent and its number among those."""
     done = 0
     for kind, alike in groupby(results, type):
         run = list(alike)
         if kind is list:
-            counts = np.fromiter(map(len, run), np.int64, len(run))
-            repeated = orig.repeated(origins[done : done + len(run)], counts)
-            yield from Block(list(chain.from_iterable(run)), repeated).batches(4 * CACHE_ROWS)
+            parents, ordinals = orig.families(np.fromiter(map(len, run), np.int64, len(run)))
+            yield functools.reduce(operator.iadd, run, []), parents + done, ordinals
         else:
             for index, spool in enumerate(run, done):
-                yield from spool.blocks(origins[index : index + 1])
+                passed = 0
+                for rows in spool.bites():
+                    yield rows, np.full(len(rows), index), np.arange(len(rows)) + passed
+                    passed += len(rows)
         done += len(run)

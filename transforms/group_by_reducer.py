@@ -1,8 +1,8 @@
 """`group_by_reducer`: fold each key's rows with the user's functions."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress, groupby
+from itertools import chain, compress, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +10,16 @@ import numpy as np
 from raypipe.core import block as blocks
 from raypipe.core import columns as cols
 from raypipe.core import origins as orig
-from raypipe.core.block import Block, Chunk
+from raypipe.core.block import CACHE_ROWS, VALUE_ROWS, Block, Chunk
+from raypipe.core.buffers import from_indexes
 from raypipe.core.functions import check_call
 from raypipe.core.keys import Groups
 from raypipe.core.origins import Ints
 from raypipe.core.parcel import Parcel
-from raypipe.core.step import Errors, Loop, survivors
-from raypipe.transforms.keyed import Keyed, with_python_values, with_usable_keys
+from raypipe.core.row_syntax import Gives
+from raypipe.core.step import Errors, Loop, Members, row_batches, survivors, with_python_values
+from raypipe.core.unpacked import Unpacked, tuples
+from raypipe.transforms.keyed import Keyed, with_usable_keys
 
 # Columns of ours, with names that no user's column has.
 KEY, STATE, ROWS = "\0key", "\0state", "\0rows"
@@ -44,10 +47,27 @@ class _Sorted(NamedTuple):
     def of(cls, block: Block, groups: Groups) -> "_Sorted":
         return cls(block, groups.order(), np.append(0, np.cumsum(groups.counts())))
 
-    def between(self, start: int, stop: int) -> tuple[Block, Ints]:
-        """The rows of these groups, group by group, and how many each has."""
-        rows = self.block.take(self.order[self.starts[start] : self.starts[stop]])
-        return rows, np.diff(self.starts[start : stop + 1])
+    def between(self, start: int, stop: int) -> tuple[Ints, Ints]:
+        """Where the rows of these groups are, group by group, and how many each has."""
+        indexes = self.order[self.starts[start] : self.starts[stop]]
+        return indexes, np.diff(self.starts[start : stop + 1])
+
+
+def _members(block: Block, indexes: Ints, counts: Ints, unpacked: Unpacked | None) -> Members:
+    inputs = list(map(block.column, unpacked.inputs)) if unpacked else None
+
+    def copies(some: Ints) -> Iterable[Any]:
+        if inputs is None:
+            return block.take(some).copy().iter_rows()
+        taken = map(cols.copy_values, map(cols.Taker(some), inputs))
+        return tuples(list(map(cols.to_list, taken)), len(some))
+
+    def rows(start: int, stop: int) -> Iterator[Any]:
+        size = VALUE_ROWS if unpacked else CACHE_ROWS
+        batches = (indexes[first : min(first + size, stop)] for first in range(start, stop, size))
+        return chain.from_iterable(map(copies, batches))
+
+    return Members(block.origins, indexes, counts, rows)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -75,6 +95,10 @@ class GroupByReducer(Keyed):
     def arguments(self, role: str) -> int | None:
         return {**ARGUMENTS, "key": 1}.get(role)
 
+    def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
+        key = {"key": (0, Gives.VALUE)} if "key" in self.functions else {}
+        return {"reduce": (1, Gives.VALUE), **key}
+
     def methods(self, role: str, built: Any) -> dict[str, Any]:
         if role != "reducer":
             return {role: built}
@@ -87,47 +111,57 @@ class GroupByReducer(Keyed):
         return () if "key" in self.functions else self.keys
 
     def prepare(self, block: Block, loop: Loop, side: int) -> Iterable[Block]:
-        key_function = loop.function("key")
         if block.is_columnar:
             block = with_python_values(block, block.names(), loop)
-        for batch in block.batches() if key_function else [block]:
-            if key_function:
-                (rows,), batch = loop.values(batch, None)
-                keys, batch = loop.call(key_function, batch, rows)
-                batch = batch.with_columns({KEY: keys})
-            yield with_usable_keys(batch if self.merges else batch.compact(), self.keys, loop)
+        for batch in self._with_keys(block, loop) if loop.function("key") else [block]:
+            is_held_whole = self.merges and not batch.is_columnar
+            yield with_usable_keys(batch if is_held_whole else batch.compact(), self.keys, loop)
+
+    def _with_keys(self, block: Block, loop: Loop) -> Iterator[Block]:
+        unpacked = loop.unpacked("key", block)
+        for batch, rows in row_batches(block, unpacked, loop):
+            keys, batch = loop.call(unpacked.fn if unpacked else loop.function("key"), batch, rows)
+            yield batch.with_columns({KEY: keys})
 
     def send(self, block: Block, loop: Loop, side: int) -> Iterable[Parcel]:
         groups = self.group_if_repeated(block) if self.merges else None
         if groups is not None:
-            rows, counts = _Sorted.of(block, groups).between(0, groups.total)
-            partials, errors = self._fold(rows, counts, loop)
+            indexes, counts = groups.order(), groups.counts()
+            partials, errors = self._fold(block, indexes, counts, loop)
             started = survivors(len(partials), errors)
-            yield self.parcel(partials.keep(started & (np.array(partials.column(ROWS)) > 0)))
+            yield self.parcel(partials.keep(started & (np.asarray(partials.column(ROWS)) > 0)))
             # Where `init` raised, the rows go on as they are, to fail as one group later.
-            block = rows.keep(np.repeat(~started, counts))
+            block = block.take(indexes[np.repeat(~started, counts)] if errors else indexes[:0])
         if len(block):
             yield self.parcel(block.compact())
 
-    def _fold(self, rows: Block, counts: Ints, loop: Loop) -> tuple[Block, Errors]:
-        """A partial result for each group, and the errors of `init`."""
+    def _fold(self, block: Block, indexes: Ints, counts: Ints, loop: Loop) -> tuple[Block, Errors]:
+        """A partial result for each group of the rows at `indexes`, and the errors of `init`."""
         starts = np.cumsum(counts) - counts
-        firsts = rows.select(self.keys).take(starts)
+        firsts = self._keys_at(block, indexes[starts])
         columns = [cols.to_list(column) for column in self.key_columns(firsts)]
         keys = list(zip(*columns)) if self.tuple_key else columns[0]
-        plain = rows.only(lambda name: name != KEY) if KEY in self.keys else rows
-        init, reduce = loop.function("init"), loop.function("reduce")
-        states, group_errors, row_errors = loop.fold(init, reduce, keys, plain, counts)
-        weights = np.add.reduceat(rows.origins[:, orig.RANK], starts)
+        plain = block.only(lambda name: name != KEY) if KEY in self.keys else block
+        unpacked = loop.unpacked("reduce", plain)
+        init, reduce = loop.function("init"), unpacked.fn if unpacked else loop.function("reduce")
+        members = _members(plain, indexes, counts, unpacked)
+        states, group_errors, row_errors = loop.fold(init, reduce, keys, members)
+        weights = block.origins[indexes, orig.RANK]
         if row_errors:
-            loop.reject(plain, row_errors)
-            kept = survivors(len(rows), row_errors)
+            failed = sorted(row_errors)
+            loop.reject(plain.take(indexes[failed]), dict(enumerate(map(row_errors.pop, failed))))
+            kept = survivors(len(indexes), failed)
             counts = np.add.reduceat(kept.astype(np.int64), starts)
-            positions = np.where(kept, np.arange(len(rows)), len(rows) - 1)
-            firsts = rows.select(self.keys).take(np.minimum.reduceat(positions, starts))
-            weights = np.add.reduceat(rows.origins[:, orig.RANK] * kept, starts)
-        firsts.origins[:, orig.RANK] = weights
-        return firsts.with_columns({STATE: states, ROWS: counts.tolist()}), group_errors
+            positions = np.where(kept, np.arange(len(indexes)), len(indexes) - 1)
+            firsts = self._keys_at(block, indexes[np.minimum.reduceat(positions, starts)])
+            weights *= kept
+        firsts.origins[:, orig.RANK] = np.add.reduceat(weights, starts)
+        return firsts.with_columns({STATE: states, ROWS: from_indexes(counts)}), group_errors
+
+    def _keys_at(self, block: Block, indexes: Ints) -> Block:
+        if block.is_columnar:
+            return block.select(self.keys).take(indexes)
+        return block.take(indexes).select(self.keys)
 
     def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
         by_kind = groupby(sides[0], lambda block: block.is_columnar and block.has(STATE))
@@ -141,29 +175,31 @@ class GroupByReducer(Keyed):
             owners: list[Ints] = []
             errors: Errors = {}
             for (is_partial, _), run in zip(runs, arranged):
-                rows, counts = run.between(start, stop)
+                indexes, counts = run.between(start, stop)
                 present = np.flatnonzero(counts)
-                if len(rows) and not is_partial:
-                    rows, failed = self._fold(rows, counts[present], loop)
-                    errors |= {int(present[index]): error for index, error in failed.items()}
-                    counts = np.minimum(counts, 1)
-                if len(rows):
-                    partials.append(rows)
+                if is_partial and len(indexes):
+                    partials.append(run.block.take(indexes))
                     owners.append(np.repeat(np.arange(stop - start), counts))
+                elif len(indexes):
+                    folded, failed = self._fold(run.block, indexes, counts[present], loop)
+                    errors |= {int(present[index]): error for index, error in failed.items()}
+                    partials.append(folded)
+                    owners.append(present)
             return self._finish(blocks.concat(partials), np.concatenate(owners), errors, loop)
 
         return Chunk(groups.total, load)
 
     def _finish(self, partials: Block, owners: Ints, errors: Errors, loop: Loop) -> Block:
         """Merge and finalize. `owners` has each partial's group, and `errors` is by group."""
-        sizes = np.array(partials.column(ROWS), np.int64)
-        order = np.argsort(owners, kind="stable")
-        order = order[sizes[order] > 0]  # a group whose rows all failed leaves no trace
-        partials, owners = partials.take(order), owners[order]
+        sizes = np.asarray(partials.column(ROWS), np.int64)
+        if not (sizes.all() and (np.diff(owners) >= 0).all()):
+            order = np.argsort(owners, kind="stable")
+            order = order[sizes[order] > 0]  # a group whose rows all failed leaves no trace
+            partials, owners, sizes = partials.take(order), owners[order], sizes[order]
         starts = np.flatnonzero(np.diff(owners, prepend=-1))
         if not len(starts):
             return Block.empty()
-        weights = np.add.reduceat(sizes[order], starts)
+        weights = np.add.reduceat(sizes, starts)
         heads = self.heads(partials.select(self.keys).take(starts))
         if KEY in self.keys:
             heads = Block({"key": heads.column(KEY)}, heads.origins)

@@ -8,20 +8,14 @@ import numpy as np
 from raypipe.core import keys as keying
 from raypipe.core import origins as orig
 from raypipe.core.block import Block
-from raypipe.core.columns import Column, has_python_values, take
+from raypipe.core.columns import Column, take
 from raypipe.core.errors import shortlist
 from raypipe.core.keys import Groups
 from raypipe.core.parcel import Parcel
-from raypipe.core.step import Exchange, Loop, buckets_of
+from raypipe.core.step import Exchange, Loop, buckets_of, with_python_values
 
 _PROBE_ROWS = 16384
 _FEW_KEYS = 256
-
-
-def with_python_values(block: Block, names: Sequence[str], loop: Loop) -> Block:
-    """Fail the rows that have a value, in these columns, which Python cannot hold."""
-    doubtful = [n for n in names if block.is_columnar and not has_python_values(block.column(n))]
-    return loop.values(block, doubtful)[1] if doubtful else block
 
 
 def with_usable_keys(block: Block, names: Sequence[str], loop: Loop) -> Block:

@@ -5,27 +5,29 @@ import operator
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any
 
-from raypipe.core.block import CACHE_ROWS, Block
-from raypipe.core.columns import copy_value, exact
-from raypipe.core.step import Loop, Step, check_rows, survivors
+from raypipe.core.block import VALUE_ROWS, Block
+from raypipe.core.columns import copy_value
+from raypipe.core.row_syntax import Gives
+from raypipe.core.step import Arguments, Loop, Step, check_rows, row_batches, survivors
 from raypipe.core.tensors import Tensor
+from raypipe.core.unpacked import Unpacked
 
 _HELD_BY_ONE_LIST = max(map(sys.getrefcount, [object()]))
 
 
 def _unshared(results: list[Any], given: Sequence[Any]) -> list[Any]:
     """Copy the rows that a function still holds, as in a lookup table: later steps change rows."""
-    if all(map(operator.is_, results, given)):
+    if not results or (given and all(map(operator.is_, results, given))):
         return results
     holders = list(map(sys.getrefcount, results))
     if max(holders) <= _HELD_BY_ONE_LIST:
         return results
     return [
         result if result is row or count <= _HELD_BY_ONE_LIST else copy_value(result)
-        for result, row, count in zip(results, given, holders)
+        for result, row, count in zip(results, given or repeat(None), holders)
     ]
 
 
@@ -54,19 +56,33 @@ class ColumnStep(Step):
             return None
         return wanted.difference(self.outputs or ()).union(self.inputs)
 
-    def calls(self, block: Block, loop: Loop) -> Iterator[tuple[list[Any], Block, list[Any]]]:
-        """For each batch: the function's results, their rows, and their first arguments."""
-        for batch in block.batches(CACHE_ROWS if self.inputs is None else 8 * CACHE_ROWS):
-            arguments, batch = loop.values(batch, self.inputs)
-            results, errors = loop.attempt(loop.function("fn"), batch.origins, *arguments)
-            given = arguments[0]
+    def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
+        return {"fn": (0, Gives.VALUE)} if self.inputs is None else {}
+
+    def calls(
+        self, block: Block, loop: Loop, unpacked: Unpacked | None
+    ) -> Iterator[tuple[list[Any], Block, list[Any]]]:
+        """For each batch: the function's results, their rows, and any dicts that it was given."""
+        fn = unpacked.fn if unpacked else loop.function("fn")
+        for batch, arguments in self._arguments(block, loop, unpacked):
+            results, errors = loop.attempt(fn, batch.origins, *arguments)
+            given = arguments[0] if isinstance(arguments[0], list) else []
             if errors:
-                given = list(compress(given, survivors(len(given), errors).tolist()))
+                given = list(compress(given, survivors(len(batch), errors).tobytes()))
                 batch = loop.reject(batch, errors)
             if results and inspect.iscoroutine(results[0]):
-                results, batch = loop.check(_refuse_coroutine, batch, results)
-                given = [None] * len(results)
+                (results, batch), given = loop.check(_refuse_coroutine, batch, results), []
             yield results, batch, given
+
+    def _arguments(
+        self, block: Block, loop: Loop, unpacked: Unpacked | None
+    ) -> Iterator[tuple[Block, Sequence[Arguments]]]:
+        if self.inputs is None:
+            yield from ((batch, [rows]) for batch, rows in row_batches(block, unpacked, loop))
+            return
+        for batch in block.batches(VALUE_ROWS):
+            columns, batch = loop.values(batch, self.inputs)
+            yield batch, columns
 
     def unpack(self, result: Any) -> Sequence[Any]:
         """A result as one value for each output."""
@@ -83,13 +99,18 @@ class ColumnStep(Step):
 class Map(ColumnStep):
     kind = "map"
 
+    def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
+        return {"fn": (0, Gives.ROW)} if self.outputs is None else super().row_takers()
+
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
-        for results, batch, given in self.calls(block, loop):
-            if self.outputs is None:
+        unpacked = loop.unpacked("fn", block)
+        for results, batch, given in self.calls(block, loop, unpacked):
+            if unpacked and unpacked.shape:
+                yield unpacked.block_of(results, batch)
+            elif self.outputs is None:
                 yield check_rows(_unshared(results, given), batch, loop)
             elif list(self.outputs.values()) == [None]:
-                column = exact(results) if batch.is_columnar else results
-                yield batch.with_columns(dict.fromkeys(self.outputs, column))
+                yield batch.with_columns(dict.fromkeys(self.outputs, results))
             else:
                 results, batch = loop.check(self._checked, batch, results)
                 yield batch.with_columns(dict(zip(self.outputs, map(list, zip(*results)))))

@@ -22,6 +22,9 @@ class MapBatches(ColumnStep):
     format: str = "numpy"
     batch_size: int | None = None
 
+    def row_takers(self) -> dict[str, Any]:
+        return {}
+
     def gather(self) -> tuple[int, float]:
         return (self.batch_size, float("inf")) if self.batch_size else (DEFAULT_ROWS, DEFAULT_BYTES)
 

@@ -15,8 +15,8 @@ from raypipe.core import tensors
 from raypipe.core.block import Block, Chunk
 from raypipe.core.origins import Hashes
 from raypipe.core.parcel import Parcel
-from raypipe.core.step import Exchange, Loop, Step, buckets_of
-from raypipe.transforms.keyed import with_python_values, with_usable_keys
+from raypipe.core.step import Exchange, Loop, Step, buckets_of, with_python_values
+from raypipe.transforms.keyed import with_usable_keys
 
 
 def _draws(identities: Hashes, *seed: Any) -> Hashes:

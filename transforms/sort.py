@@ -16,9 +16,9 @@ from raypipe.core.block import Block, Chunk
 from raypipe.core.columns import Column
 from raypipe.core.origins import Ints
 from raypipe.core.parcel import Parcel
-from raypipe.core.step import Errors, Loop, Survey, survivors
+from raypipe.core.step import Errors, Loop, Survey, survivors, with_python_values
 from raypipe.transforms import ordering
-from raypipe.transforms.keyed import Keyed, with_python_values
+from raypipe.transforms.keyed import Keyed
 
 LEFT_OUT = "\0left out"
 _SAMPLE_ROWS = 64

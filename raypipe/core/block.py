@@ -23,6 +23,7 @@ Row = dict[str, Any]
 
 # Python objects are made about this many rows at a time, so that they stay in the CPU's cache.
 CACHE_ROWS = 1024
+VALUE_ROWS = 4 * CACHE_ROWS  # the same, where a row is a few values and no dict
 _MOST_DISPLAY_KEYS = 16  # a wider display is built in several steps, and is slower
 
 
@@ -123,9 +124,9 @@ class Block:
         return Block({name: change(column) for name, column in self.data.items()}, origins)
 
     def take(self, indexes: NDArray[Any]) -> "Block":
-        return self._per_column(lambda c: cols.take(c, indexes), self.origins.take(indexes, 0))
+        return self._per_column(cols.Taker(indexes), self.origins.take(indexes, 0))
 
-    def keep(self, mask: NDArray[Any]) -> "Block":
+    def keep(self, mask: NDArray[np.bool_]) -> "Block":
         return self if mask.all() else self.take(np.flatnonzero(mask))
 
     def slice(self, start: int, stop: int) -> "Block":

@@ -8,12 +8,14 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 # By type id, as a type is slow to hash.
 _STRUCT_CODES = {pa.int64().id: "q", pa.int32().id: "i", pa.float64().id: "d", pa.bool_().id: "?"}
+_INTEGERS = list[int]
 _TEXT = pa.string().id
 _MOST_JOINED_CHARS = 1 << 22
 
@@ -47,7 +49,7 @@ def from_plain(values: Sequence[Any], kind: pa.DataType, has_nulls: bool) -> pa.
         buffers = _text_buffers(values)
     else:
         try:
-            data = struct.pack(f"{len(values)}{code}", *values)
+            data = struct.Struct(f"{len(values)}{code}").pack(*values)
         except struct.error as error:
             raise OverflowError(error) from None
         buffers = [_bits(data) if code == "?" else pa.py_buffer(data)]
@@ -59,18 +61,27 @@ def from_indexes(indexes: NDArray[Any]) -> pa.Array:
     return pa.Array.from_buffers(pa.int64(), len(indexes), [None, data])
 
 
-def from_uniform(values: list[Any]) -> pa.Array | None:
-    """All text or all integers, as an array for writing, or None. Subclasses lose their class.
+def _floats(values: list[Any]) -> pa.Array | None:
+    """MessagePack writes a float as the byte CB and its eight bytes, and nothing else that way."""
+    data = msgspec.msgpack.encode(values)
+    first = 1 if len(values) < 16 else 3 if len(values) < 1 << 16 else 5  # after the length
+    if len(data) != first + 9 * len(values) or data[first::9] != b"\xcb" * len(values):
+        return None
+    floats = np.ndarray(len(values), ">f8", data, first + 1, (9,)).astype(np.float64)
+    return pa.Array.from_buffers(pa.float64(), len(values), [None, pa.py_buffer(floats)])
 
-    Joining and packing refuse other types themselves, which saves a pass over the values.
+
+def from_uniform(values: list[Any]) -> pa.Array | None:
+    """All text, integers or floats, as an array for writing, or None. Subclasses lose their class.
+
+    Each way refuses other types itself, which is faster than a pass over the values' types.
     """
     first = type(values[0]) if values else None
     try:
         if first is str:
             return from_plain(values, pa.string(), False)
-        array = from_plain(values, pa.int64(), False) if first is int else None
-    except (TypeError, OverflowError, UnicodeError):
+        if first is int:
+            return from_plain(msgspec.convert(values, _INTEGERS), pa.int64(), False)
+        return _floats(values) if first is float else None
+    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
         return None
-    # Packing takes a bool for 0 or 1.
-    is_sure = array and np.frombuffer(array.buffers()[1], np.uint64).min() > 1
-    return array if is_sure or (array and bool not in map(type, values)) else None

@@ -3,10 +3,12 @@
 import copy
 import datetime
 import decimal
+import functools
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, pairwise
+from operator import itemgetter
 from types import NoneType
 from typing import Any
 
@@ -32,6 +34,7 @@ EXACT_TYPES = {
 IMMUTABLE = frozenset(
     {*EXACT_TYPES, NoneType, decimal.Decimal, datetime.datetime, datetime.time, datetime.timedelta}
 )
+_ALWAYS_PYTHON = {kind.id for kind in EXACT_TYPES.values()} - {pa.date32().id}
 _TEMPORAL = re.compile(r"(timestamp|duration)\[(?!ns)|date(32|64)")
 
 
@@ -120,7 +123,9 @@ def to_list(column: Column) -> list[Any]:
 
 def has_python_values(column: Column) -> bool:
     """Whether `to_list` will work. Arrow holds dates and durations that Python cannot."""
-    if isinstance(column, list) or not _TEMPORAL.search(str(column.type)):
+    if isinstance(column, list) or column.type.id in _ALWAYS_PYTHON:
+        return True
+    if not _TEMPORAL.search(str(column.type)):
         return True
     import pyarrow.compute as pc
 
@@ -165,10 +170,29 @@ def exact(column: Column) -> Column:
         return column
 
 
+class Taker:
+    """Takes the same rows from any number of columns."""
+
+    def __init__(self, indexes: NDArray[Any]) -> None:
+        self._indexes = indexes
+
+    @functools.cached_property
+    def _for_arrow(self) -> pa.Array:
+        return buffers.from_indexes(self._indexes)
+
+    @functools.cached_property
+    def _from_list(self) -> Callable[[list[Any]], Any]:
+        indexes = self._indexes.tolist()
+        return itemgetter(*indexes) if len(indexes) > 1 else lambda c: [c[i] for i in indexes]
+
+    def __call__(self, column: Column) -> Column:
+        if isinstance(column, list):
+            return list(self._from_list(column))
+        return column.take(self._for_arrow)
+
+
 def take(column: Column, indexes: NDArray[Any]) -> Column:
-    if isinstance(column, list):
-        return [column[i] for i in indexes.tolist()]
-    return column.take(buffers.from_indexes(indexes))
+    return Taker(indexes)(column)
 
 
 def take_or_null(column: Column, indexes: NDArray[Any]) -> Column:

@@ -86,11 +86,10 @@ def salted(origins: Origins, tags: NDArray[Any] | int) -> Origins:
     return result
 
 
-def repeated(origins: Origins, counts: Ints) -> Origins:
-    """Origins of the `counts[i]` rows that row i turned into."""
-    starts = np.cumsum(counts) - counts
-    ordinals = np.arange(counts.sum()) - np.repeat(starts, counts)
-    return siblings(np.repeat(origins, counts, axis=0), ordinals)
+def families(counts: Ints) -> tuple[Ints, Ints]:
+    """Where row i turned into `counts[i]` rows: each one's parent, and its number among those."""
+    parents = np.repeat(np.arange(len(counts)), counts)
+    return parents, np.arange(len(parents)) - (np.cumsum(counts) - counts).take(parents)
 
 
 def siblings(origins: Origins, ordinals: Ints) -> Origins:
@@ -115,7 +114,7 @@ def pooled(origins: Origins, count: int, salt: Hashes) -> Origins:
     pieces = np.unique(piece_of(places[places != NOWHERE]))[:MOST_PLACES]
     further = pieces[pieces != piece_of(origins[0, PLACE])] << INDEX_BITS
     first = np.concatenate([origins[0, :FURTHER], further])[None]
-    return repeated(without_line(first, salt), np.array([count]))
+    return siblings(np.repeat(without_line(first, salt), count, 0), np.arange(count))
 
 
 def joined(left: Origins, right: Origins, right_marks: Hashes) -> Origins:

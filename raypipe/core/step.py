@@ -4,40 +4,59 @@ A step says what happens to a block. It calls users' code only through its `Loop
 counts, retries and times.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from raypipe.core.block import Block, Chunk, Row
-from raypipe.core.columns import types_in
+from raypipe.core.block import VALUE_ROWS, Block, Chunk, Row
+from raypipe.core.columns import has_python_values, types_in
 from raypipe.core.functions import Captured
 from raypipe.core.origins import Hashes, Ints, Origins
 from raypipe.core.parcel import Buckets, Parcel
+from raypipe.core.row_syntax import Gives
+from raypipe.core.unpacked import Unpacked, tuples
 
 Errors = dict[int, BaseException]
+Arguments = Iterable[Any]  # one for each call
+
+
+class Members(NamedTuple):
+    """The rows of consecutive groups, which are at `indexes` in a block with these `origins`."""
+
+    origins: Origins
+    indexes: Ints
+    counts: Ints
+    # New copies of the rows from one position to another, as the reducer takes them.
+    rows: Callable[[int, int], Iterator[Any]]
 
 
 class Loop(Protocol):
     """One step's view of the worker that runs it."""
 
+    # Whether a source should give columns where it has the choice, as no step needs dicts.
+    prefers_columns: bool
+
+    def unpacked(self, role: str, block: Block) -> Unpacked | None:
+        """The function in this role, if it can run on this block's columns without dicts."""
+
     def function(self, role: str) -> Any:
         """The built function that has this role in the step, or None."""
 
     def attempt(
-        self, fn: Callable[..., Any], origins: Origins, *arguments: Sequence[Any]
+        self, fn: Callable[..., Any], origins: Origins, *arguments: Arguments
     ) -> tuple[list[Any], Errors]:
         """Call `fn` once per row. Gives the results of the calls that returned, and the errors."""
 
     def call(
-        self, fn: Callable[..., Any], block: Block, *arguments: Sequence[Any]
+        self, fn: Callable[..., Any], block: Block, *arguments: Arguments
     ) -> tuple[list[Any], Block]:
         """Like `attempt`, but errors become failures. Gives the results and the rows left."""
 
     def check(
-        self, fn: Callable[..., Any], block: Block, *arguments: Sequence[Any]
+        self, fn: Callable[..., Any], block: Block, *arguments: Arguments
     ) -> tuple[list[Any], Block]:
         """Like `call`, for a function of ours, which is neither retried nor timed out."""
 
@@ -46,8 +65,7 @@ class Loop(Protocol):
         init: Callable[[Any], Any],
         reduce: Callable[[Any, Any], Any],
         keys: Sequence[Any],
-        block: Block,
-        counts: Ints,
+        members: Members,
     ) -> tuple[list[Any], Errors, Errors]:
         """Reduce consecutive groups of rows. Gives a state each, and errors by group and by row."""
 
@@ -87,6 +105,10 @@ class Operation:
     def arguments(self, role: str) -> int | None:
         """How many positional arguments the function in this role is given."""
         return 1
+
+    def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
+        """For each role that is given a row: which argument that is, and what it gives back."""
+        return {}
 
     def methods(self, role: str, built: Any) -> dict[str, Any]:
         """The functions, by role, that a built function provides."""
@@ -166,6 +188,26 @@ class Exchange(Operation):
 
 def buckets_of(hashes: Hashes) -> Buckets:
     return (hashes >> np.uint64(32)).astype(np.uint32)
+
+
+def with_python_values(block: Block, names: Sequence[str], loop: Loop) -> Block:
+    """Fail the rows that have a value, in these columns, which Python cannot hold."""
+    doubtful = [n for n in names if block.is_columnar and not has_python_values(block.column(n))]
+    return loop.values(block, doubtful)[1] if doubtful else block
+
+
+def row_batches(
+    block: Block, unpacked: Unpacked | None, loop: Loop
+) -> Iterator[tuple[Block, Arguments]]:
+    """Cache-sized batches, each with what a row function is given for its rows."""
+    if unpacked is None:
+        for batch in block.batches():
+            (rows,), batch = loop.values(batch, None)
+            yield batch, rows
+        return
+    for batch in unpacked.ready(with_python_values(block, block.names(), loop)).batches(VALUE_ROWS):
+        columns, batch = loop.values(batch, unpacked.inputs)
+        yield batch, tuples(columns, len(batch))
 
 
 def check_rows(results: list[Any], block: Block, loop: Loop) -> Block:

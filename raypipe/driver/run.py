@@ -167,7 +167,12 @@ class Run:
         store = checkpoint.parcels if checkpoint else None
         remote = self.report.executor == "ray"
         job = Job(
-            replace(plan, steps=steps), self._outputs.staging, store, settings.block_rows, remote
+            replace(plan, steps=steps),
+            self._outputs.staging,
+            store,
+            settings.block_rows,
+            remote,
+            settings.optimize,
         )
         shared = [
             file.location for files in self._files.values() for file in files[:1] + files[-1:]

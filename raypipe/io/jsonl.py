@@ -3,8 +3,8 @@
 import functools
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -18,6 +18,7 @@ from raypipe.io.lines import LineSource, not_utf8, raw_records
 
 # Well inside Python's recursion limit, which copying and pickling a row must also keep to.
 MOST_NESTING = 200
+_MOST_DECODED_COLUMNS = 512  # more keys than this are likely to be data, and to differ by line
 
 _ARRAY_START = re.compile(rb"\[\s*(?:\{|$)")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
@@ -73,10 +74,18 @@ def _are_braced(data: bytes, ends: Ints) -> bool:
     return bool(starts_well and (codes[last] == ord("}")).all())
 
 
-@functools.cache
-def _field_decoder(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+@functools.lru_cache(maxsize=64)
+def _column_decoder(names: tuple[str, ...], no_others: bool) -> Callable[[bytes], list[list[Any]]]:
+    """Gives a list for each name, after the records themselves. Raises if a line lacks one."""
     fields = {f"f{index}": name for index, name in enumerate(names)}
-    return msgspec.json.Decoder(msgspec.defstruct("Fields", fields, rename=fields, gc=False))
+    record = msgspec.defstruct(
+        "Record", fields, rename=fields, gc=False, forbid_unknown_fields=no_others
+    )
+    decode = msgspec.json.Decoder(record).decode_lines
+    # Three times as fast as `attrgetter`. Only numbers go into this source.
+    lists = "".join(f", [record.{field} for record in records]" for field in fields)
+    split = eval(f"lambda records: [records{lists}]")
+    return lambda data: split(decode(data))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -84,6 +93,7 @@ class JsonlSource(LineSource):
     kind = "read_jsonl"
     extensions = frozenset({".jsonl", ".ndjson", ".json"})
     projects = True
+    has_two_forms = True
 
     def check_head(self, head: bytes) -> None:
         first, _, rest = (part.strip() for part in head.lstrip().partition(b"\n"))
@@ -96,8 +106,9 @@ class JsonlSource(LineSource):
     def parse(self, data: bytes, ends: Ints, origins: Origins, loop: Loop) -> Block:
         errors = _too_deep(data, ends)
         if not errors and _are_braced(data, ends):
-            block = self._parse_fields(data, origins) or self._parse_rows(data, origins)
-            if block:
+            as_columns = self.wanted is not None or loop.prefers_columns
+            block = self._parse_columns(data, ends, origins) if as_columns else None
+            if block := block or self._parse_rows(data, origins):
                 return block
         lines = data.split(b"\n")[:-1]
         rows: list[Row] = []
@@ -129,20 +140,20 @@ class JsonlSource(LineSource):
             return None
         return Block(rows, origins) if len(rows) == len(origins) else None
 
-    def _parse_fields(self, data: bytes, origins: Origins) -> Block | None:
-        """Only the wanted fields, if every line has them all."""
-        if self.wanted is None:
-            return None
-        names = tuple(sorted(self.wanted - {self.path_column}))
+    def _parse_columns(self, data: bytes, ends: Ints, origins: Origins) -> Block | None:
+        """The wanted fields, or else the first line's, if every line has them."""
         try:
-            data.isascii() or data.decode()  # skipped fields are not checked for bad bytes
-            records = _field_decoder(names).decode_lines(data)
+            if self.wanted is None:
+                names = tuple(_OBJECTS.decode(data[: ends[0]]))
+            else:
+                names = tuple(sorted(self.wanted - {self.path_column}))
+                data.isascii() or data.decode()  # skipped fields are not checked for bad bytes
+            if len(names) > _MOST_DECODED_COLUMNS:
+                return None
+            records, *columns = _column_decoder(names, self.wanted is None)(data)
         except (ValueError, RecursionError):
             return None
-        if len(records) != len(origins):
-            return None
-        fields = {name: list(map(attrgetter(f"f{i}"), records)) for i, name in enumerate(names)}
-        return Block(fields, origins)
+        return Block(dict(zip(names, columns)), origins) if len(records) == len(origins) else None
 
 
 def _plain(value: Any) -> Any:

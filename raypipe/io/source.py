@@ -98,6 +98,7 @@ class Source(Operation):
     # The columns to keep, when a rewrite found that no others are used. Others may be given too.
     wanted: frozenset[str] | None = None
     projects: ClassVar[bool] = False
+    has_two_forms: ClassVar[bool] = False  # whether it can give either dicts or columns
 
     def list_files(self, log: Callable[..., None]) -> list[File]:
         return []

@@ -1,0 +1,116 @@
+"""Running a row function on columns, with no dict made for each row.
+
+Most functions only read and set columns by name. Such a function is compiled again to take the
+values that it reads and give those that it sets. Its results, errors and tracebacks stay the same.
+"""
+
+import contextlib
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterable
+from types import CodeType
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from raypipe.core import columns as cols
+from raypipe.core import recompile
+from raypipe.core.block import Block
+from raypipe.core.columns import Column
+from raypipe.core.row_syntax import Gives, NeedsDict, RowRewriter, Shape
+
+# Calls that can find the row among the caller's variables, without being given it.
+_SEE_VARIABLES = frozenset(
+    ["locals", "vars", "eval", "exec", "breakpoint", "set_trace", "f_locals", "query", "evaluate"]
+)
+_AWAITS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+# By type id: the type that a column would have after its values had been in dicts.
+_TYPES_THROUGH_PYTHON = {
+    **{kind.id: kind for kind in cols.EXACT_TYPES.values()},
+    **{kind.id: pa.int64() for kind in (pa.int8(), pa.int16(), pa.int32())},
+    **{kind.id: pa.int64() for kind in (pa.uint8(), pa.uint16(), pa.uint32())},
+    pa.float32().id: pa.float64(),
+    pa.large_string().id: pa.string(),
+    pa.large_binary().id: pa.binary(),
+}
+
+
+class Unpacked(NamedTuple):
+    """A function that takes a tuple of the `inputs` where the user's takes a row."""
+
+    fn: Callable[..., Any]
+    inputs: tuple[str, ...]
+    shape: Shape | None  # None if it gives just what the user's does
+
+    def ready(self, block: Block) -> Block:
+        """The block with the columns that are handed on as dicts would have left them."""
+        if not (self.shape and self.shape.keeps):
+            return block
+        return Block({n: _through_python(c) for n, c in block.columns().items()}, block.origins)
+
+    def block_of(self, results: list[Any], parents: Block) -> Block:
+        """The rows that it gave, where `parents` has the row that each was made from."""
+        assert self.shape is not None
+        names = self.shape.outputs
+        made = {names[0]: results} if len(names) == 1 else _transposed(names, results)
+        return parents.with_columns(made) if self.shape.keeps else Block(made, parents.origins)
+
+
+def tuples(columns: list[list[Any]], rows: int) -> Iterable[tuple[Any, ...]]:
+    return zip(*columns) if columns else [()] * rows
+
+
+def _transposed(names: tuple[str, ...], results: list[Any]) -> dict[str, Column]:
+    flat: list[Any] = functools.reduce(operator.iadd, results, [])
+    return {name: flat[index :: len(names)] for index, name in enumerate(names)}
+
+
+def _through_python(column: Column) -> Column:
+    if isinstance(column, list):
+        return column
+    if column.null_count == len(column):
+        return pa.nulls(len(column))
+    kind = column.type
+    if pa.types.is_timestamp(kind) and kind.unit in ("us", "ns") and kind.tz in (None, "UTC"):
+        return column
+    with contextlib.suppress(KeyError, pa.ArrowInvalid):  # another type, or over 2 GB of text
+        return cols.as_type(column, _TYPES_THROUGH_PYTHON[kind.id])
+    return cols.to_list(column)
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(
+    code: CodeType, filename: str, position: int, present: frozenset[str], gives: Gives
+) -> tuple[CodeType, tuple[str, ...], Shape | None] | None:
+    """`filename` is for the cache, as equal code may be in several files."""
+    names = (name for inner in recompile.nested_code(code) for name in inner.co_names)
+    if code.co_flags & _AWAITS or not _SEE_VARIABLES.isdisjoint(names):
+        return None
+    for attempt in dict.fromkeys([gives, Gives.VALUE]):
+        yields = bool(code.co_flags & inspect.CO_GENERATOR)
+        rewriter = RowRewriter(position, present, attempt, yields)
+        with contextlib.suppress(NeedsDict, RecursionError):
+            new = recompile.recompiled(code, rewriter.rewrite)
+            return new and (new, tuple(rewriter.inputs), rewriter.shape)
+    return None
+
+
+class Unpacker:
+    """Unpacks one built function, for each set of columns that it meets."""
+
+    def __init__(self, fn: Any, position: int, gives: Gives) -> None:
+        self._fn, self._position, self._gives = fn, position, gives
+        self._found = recompile.innermost(fn)
+        inner = recompile.nested_code(self._found[0]) if self._found else ()
+        self._texts = frozenset(c for code in inner for c in code.co_consts if type(c) is str)
+        self._made: dict[frozenset[str], Unpacked | None] = {}
+
+    def for_columns(self, names: Iterable[str] | None) -> Unpacked | None:
+        """None if the function needs dicts. With no `names`, rows have all that it mentions."""
+        present = self._texts if names is None else self._texts.intersection(names)
+        if self._found and present not in self._made:
+            code, bound = self._found
+            new = _compiled(code, code.co_filename, bound + self._position, present, self._gives)
+            self._made[present] = new and Unpacked(recompile.with_code(self._fn, new[0]), *new[1:])
+        return self._made.get(present)
