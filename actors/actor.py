@@ -1,5 +1,6 @@
 """The Ray actor. It maps, reduces and writes, for every run that its driver has under way."""
 
+import ctypes
 import gc
 import os
 from collections.abc import Callable, Sequence
@@ -19,6 +20,11 @@ from raypipe.plan.stages import Pool
 _GC_THRESHOLDS = (200_000, 10, 10)
 
 
+# glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD. By default it hands each batch's arrays back to the
+# kernel, and a quarter of a group-by's time goes on having the next batch's pages mapped.
+_MALLOC_OPTIONS = {-1: 128 << 20, -3: 32 << 20}
+
+
 class Actor:
     def __init__(self) -> None:
         self._sessions: dict[str, Session] = {}
@@ -27,6 +33,9 @@ class Actor:
         self._node = ray.get_runtime_context().get_node_id()
         gc.freeze()
         gc.set_threshold(*_GC_THRESHOLDS)
+        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+            for option, value in _MALLOC_OPTIONS.items():
+                mallopt(option, value)
 
     def greet(self) -> None:
         """Tells an actor that waits for room from one whose constructors are slow."""

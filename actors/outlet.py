@@ -59,6 +59,7 @@ class Outlet:
         if not self._parcels:
             return None
         parcels = [_merged(list(run)) for _, run in groupby(self._parcels, _shape)]
+        parcels = list(map(self._exchange.arranged, parcels)) if self._exchange else parcels
         rows = sum(len(parcel.block) for parcel in parcels)
         samples = self._exchange and [
             (self._exchange.sample(p.block), len(p.block)) for p in parcels

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from raypipe.core import block as blocks
 from raypipe.core import origins as orig
@@ -13,7 +14,7 @@ from raypipe.core.columns import plain_scalars
 from raypipe.core.keys import Groups
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Errors, Loop, survivors, with_python_values
-from raypipe.transforms.aggregates import Aggregate, Count, CountDistinct
+from raypipe.transforms.aggregates import Aggregate, Count, CountDistinct, Mean, Std
 from raypipe.transforms.keyed import Keyed, with_usable_keys
 
 ROWS = "\0rows"
@@ -58,7 +59,14 @@ class AggregateByKey(Keyed):
             if aggregate.column is not None:
                 parts = aggregate.partial(block.column(aggregate.column), groups)
                 partials |= {f"\0{name}.{index}": part for index, part in enumerate(parts)}
+        if groups.total == len(block):  # each count is 0 or 1, and a byte is quicker to send
+            partials |= {name: partials[name].cast(pa.int8()) for name in self._counts()}
         yield self.parcel(heads.with_columns(partials))
+
+    def _counts(self) -> list[str]:
+        counting = (Count, Mean, Std)
+        named = self.aggregates.items()
+        return [ROWS, *(f"\0{n}.0" for n, a in named if a.column and isinstance(a, counting))]
 
     def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
         whole = blocks.concat(sides[0])

@@ -27,10 +27,12 @@ def _floats(column: Column) -> NDArray[np.float64]:
     """The values as floats, with 0 for null."""
     if isinstance(column, list):
         return np.array([0.0 if value is None else float(value) for value in column])
-    return np.asarray(column.cast(pa.float64(), safe=False).fill_null(0.0))
+    floats = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
+    return np.asarray(floats.fill_null(0.0) if floats.null_count else floats)
 
 
 def _add(values: NDArray[Any], groups: Groups) -> NDArray[Any]:
+    values = values.astype(np.int64) if values.dtype == np.int8 else values
     if groups.total == len(values):
         return values
     sums = np.zeros(groups.total, values.dtype)
@@ -119,7 +121,7 @@ class Count(Aggregate):
         return [pa.array(groups.counts() if self.column is None else _count(column, groups))]
 
     def final(self, parts: list[Column], groups: Groups) -> Column:
-        return pa.array(_add(np.asarray(parts[0], np.int64), groups))
+        return pa.array(_add(np.asarray(parts[0]), groups))
 
 
 class Sum(Aggregate):

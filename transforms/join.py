@@ -82,10 +82,9 @@ class Join(Keyed):
         right = blocks.concat(sides[1])
         keys = blocks.concat([block.select(self.keys) for block in (*sides[0], right)])
         left = _Left(sides[0])
-        codes, total = self.group(keys)
-        codes = np.where(
-            np.any([cols.null_mask(c) for c in self.key_columns(keys)], 0), total, codes
-        )
+        codes, total, _ = self.group(keys)
+        for column in self.key_columns(keys):
+            codes[cols.null_mask(column)] = total
         left_codes, on_right = codes[: len(left)], Groups(codes[len(left) :], total + 1)
         sizes = on_right.counts()
         starts = np.cumsum(sizes) - sizes
@@ -105,19 +104,27 @@ class Join(Keyed):
             alone = np.flatnonzero(~matched[on_right.codes])
         paired = int(ends[-1])
         is_lookup = bool((counts == 1).all())
+        first_matches = order[np.where(sizes > 0, starts, -1)]
+        # One row more, which the index -1 picks where nothing matched.
+        right_origins = orig.concat([right.origins, np.full((1, orig.FURTHER), orig.NOWHERE)])
+        right_marks = loop.identities(right_origins)
+        right_places = right_origins[:, orig.place_columns(right_origins)].copy()
         right_columns = {new: right.column(name) for name, new in detail[1].items()}
 
         def with_right(rows: Block, rights: Ints) -> Block:
-            origins = _pick_origins(right.origins, rights)
-            joined = orig.joined(rows.origins, origins, loop.identities(origins))
+            places, marks = right_places.take(rights, 0), right_marks.take(rights)
+            joined = orig.joined(rows.origins, places, marks)
             return rows.with_columns(_pick(right_columns, rights)).with_origins(joined)
 
         def load(start: int, stop: int) -> Block:
             # Pairs are worked out a range at a time, since a skewed key can make very many.
             positions = np.arange(min(start, paired), min(stop, paired))
-            lefts = positions if is_lookup else np.searchsorted(ends, positions, "right") - 1
-            offsets = starts[left_codes[lefts]] + positions - ends[lefts]
-            rights = order[np.where(matches[lefts] > 0, offsets, -1)]
+            if is_lookup:
+                lefts, rights = positions, first_matches.take(left_codes[start:stop])
+            else:
+                lefts = np.searchsorted(ends, positions, "right") - 1
+                offsets = starts[left_codes[lefts]] + positions - ends[lefts]
+                rights = order[np.where(matches[lefts] > 0, offsets, -1)]
             extra = alone[max(start - paired, 0) : max(stop - paired, 0)]
             parts = []
             if len(lefts):
@@ -136,11 +143,3 @@ class Join(Keyed):
 def _pick(columns: dict[str, Column], indexes: Ints) -> dict[str, Column]:
     take = cols.take_or_null if indexes.min() < 0 else cols.take
     return {name: cols.copy_values(take(column, indexes)) for name, column in columns.items()}
-
-
-def _pick_origins(origins: orig.Origins, indexes: Ints) -> orig.Origins:
-    if not len(origins):
-        return np.full((len(indexes), origins.shape[1]), orig.NOWHERE)
-    picked = origins.take(indexes, 0)
-    picked[indexes < 0] = orig.NOWHERE
-    return picked

@@ -89,6 +89,12 @@ class Sort(Keyed):
     def send(self, block: Block, loop: Loop, side: int) -> Iterable[Parcel]:
         yield self.parcel(block if self.first is None else self._best(block, self.first))
 
+    def arranged(self, parcel: Parcel) -> Parcel:
+        """Sorted while it fits the cache. Each reader then takes a slice, and only merges."""
+        order = self._order(self.key_columns(parcel.block))
+        assert parcel.buckets is not None
+        return Parcel(parcel.block.take(order), parcel.buckets.take(order))
+
     def _best(self, block: Block, count: int) -> Block:
         """The rows that may be among the first. The best stands for those that are left out."""
         columns, left_out = self.key_columns(block), np.zeros(len(block), np.int64)
@@ -128,6 +134,10 @@ class Sort(Keyed):
         import pyarrow.compute as pc
 
         key, usual = bound
+        first = parcel.block.column(self.keys[0])
+        if len(key) == 1 and type(key[0]) is int and _is_whole_int64(first) and not usual[0]:
+            compare = np.greater if self.descending[0] else np.less
+            return np.asarray(compare(first.to_numpy(), key[0]))
         before = ~survivors(len(parcel.block), self._misfits(parcel.block, usual))
         tied = ~before
         for column, value, down in zip(self.key_columns(parcel.block), key, self.descending):
@@ -142,8 +152,9 @@ class Sort(Keyed):
     def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
         whole = blocks.concat(sides[0])
         order = self._order(self.key_columns(whole))
-        fits = survivors(len(whole), self._misfits(whole, detail or ()))[order]
-        order = np.append(order[~fits], order[fits])
+        if misfits := self._misfits(whole, detail or ()):
+            fits = survivors(len(whole), misfits)[order]
+            order = np.append(order[~fits], order[fits])
 
         def load(start: int, stop: int) -> Block:
             block = whole.take(order[start:stop])
@@ -163,6 +174,10 @@ class Sort(Keyed):
                     message = f"{name!r} is a {kind} here, and a {usual} in most rows"
                     errors.setdefault(index, TypeError(message))
         return errors
+
+
+def _is_whole_int64(column: Column) -> bool:
+    return not isinstance(column, list) and column.type == pa.int64() and not column.null_count
 
 
 def _left_out(block: Block) -> Ints:

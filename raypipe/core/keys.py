@@ -18,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.core import columns as cols
+from raypipe.core.buffers import from_indexes
 from raypipe.core.columns import Column
 from raypipe.core.origins import Hashes, Ints, mix
 
@@ -61,9 +62,12 @@ class Groups(NamedTuple):
 
     codes: Ints
     total: int
+    known_firsts: Ints | None = None
 
     def firsts(self) -> Ints:
         """The index of each group's first row."""
+        if self.known_firsts is not None:
+            return self.known_firsts
         firsts = np.empty(self.total, np.int64)
         firsts[self.codes[::-1]] = np.arange(len(self.codes) - 1, -1, -1)
         return firsts
@@ -88,17 +92,41 @@ def _is_flat(column: Column) -> bool:
     )
 
 
-def _group_dense(values: Ints, spread: int) -> Groups:
+def _packed(columns: Sequence[Column]) -> tuple[Ints, int] | None:
+    """Columns of integers as one, of numbers from 0 up to a bound, if that fits 63 bits."""
+    packed, bound = None, 1
+    for column in columns:
+        if isinstance(column, list) or not pa.types.is_signed_integer(column.type):
+            return None
+        if column.null_count or not len(column):
+            return None
+        values = column.to_numpy().astype(np.int64, copy=False)
+        least = int(values.min())
+        spread = int(values.max()) - least + 1
+        if (bound := bound * spread) >= 2**63:
+            return None
+        packed = values - least if packed is None else packed * spread + (values - least)
+    return None if packed is None else (packed, bound)
+
+
+def _group_dense(values: Ints, bound: int) -> Groups:
     """Group small integers through a table, which is several times as fast as hashing."""
-    table = np.full(spread, -1, np.int32)
-    table[values[::-1]] = np.arange(len(values) - 1, -1, -1, dtype=np.int32)
-    firsts = np.sort(table[table >= 0])
-    table[values[firsts]] = np.arange(len(firsts), dtype=np.int32)
-    return Groups(table[values].astype(np.int64), len(firsts))
+    rows = np.arange(len(values), dtype=np.int32)
+    table = np.empty(bound, np.int32)
+    table[values[::-1].copy()] = rows[::-1].copy()  # the last write stays, so the first row does
+    first_of_row = table.take(values)
+    firsts = np.flatnonzero(first_of_row == rows)
+    numbers = np.empty(len(values), np.int64)
+    numbers[firsts] = np.arange(len(firsts))
+    return Groups(numbers.take(first_of_row), len(firsts), firsts)
+
+
+def _group_by_hash(array: pa.Array) -> Groups:
+    encoded = array.dictionary_encode(null_encoding="encode")
+    return Groups(encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary))
 
 
 def _group_column(column: Column) -> Groups:
-    column = cols.exact(column)
     if not _is_flat(column):
         seen: dict[Hashable, int] = {}
         codes = [seen.setdefault(key, len(seen)) for key in map(canonical, cols.to_list(column))]
@@ -109,23 +137,23 @@ def _group_column(column: Column) -> Groups:
         values = column.to_numpy(zero_copy_only=False).astype(np.float64) + 0.0  # -0.0 becomes 0.0
         values[np.isnan(values)] = np.nan
         column = pa.array(values.view(np.int64), mask=cols.null_mask(column))
-    elif pa.types.is_signed_integer(column.type) and not column.null_count:
-        values = column.to_numpy()
-        least = int(values.min())
-        if (spread := int(values.max()) - least + 1) <= _DENSE_SPREAD * len(values):
-            return _group_dense(values.astype(np.int64, copy=False) - least, spread)
-    encoded = column.dictionary_encode(null_encoding="encode")
-    return Groups(encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary))
+    return _group_by_hash(column)
 
 
 def group(columns: Sequence[Column], rows: int) -> Groups:
     if not columns:
         return Groups(np.zeros(rows, np.int64), min(1, rows))
-    groups = _group_column(columns[0])
+    columns = list(map(cols.exact, columns))
+    if packed := _packed(columns):
+        is_dense = packed[1] <= _DENSE_SPREAD * rows
+        return _group_dense(*packed) if is_dense else _group_by_hash(from_indexes(packed[0]))
+    if len(columns) == 1:
+        return _group_column(columns[0])
+    groups = group(columns[:1], rows)
     for column in columns[1:]:
         if groups.total < rows:
-            other = _group_column(column)
-            groups = _group_column(pa.array(groups.codes * other.total + other.codes))
+            other = group([column], rows)
+            groups = group([from_indexes(groups.codes * other.total + other.codes)], rows)
     return groups
 
 
@@ -192,7 +220,7 @@ def _hash_column(column: Column) -> Ints:
             if len(values) and -1 < values.min() <= values.max() < _PRIME:
                 return values.astype(np.int64, copy=False)  # type: ignore[no-any-return]
             return np.fromiter(map(hash, values.tolist()), np.int64, len(values))
-    groups = _group_column(column)
+    groups = group([column], len(column))
     keys = list(map(canonical, cols.to_list(cols.take(column, groups.firsts()))))
     hashes = np.array([_hash_value(key) for key in keys], np.int64)
     texts = {i: k.encode(errors="surrogatepass") for i, k in enumerate(keys) if isinstance(k, str)}
@@ -203,10 +231,11 @@ def _hash_column(column: Column) -> Ints:
 
 def stable_hashes(columns: Sequence[Column], rows: int) -> Hashes:
     """A hash of each row's key that is the same in every process."""
-    hashes = np.zeros(rows, np.uint64)
+    hashes = None
     for column in columns:
-        hashes = mix(hashes + _hash_column(column).view(np.uint64))
-    return hashes
+        own = _hash_column(column).view(np.uint64)
+        hashes = mix(own if hashes is None else hashes + own)
+    return np.zeros(rows, np.uint64) if hashes is None else hashes
 
 
 def content_hashes(columns: Iterable[Column], rows: int) -> Hashes:

@@ -40,7 +40,7 @@ def piece_of(places: Any) -> Any:
 def at(piece: int, indexes: Ints) -> Origins:
     """Origins of the records with these indexes in one piece."""
     origins = np.zeros((len(indexes), FURTHER), np.int64)
-    origins[:, PLACE] = indexes + place(piece, 0)
+    np.add(indexes, place(piece, 0), out=origins[:, PLACE])
     return origins
 
 
@@ -65,8 +65,7 @@ def place_columns(origins: Origins) -> list[int]:
 
 def mix(values: NDArray[Any]) -> Hashes:
     """Scramble 64-bit integers (the SplitMix64 finaliser)."""
-    mixed = values.astype(np.uint64)
-    mixed += np.uint64(0x9E3779B97F4A7C15)
+    mixed: Hashes = np.add(values, np.uint64(0x9E3779B97F4A7C15), dtype=np.uint64, casting="unsafe")
     mixed ^= mixed >> np.uint64(30)
     mixed *= np.uint64(0xBF58476D1CE4E5B9)
     mixed ^= mixed >> np.uint64(27)
@@ -117,11 +116,12 @@ def pooled(origins: Origins, count: int, salt: Hashes) -> Origins:
     return siblings(np.repeat(without_line(first, salt), count, 0), np.arange(count))
 
 
-def joined(left: Origins, right: Origins, right_marks: Hashes) -> Origins:
+def joined(left: Origins, right_places: Ints, right_marks: Hashes) -> Origins:
     """Origins of joined rows. Where the left has no row, the right's place leads."""
-    result = np.hstack([salted(left, right_marks), right[:, place_columns(right)]])
-    unmatched = left[:, PLACE] == NOWHERE
-    result[unmatched, PLACE] = right[unmatched, PLACE]
+    result = np.concatenate([left, right_places], axis=1)
+    result[:, SALT] = mix(left[:, SALT] + right_marks.view(np.int64)).view(np.int64)
+    unmatched = np.flatnonzero(left[:, PLACE] == NOWHERE)
+    result[unmatched, PLACE] = right_places[unmatched, 0]
     return result[:, : FURTHER + MOST_PLACES]
 
 

@@ -1,7 +1,9 @@
 """A block on its way to another task. Sending never changes a value."""
 
 import pickle
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from raypipe.core.origins import Origins
 
 Buckets = NDArray[np.uint32]
 
+_WORTH_A_BUFFER_BYTES = 64 << 10
+
 
 @dataclass(slots=True)
 class Parcel:
@@ -23,19 +27,34 @@ class Parcel:
     buckets: Buckets | None = None
 
     def keep(self, mask: NDArray[np.bool_]) -> "Parcel":
-        return Parcel(self.block.keep(mask), None if self.buckets is None else self.buckets[mask])
+        indexes = np.flatnonzero(mask)
+        first, stop = (int(indexes[0]), int(indexes[-1]) + 1) if len(indexes) else (0, 0)
+        if 0 < len(indexes) == stop - first:
+            buckets = None if self.buckets is None else self.buckets[first:stop]
+            return Parcel(self.block.slice(first, stop), buckets)
+        buckets = None if self.buckets is None else self.buckets.take(indexes)
+        return Parcel(self.block.take(indexes), buckets)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Arrow's stream format trims slices, which pickling would send with their whole parent.
         data = self.block.data
-        arrays = {}
+        whole: dict[str, pa.Array] = {}
+        cut: list[pa.Array] = []
         if isinstance(data, dict):
-            arrays = {n: c for n, c in enumerate(data.values()) if not isinstance(c, list)}
-            data = {name: c if isinstance(c, list) else None for name, c in data.items()}
-        batch = pa.record_batch(list(arrays.values()), names=list(map(str, arrays)))
+            arrays = {name: c for name, c in data.items() if not isinstance(c, list)}
+            whole = {name: array for name, array in arrays.items() if _fills_its_buffers(array)}
+            # Arrow's stream format trims slices, which pickling would send with their parent.
+            cut = [array for name, array in arrays.items() if name not in whole]
+            data = {name: None if name in arrays else column for name, column in data.items()}
+        batch = pa.record_batch(cut, names=list(map(str, range(len(cut)))))
         packed = np.empty(_write(batch, pa.MockOutputStream()), np.uint8)
         _write(batch, pa.FixedSizeBufferWriter(pa.py_buffer(packed)))
-        return unpack_v1, (packed, pickling.dumps(data), self.block.origins, self.buckets)
+        return unpack_v1, (packed, pickling.dumps(data), self.block.origins, self.buckets, whole)
+
+
+def _fills_its_buffers(array: pa.Array) -> bool:
+    """Whether it is large and no slice, so that Ray can copy it straight to its store."""
+    size: int = array.get_total_buffer_size()
+    return size > _WORTH_A_BUFFER_BYTES and size * 7 <= array.nbytes * 8
 
 
 def _write(batch: pa.RecordBatch, stream: Any) -> int:
@@ -65,10 +84,16 @@ def fetch(handle: Any) -> list[Parcel]:
         raise Lost(handle) from None
 
 
-def unpack_v1(packed: Any, objects: bytes, origins: Origins, buckets: Buckets | None) -> Parcel:
+def unpack_v1(
+    packed: Any,
+    objects: bytes,
+    origins: Origins,
+    buckets: Buckets | None,
+    whole: Mapping[str, pa.Array] = MappingProxyType({}),
+) -> Parcel:
     """Checkpoints name this function, so its name and arguments are a stored format."""
     data = pickle.loads(objects)
     if isinstance(data, dict):
-        arrays = iter(pa.ipc.open_stream(pa.py_buffer(packed)).read_next_batch().columns)
-        data = {name: next(arrays) if values is None else values for name, values in data.items()}
+        cut = iter(pa.ipc.open_stream(pa.py_buffer(packed)).read_next_batch().columns)
+        data = {name: next(cut) if c is None else c for name, c in {**data, **whole}.items()}
     return Parcel(Block(data, origins), buckets)

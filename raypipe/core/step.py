@@ -164,6 +164,10 @@ class Exchange(Operation):
         """Give rows their buckets. Merging rows must add up their RANK origins."""
         raise NotImplementedError
 
+    def arranged(self, parcel: Parcel) -> Parcel:
+        """A parcel that is about to leave, with its rows in the order that suits its readers."""
+        return parcel
+
     def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
         """Work on one range, given each side's blocks in source order."""
         raise NotImplementedError
