@@ -128,5 +128,6 @@ class Result:
     outputs: list[Output] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)  # only counts so far, unless flushed
     split_at: int | None = None  # where another worker could take over
+    seconds_left: float = 0.0  # at its pace so far, or 0 if that is not known
     lost: tuple[int, int] | None = None  # an input's side (or -1 - a side edge) and index
     error: RaypipeError | None = None

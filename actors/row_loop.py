@@ -252,10 +252,8 @@ class RowLoop:
         if not errors:
             return block
         by_cause: dict[tuple[type, Any], list[int]] = {}
-        for index in sorted(errors):
-            by_cause.setdefault((type(errors[index]), failures.site(errors[index])), []).append(
-                index
-            )
+        for index, error in sorted(errors.items()):
+            by_cause.setdefault((type(error), failures.site(error)), []).append(index)
         for (kind, _), indexes in by_cause.items():
             failed = block.take(np.array(indexes))
             rows = _shown_rows(failed)
@@ -268,7 +266,7 @@ class RowLoop:
                     self._node,
                     failed.origins,
                     np.ones(len(indexes), np.int64) if weights is None else weights[indexes],
-                    failures.encode_details(map(errors.__getitem__, indexes), rows),
+                    failures.encode_details([errors[index] for index in indexes], rows),
                     [_as_path(row.get(column)) for row in rows] if column else None,
                 )
             )

@@ -15,14 +15,13 @@ from raypipe.actors.protocol import PATIENT_ROWS, Call, Job, Order, Output, Resu
 from raypipe.actors.row_loop import RowLoop
 from raypipe.core import origins as orig
 from raypipe.core import parcel as parcels
-from raypipe.core.block import CACHE_ROWS, Block, concat
+from raypipe.core.block import CACHE_ROWS, Block, Chunk, concat
 from raypipe.core.errors import RaypipeError
 from raypipe.core.failures import FailureBatch, message_of
 from raypipe.core.origins import INDEX_BITS, INDEX_MASK, place
 from raypipe.core.step import Exchange
 from raypipe.plan.stages import Kind, StepSpec
 from raypipe.transforms.routing import Repartition
-from raypipe.transforms.sort import Sort
 
 Reply = tuple[Result, dict[int, Any]]  # with parcels by slot
 
@@ -94,12 +93,8 @@ class Task:
     def _run(self) -> Generator[Reply]:
         order, pipeline = self._order, self._pipeline
         cut_short = False
-        feed = pipeline.feed_loaded if self._input.is_loaded else pipeline.feed
         for batch, began in self._batches():
-            for _, alike in groupby(batch, Block.form) if len(batch) > 1 else [(None, batch)]:
-                block = concat(list(alike))
-                self._rows += len(block)
-                yield from self._watch_outlets(feed(block))
+            yield from self._feed(batch)
             seconds = perf_counter() - max(began, self._began)
             self._slowest_batch = max(self._slowest_batch, seconds)
             if not self._job.block_rows:
@@ -109,12 +104,21 @@ class Task:
             if order.window is None and self._must_flush():
                 yield from self._watch_outlets(pipeline.drain())
                 yield self._reply(flushed=True)
-            elif perf_counter() - self._began > self._call.seconds:
+            elif self._is_due_to_report():
                 yield self._reply()
         yield from self._watch_outlets(pipeline.drain())
         reply = self._reply(flushed=True, done=True)
         reply[0].cut_short = cut_short
         yield reply
+
+    def _feed(self, batch: list[Block]) -> Iterator[Reply]:
+        feed = self._pipeline.feed_loaded if self._input.is_loaded else self._pipeline.feed
+        for _, alike in groupby(batch, Block.form) if len(batch) > 1 else [(None, batch)]:
+            block = concat(list(alike))
+            self._rows += len(block)
+            yield from self._watch_outlets(feed(block))
+        # Nothing else here holds these rows, so the next ones take their place in the CPU's cache.
+        batch.clear()
 
     def _batches(self) -> Iterator[tuple[list[Block], float]]:
         """Runs of blocks, each with when its loading began. Tiny files go several to a run."""
@@ -124,8 +128,9 @@ class Task:
             began = began if held else self._batch_began
             held.append(block)
             rows += len(block)
+            del block
             is_quick = perf_counter() - began < BATCH_SECONDS / 4
-            is_tiny = rows < min(self._batch_rows, CACHE_ROWS // 2) and not self._batch_was_full
+            is_tiny = rows < min(self._batch_rows, CACHE_ROWS) and not self._batch_was_full
             if not (is_tiny and is_quick and not self._root.limits):
                 yield held, began
                 held, rows = [], 0
@@ -163,25 +168,27 @@ class Task:
                 stop = min(end, start + self._batch_rows, self._call.stop)
                 if stop <= start:
                     return False
-                self._move_to(start)
-                self._batch_began = perf_counter()
-                self._batch_was_full = stop - start == self._batch_rows
-                block = self._ranked(chunk.load(start - first, stop - first), start, stop)
-                self._pipeline.add_time(self._root, self._batch_began)
-                self._move_to(stop)
-                yield block
+                yield self._load(chunk, first, start, stop)
             first, began = end, perf_counter()
         if self._input.is_source:
             self._pipeline.tally.lines[self._order.pieces[index].number] = first & INDEX_MASK
         return True
+
+    def _load(self, chunk: Chunk, first: int, start: int, stop: int) -> Block:
+        self._move_to(start)
+        self._batch_began = perf_counter()
+        self._batch_was_full = stop - start == self._batch_rows
+        block = self._ranked(chunk.load(start - first, stop - first), start, stop)
+        self._pipeline.add_time(self._root, self._batch_began)
+        self._move_to(stop)
+        return block
 
     def _ranked(self, block: Block, start: int, stop: int) -> Block:
         """Number rows by position, where a limit will need to know which came first."""
         if not self._ranks_rows:
             return block
         places = block.origins[:, orig.PLACE]
-        # A sort ranks its own failures, as its rows are not in the order of their places.
-        recorded = [] if isinstance(self._root.op, Sort) else self._pipeline.tally.failures
+        recorded = [] if self._root.op.ranks_its_failures else self._pipeline.tally.failures
         failed = [b for b in recorded if b.cause.step == self._root.id and not b.ranked]
         ordinals = np.sort(np.concatenate([places, *(b.origins[:, orig.PLACE] for b in failed)]))
         for batch in failed:
@@ -265,21 +272,35 @@ class Task:
             result.tally = Tally(tally.rows_in, tally.rows_out, tally.seconds, tally.share)
             result.tally.sightings = tally.sightings
         if not (done or outlets or self._order.window or any(o.skip for o in self._outlets)):
-            result.split_at = self._split_point()
+            result.seconds_left = self._seconds_left()
+            result.split_at = self._split_point(result.seconds_left)
         return result, sent
 
-    def _split_point(self) -> int | None:
-        """Where to hand over so that both workers end together, if that would save time."""
-        stop = min(self._call.stop, place(len(self._input.weights), 0))
-        passed, left = self._share - self._first_share, self._share_at(stop) - self._share
+    def _seconds_left(self) -> float:
+        """How long the rest would take at the pace so far, or 0 if that is not known yet."""
+        passed, left = self._share - self._first_share, self._share_at(self._stop) - self._share
         # Passing over records that this task has not worked on says nothing of its pace.
         worked = self._position - max(self._order.start, self._position & ~INDEX_MASK)
         busy = self._busy_seconds + perf_counter() - self._began
         busy -= self._scan_seconds * max(0, self._scanned_records - worked)
         busy -= self._slowest_batch  # which may have paid for an import, once
-        least = _WORTH_SPLITTING_SECONDS
-        if busy < least or passed <= 0 or busy * left / passed < 2 * least:
+        return busy * left / passed if busy >= _WORTH_SPLITTING_SECONDS and passed > 0 else 0.0
+
+    @property
+    def _stop(self) -> int:
+        return min(self._call.stop, place(len(self._input.weights), 0))
+
+    def _is_due_to_report(self) -> bool:
+        """A report costs a few milliseconds, so a task that is nearly done goes on instead."""
+        overdue = perf_counter() - self._began - self._call.seconds
+        grace = 2 * _WORTH_SPLITTING_SECONDS
+        return overdue > grace or (overdue > 0 and not 0 < self._seconds_left() < grace)
+
+    def _split_point(self, seconds_left: float) -> int | None:
+        """Where to hand over so that both workers end together, if that would save time."""
+        if seconds_left < 2 * _WORTH_SPLITTING_SECONDS:
             return None
+        stop, left = self._stop, self._share_at(self._stop) - self._share
         index, last = self._position >> INDEX_BITS, (stop - 1) >> INDEX_BITS
         if index < last:
             middle = (self._share + left / 2) * self._passed_before[-1]
@@ -289,7 +310,7 @@ class Task:
         if end - record < 2:
             return None
         # The other worker first has to pass over all the records before its own.
-        work = busy * left / passed / (end - record)
+        work = seconds_left / (end - record)
         cut = int((end + record) * work / (2 * work - min(self._scan_seconds, work)))
         worth_it = cut > record and (end - cut) * work > _WORTH_SPLITTING_SECONDS
         return place(index, cut) if worth_it else None

@@ -58,6 +58,7 @@ class Sort(Keyed):
     """
 
     kind = "sort"
+    ranks_its_failures = True
 
     descending: tuple[bool, ...]
     first: int | None = None  # set when no more than this many rows will be used

@@ -85,3 +85,12 @@ def from_uniform(values: list[Any]) -> pa.Array | None:
         return _floats(values) if first is float else None
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
         return None
+
+
+def content(texts: pa.Array) -> pa.Buffer:
+    """The bytes of an array of text or bytes, end to end."""
+    _, offsets, data = texts.buffers()
+    is_large = texts.type in (pa.large_binary(), pa.large_string())
+    bounds = np.frombuffer(offsets, np.int64 if is_large else np.int32)
+    first, last = int(bounds[texts.offset]), int(bounds[texts.offset + len(texts)])
+    return data[first:last] if data else pa.py_buffer(b"")

@@ -7,8 +7,8 @@ import functools
 import re
 import sys
 from collections.abc import Callable, Sequence
-from itertools import chain, pairwise
-from operator import itemgetter
+from itertools import pairwise
+from operator import iadd, itemgetter
 from types import NoneType
 from typing import Any
 
@@ -222,7 +222,7 @@ def concat(columns: Sequence[Column]) -> Column:
             kind = pa.large_string() if kind == pa.string() else pa.large_binary()
         if kind is not None:
             return pa.concat_arrays([as_type(column, kind) for column in columns])
-    return list(chain.from_iterable(map(to_list, columns)))
+    return functools.reduce(iadd, map(to_list, columns), [])
 
 
 def as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from raypipe.core import columns as cols
 from raypipe.core import origins as orig
+from raypipe.core.columns import Column
 from raypipe.core.origins import Ints, Origins
 
 Frame = tuple[str, int, str]  # file, line, function
@@ -100,14 +102,13 @@ class FailureBatch:
     node: str
     origins: Origins
     weights: Ints
-    details: list[bytes]  # for each: {"message": ..., "row": ...}
+    details: Column  # of bytes. For each: {"message": ..., "row": ...}
     own_paths: list[str | None] | None = None  # from the step's `path_column`
     ranked: bool = False  # whether the origins of a read's own failures have their RANK yet
 
     def keep(self, mask: Any) -> "FailureBatch":
-        indexes = np.flatnonzero(mask).tolist()
-        details = [self.details[i] for i in indexes]
-        paths = self.own_paths and [self.own_paths[i] for i in indexes]
+        take = cols.Taker(np.flatnonzero(mask))
+        details, paths = take(self.details), self.own_paths and take(self.own_paths)
         origins, weights = self.origins[mask], self.weights[mask]
         return FailureBatch(self.cause, self.traceback, self.node, origins, weights, details, paths)
 
@@ -122,7 +123,7 @@ def merge_batches(batches: Iterable[FailureBatch]) -> list[FailureBatch]:
             alike[0],
             origins=orig.concat([batch.origins for batch in alike]),
             weights=np.concatenate([batch.weights for batch in alike]),
-            details=[detail for batch in alike for detail in batch.details],
+            details=cols.exact(cols.concat([batch.details for batch in alike])),
             own_paths=[path for batch in alike for path in batch.own_paths or ()] or None,
         )
         for alike in by_cause.values()
@@ -153,11 +154,11 @@ def user_frames(frames: Sequence[Frame]) -> list[Frame]:
 
 def site(error: BaseException) -> tuple[Any, ...]:
     """The same for errors that were raised by the same calls. Much cheaper than `frames`."""
-    calls: list[Any] = list(getattr(error, "_frames", ()))
+    calls: tuple[Any, ...] = getattr(error, "_frames", ())
     call = error.__traceback__
     while call is not None and (call := call.tb_next) is not None:  # the first frame caught it
-        calls.append((id(call.tb_frame.f_code), call.tb_lasti))
-    return tuple(calls)
+        calls += id(call.tb_frame.f_code), call.tb_lasti
+    return calls
 
 
 def frames(error: BaseException) -> list[Frame]:
@@ -168,7 +169,7 @@ def frames(error: BaseException) -> list[Frame]:
 
 def raised_at(error: Exception, where: Sequence[Frame]) -> Exception:
     """Give an error the frames of a process that has ended."""
-    vars(error)["_frames"] = list(where)
+    vars(error)["_frames"] = tuple(where)
     return error
 
 
@@ -234,8 +235,17 @@ def _bounded(value: Any, budget: list[int], depth: int = 0) -> Any:
 _encode = msgspec.json.Encoder().encode
 
 
-def encode_details(errors: Iterable[BaseException], rows: Iterable[Any]) -> list[bytes]:
-    details = [{"message": message_of(error), "row": row} for error, row in zip(errors, rows)]
+def _messages(errors: Sequence[BaseException]) -> list[str]:
+    """`message_of` each, which for most is just its text."""
+    with contextlib.suppress(Exception):
+        messages = list(map(str, errors))
+        if max(map(len, messages)) <= MOST_MESSAGE_CHARS and "://" not in "".join(messages):
+            return messages
+    return list(map(message_of, errors))
+
+
+def encode_details(errors: Sequence[BaseException], rows: Iterable[Any]) -> list[bytes]:
+    details = [{"message": message, "row": row} for message, row in zip(_messages(errors), rows)]
     with contextlib.suppress(Exception):
         encoded = list(map(_encode, details))
         if max(map(len, encoded)) <= MOST_ROW_BYTES:

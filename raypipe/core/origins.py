@@ -45,7 +45,9 @@ def at(piece: int, indexes: Ints) -> Origins:
 
 
 def span(piece: int, first: int, count: int) -> Origins:
-    return at(piece, np.arange(first, first + count))
+    origins = np.zeros((count, FURTHER), np.int64)
+    origins[:, PLACE] = np.arange(place(piece, first), place(piece, first) + count)
+    return origins
 
 
 def concat(parts: Sequence[Origins]) -> Origins:

@@ -95,6 +95,8 @@ class Operation:
     kind: ClassVar[str]
     # Whether each output row comes from one input row, whatever the others hold.
     row_wise: ClassVar[bool] = True
+    # Whether its failures need no place among its rows, for a limit to tell if they count.
+    ranks_its_failures: ClassVar[bool] = False
 
     functions: Mapping[str, Captured] = field(default_factory=dict)
 

@@ -43,8 +43,10 @@ class Catalog:
     def add(self, step: int, source: Source, pieces: Sequence[Piece]) -> None:
         first = len(self.pieces)
         self.first_pieces.append(first)
-        self.by_step[step] = [replace(piece, number=n) for n, piece in enumerate(pieces, first)]
-        self.pieces += self.by_step[step]
+        for number, piece in enumerate(pieces, first):
+            piece.number = number
+        self.by_step[step] = list(pieces)
+        self.pieces += pieces
         self._sources += [source] * len(pieces)
         if len(self.pieces) >= orig.piece_of(orig.NOWHERE):
             raise SourceError("A run can read at most 67 million files or pieces of files.")

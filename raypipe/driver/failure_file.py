@@ -9,9 +9,13 @@ from typing import IO
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
+from raypipe.core import buffers
+from raypipe.core import columns as cols
 from raypipe.core import origins as orig
 from raypipe.core.failures import Failure, FailureBatch, FailureGroup
+from raypipe.core.origins import Ints
 from raypipe.driver.catalog import Catalog
 from raypipe.driver.work import Key
 from raypipe.io.files import Location
@@ -23,6 +27,22 @@ MOST_PATHS = 1000
 _MOST_COUNTED_PATHS = 20_000
 
 _encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Failure).decode
+
+
+def _joined(heads: list[bytes], which: Ints, numbers: Ints, details: pa.Array) -> pa.Array:
+    """Each failure's line of JSON, from its head, its line's number (0 for none) and its detail."""
+    import pyarrow.compute as pc
+
+    null, feed, nothing = cols.exact([b"null", b"\n", b""])
+    digits = buffers.from_indexes(numbers).cast(pa.string()).cast(pa.binary())
+    digits = pc.if_else(cols.exact((numbers > 0).tolist()), digits, null)
+    parts = (
+        cols.take(cols.exact(heads), which),
+        digits,
+        pc.binary_replace_slice(details, 0, 1, b","),
+    )
+    return pc.binary_join_element_wise(*parts, feed, nothing)
 
 
 @dataclass
@@ -48,10 +68,10 @@ class FailureFile:
         """Write every failure, in source order within each stage, and give the groups."""
         with (run_dir / NAME).create() as stream:
             for batches in self._in_order():
-                lines = [line for batch in batches for line in self._lines(batch)]
+                lines = cols.concat(list(map(self._lines, batches)))
                 places = np.concatenate([batch.origins[:, orig.PLACE] for batch in batches])
-                order = np.argsort(places & ~orig.NO_LINE, kind="stable").tolist()
-                stream.write(b"".join(map(lines.__getitem__, order)))
+                order = np.argsort(places & ~orig.NO_LINE, kind="stable")
+                stream.write(buffers.content(cols.take(lines, order)))
         for counted in self._groups.values():
             counted.group.path_counts = dict(counted.paths.most_common(MOST_PATHS))
             counted.group.paths = list(counted.group.path_counts)
@@ -71,7 +91,7 @@ class FailureFile:
                     spool.seek(offset)
                     yield pickle.load(spool)
 
-    def _lines(self, batch: FailureBatch) -> list[bytes]:
+    def _lines(self, batch: FailureBatch) -> pa.Array:
         step, error, raised_at = batch.cause
         name = self._plan.steps[step].name
         paths, which = self._catalog.paths_of(batch.origins)
@@ -80,15 +100,9 @@ class FailureFile:
             paths = [list(dict.fromkeys(filter(None, [*paths[i], own]))) for i, own in pairs]
             which = np.arange(len(paths))
         common = {"stage": name, "error": error, "node": batch.node}
-        heads = [_encode({**common, "paths": some})[:-1] for some in paths]
-        lines = [
-            b'%b,"line":%d,%b\n' % (heads[kind], line, detail[1:])
-            if line
-            else b'%b,"line":null,%b\n' % (heads[kind], detail[1:])
-            for kind, line, detail in zip(
-                which.tolist(), self._catalog.lines_of(batch.origins).tolist(), batch.details
-            )
-        ]
+        heads = [_encode({**common, "paths": some})[:-1] + b',"line":' for some in paths]
+        numbers = self._catalog.lines_of(batch.origins)
+        lines = _joined(heads, which, numbers, cols.exact(batch.details))
         key = name, error, raised_at
         if key not in self._groups:
             self._groups[key] = _Group(FailureGroup(name, error, traceback=batch.traceback))
@@ -99,7 +113,7 @@ class FailureFile:
         self,
         counted: _Group,
         batch: FailureBatch,
-        lines: list[bytes],
+        lines: pa.Array,
         paths: list[list[str]],
         counts: list[int],
     ) -> None:
@@ -115,7 +129,7 @@ class FailureFile:
         places = batch.origins[:, orig.PLACE] & ~orig.NO_LINE
         if len(group.examples) < MOST_EXAMPLES or places.min() < counted.first_places[-1]:
             firsts = np.argsort(places, kind="stable")[:MOST_EXAMPLES].tolist()
-            new = [(int(places[i]), msgspec.json.decode(lines[i], type=Failure)) for i in firsts]
+            new = [(int(places[i]), _decode(lines[i].as_py())) for i in firsts]
             examples = sorted(
                 [*zip(counted.first_places, group.examples), *new], key=lambda e: e[0]
             )

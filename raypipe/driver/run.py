@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from raypipe.actors.protocol import Job
+from raypipe.core import collector
 from raypipe.core.errors import GraphError, RaypipeError, ResourceError, RowError, SourceError
 from raypipe.core.parcel import Parcel
 from raypipe.driver import budget, choice, replay
@@ -128,7 +129,8 @@ class Run:
 
     def _files_of(self, node: Node) -> list[File]:
         if node.name not in self._files and isinstance(node.op, Source):
-            self._files[node.name] = node.op.list_files(self.log)
+            with collector.paused():
+                self._files[node.name] = node.op.list_files(self.log)
         return self._files.get(node.name, [])
 
     def _check_and_plan(self) -> None:

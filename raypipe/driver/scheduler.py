@@ -14,6 +14,7 @@ from raypipe.plan.stages import Edge, Pool
 
 Assignment = tuple[int, Task, Call]
 
+_FEW_WORKERS = 50
 _NEARBY = 8  # how many waiting tasks are looked at for one whose input is on the worker's node
 
 
@@ -66,11 +67,11 @@ class Scheduler:
             flow.lose((flow.collected[-1 - side] if side < 0 else task.unit.inputs[side])[index])
         elif task in state.started:
             flow.advance(task, result, handles, node)
-            cut = result.split_at
+            cut, task.seconds_left = result.split_at, result.seconds_left
             can_split = cut is not None and cut < task.stop and task.unit.splittable
             if cut and can_split and len(self._idle[pool]) > self.backlog(pool):
                 flow.queue(Task(task.unit, cut, task.stop, careful=task.careful))
-                task.stop = cut
+                task.stop, task.seconds_left = cut, task.seconds_left / 2
         self._idle[pool][worker] = None
 
     def next_calls(self) -> list[Assignment]:
@@ -173,7 +174,17 @@ class Scheduler:
         state = self._flow.stages[task.unit.stage]
         del self._idle[state.stage.pool][worker]
         self.running[worker] = task
-        # Near the end of a stage, tasks report often enough to share their work with idle workers.
-        seconds = 2.0 if len(state.ready) > self.workers else max(0.1, self.workers / 500)
         abandoned = self._abandoned.pop(worker, ())
-        return worker, task, Call(task.id, order, task.stop, seconds, abandoned=abandoned)
+        call = Call(task.id, order, task.stop, self._call_seconds(state), abandoned=abandoned)
+        return worker, task, call
+
+    def _call_seconds(self, state: StageState) -> float:
+        """Near a stage's end, a task reports before a worker is due to be idle and want a share."""
+        if len(state.ready) > self.workers:
+            return 2.0
+        if self.workers > _FEW_WORKERS:
+            return self.workers / 500  # as often as the driver can keep up with
+        if len(self._idle[state.stage.pool]) > len(state.paused) + len(state.ready):
+            return 0.05
+        soonest = min(task.seconds_left for task in (*self.running.values(), *state.paused))
+        return min(max(0.1, soonest / 2), 1.0)

@@ -70,6 +70,7 @@ class Task:
     careful: bool = False
     setbacks: int = 0  # deaths and losses since it last got anywhere
     live: Tally | None = None
+    seconds_left: float = 0.0  # as it last reported
 
     @property
     def key(self) -> Key:

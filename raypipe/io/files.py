@@ -40,8 +40,8 @@ class Location:
         return Location, (self.filesystem, self.path, self.shown)  # far quicker than the default
 
     def __truediv__(self, name: str) -> "Location":
-        path, shown = (f"{start.rstrip('/')}/{name}" for start in (self.path, self.shown))
-        return Location(self.filesystem, path, shown if self.shown else name)
+        shown = f"{self.shown.rstrip('/')}/{name}" if self.shown else name
+        return Location(self.filesystem, f"{self.path.rstrip('/')}/{name}", shown)
 
     @property
     def is_local(self) -> bool:

@@ -20,6 +20,7 @@ from raypipe.io.lines import LineSource, not_utf8, raw_records
 MOST_NESTING = 200
 _MOST_DECODED_COLUMNS = 512  # more keys than this are likely to be data, and to differ by line
 
+_FEW_BYTES = 4096  # below which NumPy's cost for each call outweighs its speed
 _ARRAY_START = re.compile(rb"\[\s*(?:\{|$)")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _OBJECTS = msgspec.json.Decoder(dict)
@@ -48,7 +49,9 @@ def _depths(data: bytes) -> tuple[Ints, Ints]:
 
 def _too_deep(data: bytes, ends: Ints) -> Errors:
     """The lines that nest past the limit. Only those whose brackets suggest it are looked into."""
-    starts = np.append(0, ends[:-1])
+    if len(data) < _FEW_BYTES and data.count(b"{") + data.count(b"[") <= MOST_NESTING:
+        return {}
+    starts = np.concatenate([[0], ends[:-1]])
     if (ends - starts).max() <= 2 * MOST_NESTING:
         return {}
     places, depths = _depths(data)
@@ -66,6 +69,8 @@ def _too_deep(data: bytes, ends: Ints) -> Errors:
 
 def _are_braced(data: bytes, ends: Ints) -> bool:
     """Whether each line starts with { and ends with }, so that no object can span two."""
+    if len(data) < _FEW_BYTES and data.count(b"}\n{") == len(ends) - 1 and data.endswith(b"}\n"):
+        return data.startswith(b"{")
     codes = np.frombuffer(data, np.uint8)
     last = ends - 2
     if data.endswith(b"\r\n"):

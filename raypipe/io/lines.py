@@ -17,7 +17,7 @@ from raypipe.io.files import REMOTE_READ_BYTES, File
 from raypipe.io.source import FileSource, Piece, Planner, byte_ranges
 
 MOST_RECORD_BYTES = 256 << 20
-READ_BYTES = 256 << 10
+READ_BYTES = 128 << 10
 _NEWLINE = ord("\n")
 
 
@@ -150,7 +150,8 @@ class _Prefixed:
 
 
 def text_ranges(file: File, encoding: str, planner: Planner) -> list[tuple[int, int]]:
-    return byte_ranges(file, planner) if can_cut(file, encoding) else [(0, file.size)]
+    ranges = byte_ranges(file, planner)
+    return ranges if len(ranges) == 1 or can_cut(file, encoding) else [(0, file.size)]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -54,7 +54,7 @@ def write(folder: Location, manifest: Manifest) -> None:
 
 def sort_key(path: str) -> str:
     """Sorts paths, with an output's parts in the order in which they were written."""
-    part = PART.search(path)
+    part = "part-" in path and PART.search(path)
     return f"{path[: part.start()]}/part-{part['order']}-{part['job']}" if part else path
 
 
@@ -70,7 +70,8 @@ class Outputs:
         self._found: dict[str, tuple[Location, Manifest | None]] = {}
 
     def of(self, file: File) -> tuple[Location, Manifest | None] | None:
-        return self._above(file.location) if PART.search(file.location.path) else None
+        path = file.location.path
+        return self._above(file.location) if "part-" in path and PART.search(path) else None
 
     def _above(self, location: Location) -> tuple[Location, Manifest | None]:
         folder = _parent(location)

@@ -119,6 +119,7 @@ class PartWriter:
         self._parts: list[Part] = []
         self._held_bytes = 0
         self._last_schema: pa.Schema | None = None
+        self._schema = NO_COLUMNS  # of the next part
         self.types = ColumnTypes()
 
     def add(self, block: Block) -> int:
@@ -195,8 +196,9 @@ class PartWriter:
             if data.schema != self._last_schema:
                 self.types.observe(data.schema, block)
                 self._last_schema = data.schema
+                self._schema = self._write.stored_schema(self.types.types)
             # A file has one schema, so wider rows start another.
-            if state.file is not None and state.part.schema != self._schema():
+            if state.file is not None and state.part.schema != self._schema:
                 self._close(state)
                 state = self._start(state.part.partition)
         state.held.append(data)
@@ -211,15 +213,12 @@ class PartWriter:
             self._flush(max(self._open.values(), key=lambda other: other.held_bytes))
         return len(block)
 
-    def _schema(self) -> pa.Schema:
-        return self._write.stored_schema(self.types.types)
-
     def _flush(self, state: _Open) -> None:
         if not state.held:
             return
         contents = state.held
         if self._format.tabular:
-            state.part.schema = state.part.schema or self._schema()
+            state.part.schema = state.part.schema or self._schema
             contents = [
                 pa.concat_tables(self.types.conform(t, state.part.schema) for t in contents)
             ]

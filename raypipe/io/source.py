@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, ClassVar, Protocol
 
 from raypipe.core.block import Block, Chunk
@@ -11,55 +12,12 @@ from raypipe.io import manifest
 from raypipe.io.files import File, Location, expand
 
 # What a data file may be called. In a folder, a reader passes over those that are not its own.
-KNOWN_EXTENSIONS = frozenset(
-    [
-        ".jsonl",
-        ".ndjson",
-        ".json",
-        ".csv",
-        ".tsv",
-        ".psv",
-        ".tab",
-        ".parquet",
-        ".parq",
-        ".pq",
-        ".txt",
-        ".text",
-        ".log",
-        ".tar",
-        ".md",
-        ".rst",
-        ".html",
-        ".xml",
-        ".yaml",
-        ".yml",
-        ".toml",
-        ".ini",
-        ".py",
-        ".sh",
-        ".crc",
-        ".md5",
-        ".sha256",
-        ".idx",
-        ".avro",
-        ".orc",
-        ".arrow",
-        ".feather",
-        ".xls",
-        ".xlsx",
-        ".pdf",
-        ".zip",
-        ".png",
-        ".jpg",
-        ".jpeg",
-        ".npy",
-        ".pkl",
-        ".db",
-        ".bak",
-        ".tmp",
-        ".lock",
-    ]
+_KNOWN = (
+    "jsonl ndjson json csv tsv psv tab parquet parq pq txt text log tar md rst html xml yaml yml "
+    "toml ini py sh crc md5 sha256 idx avro orc arrow feather xls xlsx pdf zip png jpg jpeg npy "
+    "pkl db bak tmp lock"
 )
+KNOWN_EXTENSIONS = frozenset(f".{extension}" for extension in _KNOWN.split())
 
 
 @dataclass
@@ -76,6 +34,9 @@ class Piece:
     detail: Any = None  # whatever else its source needs to read it
     only: Any = None  # in a replay, the indexes of the records to keep
     number: int = 0  # set by the driver, for origins
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Piece, tuple(vars(self).values())  # far quicker than the default
 
 
 class Planner(Protocol):
@@ -143,8 +104,9 @@ class FileSource(Source):
         for location in self.locations:
             try:
                 matched, inside = expand(location)
-                files = matched + [file for file in inside if self.takes(file)]
-                passed_over = [file.location.shown for file in inside if not self.takes(file)]
+                taken = list(map(self.takes, inside))
+                files = [*matched, *compress(inside, taken)]
+                passed_over = [f.location.shown for f, own in zip(inside, taken) if not own]
                 committed = manifest.committed(files, log)
                 if not committed and (inside or not manifest.read(location)):
                     others = f" It holds {shortlist(passed_over, 3)}." if passed_over else ""
@@ -171,5 +133,7 @@ class FileSource(Source):
 def byte_ranges(file: File, planner: Planner) -> list[tuple[int, int]]:
     """Even cuts of a file that depend only on its size. A compressed file is not cut."""
     target = planner.split_bytes or (8 << 20 if file.size < 1 << 29 else 64 << 20)
-    count = 1 if file.compression else max(1, -(-file.size // target))
+    if file.size <= target or file.compression:
+        return [(0, file.size)]
+    count = -(-file.size // target)
     return [(file.size * i // count, file.size * (i + 1) // count) for i in range(count)]

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from raypipe.core.buffers import content
 from raypipe.core.origins import Ints
 from raypipe.core.step import Errors, survivors
 from raypipe.io.csv.layout import Layout
@@ -24,15 +25,6 @@ class Cells:
     columns: dict[str, pa.Array]
     indexes: Ints
     errors: Errors
-
-
-def content(texts: pa.Array) -> pa.Buffer:
-    """The bytes of an array of text or bytes, end to end."""
-    _, offsets, data = texts.buffers()
-    is_large = texts.type in (pa.large_binary(), pa.large_string())
-    bounds = np.frombuffer(offsets, np.int64 if is_large else np.int32)
-    first, last = int(bounds[texts.offset]), int(bounds[texts.offset + len(texts)])
-    return data[first:last] if data else pa.py_buffer(b"")
 
 
 def where(mask: pa.Array) -> Ints:

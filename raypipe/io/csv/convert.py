@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from raypipe.core import columns as cols
 from raypipe.core import declared, schema
+from raypipe.core.buffers import content
 from raypipe.core.step import Errors
 from raypipe.core.tensors import TensorType
 from raypipe.io.csv import notations
-from raypipe.io.csv.cells import content, where
+from raypipe.io.csv.cells import where
 from raypipe.io.csv.choice import DATE_DOUBT, NUMBER_DOUBT, Reading
 from raypipe.io.csv.notations import CLEAR_DATE, COMMA, DAY_FIRST, MONTH_FIRST, NOTATIONS, POINT
 

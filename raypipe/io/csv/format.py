@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 
 from raypipe.core import columns as cols
 from raypipe.core.block import Block
+from raypipe.core.buffers import content
 from raypipe.core.step import Loop
 from raypipe.io.column_types import table_of
 from raypipe.io.csv import spelling
-from raypipe.io.csv.cells import content, parse
+from raypipe.io.csv.cells import parse
 from raypipe.io.csv.syntax import quote, syntax_of
 from raypipe.io.files import Location
 from raypipe.io.format import Format
