@@ -87,7 +87,8 @@ class AsyncFunction:
             while waiting:
                 index, original = waiting.pop()
                 for arguments, pause_after in attempts(original):
-                    _, error = outcomes[index] = await _outcome(timed(arguments))
+                    call = timed(arguments) if timeout else self.coroutine(*arguments)
+                    _, error = outcomes[index] = await _outcome(call)
                     if error is None or (pause := pause_after(error)) is None:
                         break
                     await asyncio.sleep(pause)

@@ -14,13 +14,6 @@ from raypipe.core.parcel import Parcel
 from raypipe.core.step import Exchange, Operation
 from raypipe.io.source import Piece, Source
 
-FILE_OVERHEAD_BYTES = 16 << 10  # opening a file costs about as much as reading this
-
-
-def weight(piece: Piece) -> int:
-    """Roughly how much work a piece is, in bytes."""
-    return piece.size + (FILE_OVERHEAD_BYTES if piece.file else 1)
-
 
 def in_range(exchange: Exchange, handles: Sequence[Any], low: Any, high: Any) -> Iterator[Parcel]:
     """The rows of a shuffle's range. Only one whole object is held at a time."""
@@ -41,7 +34,7 @@ class Input:
         # Whether blocks come out of the root step. If not, they have yet to go through it.
         self.is_loaded = self.is_source or receives
         if self.is_source:
-            self.weights = list(map(weight, order.pieces))
+            self.weights = [piece.weight for piece in order.pieces]
         else:
             self.weights = [1] if receives else [1] * len(order.inputs[0])
 

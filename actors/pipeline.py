@@ -1,5 +1,6 @@
 """A stage's steps, joined up for one task: blocks go in at the root and flow to the outlets."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
 
@@ -13,8 +14,8 @@ from raypipe.core.block import Block, Gatherer
 from raypipe.core.failures import merge_batches
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Exchange, Step, with_python_values
-from raypipe.io.sink import CountRows, Deliver, PartWriter, Write
-from raypipe.io.source import Source
+from raypipe.io.part_writer import PartWriter
+from raypipe.io.sink import CountRows, Deliver, Write
 from raypipe.plan.stages import Kind, StepSpec
 from raypipe.transforms.routing import Routing, Union
 
@@ -37,6 +38,7 @@ class _Running:
         self._job = job
         op = step.op
         size: tuple[int, float] | None = None
+        self._enough_rows = math.inf  # a block of this many needs no gathering, nor cutting
         if isinstance(op, Write) and writes:
             self.writer = PartWriter(op, job.staging[step.name], loop)
             size = _GATHER if op.partition_by else None
@@ -47,8 +49,10 @@ class _Running:
             if hasattr(loop.function("fn"), "coroutine"):
                 rows, most_bytes = size or (_CALLS_PER_SLOT, 64 << 20)
                 size = rows * step.options.concurrency, most_bytes
+                self._enough_rows = math.inf if op.gather() else size[0]
+        if size is _GATHER:
+            self._enough_rows = LARGE_ROWS
         self.gatherer = size and Gatherer(*size)
-        self._gathers_for_speed = size is _GATHER
 
     @property
     def may_change_rows(self) -> bool:
@@ -58,11 +62,12 @@ class _Running:
         return bool(self.gatherer) or not (only_reads or isinstance(op, CountRows))
 
     @property
-    def needs_dicts(self) -> bool:
+    def shows_key_order(self) -> bool:
+        """Whether its rows end as dicts or text, in which each keeps its own order of keys."""
         op = self.step.op
         if isinstance(op, Write):
             return not op.format.tabular
-        return op.as_python if isinstance(op, Deliver) else self.loop.needs_dicts
+        return isinstance(op, Deliver) and op.as_python
 
     def take(self, block: Block) -> Iterator[Block | Parcel | int]:
         """What the step gives for a block: blocks, parcels to send, or a count of rows written."""
@@ -75,7 +80,7 @@ class _Running:
         for part in filter(len, prepared):
             if not self.gatherer:
                 yield from self._work(part)
-            elif self._gathers_for_speed and len(part) >= LARGE_ROWS:
+            elif len(part) >= self._enough_rows:
                 yield from self.drain()
                 yield from self._work(part)
             else:
@@ -127,13 +132,20 @@ class Pipeline:
                     )
             self.outlets += running.outlets
         self.root = next(iter(self._steps.values()))
-        if isinstance(self.root.step.op, Source) and self.root.step.op.has_two_forms:
-            self.root.loop.prefers_columns = not any(r.needs_dicts for r in self._steps.values())
+        self._choose_forms()
         self._union_sides = {
             edge.id: edge.side
             for edge in (plan.edges[outlet.slot] for outlet in self.outlets)
             if edge.kind is Kind.STREAM and isinstance(plan.root(edge.target or 0).op, Union)
         }
+
+    def _choose_forms(self) -> None:
+        steps = list(self._steps.values())
+        for running in reversed(steps):
+            loops = (child.loop for child in running.children)
+            running.loop.dicts_follow = any(loop.dicts_follow or loop.needs_dicts for loop in loops)
+        root = self.root.loop
+        root.prefers_columns = not (root.dicts_follow or any(r.shows_key_order for r in steps))
 
     @property
     def awaits_a_column(self) -> bool:

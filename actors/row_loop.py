@@ -79,7 +79,9 @@ class RowLoop:
     ) -> None:
         self._step, self._options, self._functions = step, step.options, functions
         self._order, self._note, self._record, self._node = order, note, record, node
+        # The pipeline sets these two, as they depend on the steps after this one.
         self.prefers_columns = False
+        self.dicts_follow = False  # so this step may as well make them
         self._blamed = {mark: blame for (s, mark), blame in order.blamed.items() if s == step.id}
         self._guarded = bool(order.careful or step.options.timeout or step.options.retries)
         self._guarded = bool(step.op.functions) and (self._guarded or bool(self._blamed))
@@ -89,7 +91,8 @@ class RowLoop:
 
     def unpacked(self, role: str, block: Block) -> Unpacked | None:
         unpacker = self._functions.unpackers.get(role)
-        return unpacker.for_columns(block.names()) if unpacker and block.is_columnar else None
+        found = unpacker.for_columns(block.names()) if unpacker and block.is_columnar else None
+        return None if found and found.shape and self.dicts_follow else found
 
     @property
     def needs_dicts(self) -> bool:

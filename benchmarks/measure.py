@@ -18,8 +18,6 @@ from benchmarks.task import Task, Timing
 
 WARM_UP_SHARE = 0.1
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
-# The ratio of these two is read to a few percent, so they get every repeat that they can.
-CLOSELY_TIMED = ("raypipe-ray", "hand-written")
 
 
 @dataclass(frozen=True)
@@ -40,11 +38,14 @@ def measure(job: Job, runner: Runner, settings: Settings) -> Result:
     try:
         _run(job, warm_up, runner)
         timings = [_run(job, task, runner)]
-        patience = _patience(job, runner.engine, settings)
+        patience = settings.patience / (
+            5 if isinstance(job.operation, Step) else 1
+        )  # they are many
         while len(timings) < settings.repeats and sum(t.seconds for t in timings) < patience:
             timings.append(_run(job, task, runner))
         best = min(timings, key=lambda timing: timing.seconds)
         result = Result(best.seconds, len(timings), best.busy, runner.peak_memory or None)
+        result = replace(result, in_functions=best.in_functions)
         return _checked(job, task, best.value, result)
     except (RunFailed, duckdb.Error, pa.ArrowException) as error:
         return Result(error=" ".join(COLOURS.sub("", str(error)).split())[:300])
@@ -52,12 +53,6 @@ def measure(job: Job, runner: Runner, settings: Settings) -> Result:
         shutil.rmtree(task.output, ignore_errors=True)
         if needs_fresh_process:
             runner.stop()
-
-
-def _patience(job: Job, engine: str, settings: Settings) -> float:
-    if isinstance(job.operation, Step):  # There are about a hundred of these.
-        return settings.patience / 5
-    return settings.patience * (4 if engine in CLOSELY_TIMED else 1)
 
 
 def _task(job: Job, folder: Path, scale: float) -> Task:

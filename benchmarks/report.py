@@ -12,7 +12,8 @@ from benchmarks.results import Result, Results
 SUBJECT = "raypipe-ray"
 LEGEND = f"""\
 Times are seconds, best of the timed runs. `a / b` is a's time over b's, and `raypipe` there is
-`{SUBJECT}`. `busy` is the share of the cores' time in use while `{SUBJECT}` ran."""
+`{SUBJECT}`. `busy` is the share of the cores' time in use while `{SUBJECT}` ran, and
+`in functions` the share that its row-wise steps with a function took."""
 
 Seconds = dict[str, float]
 
@@ -83,7 +84,7 @@ def _table(group: str, jobs: list[Job], results: Results) -> str:
         rows.append(row | _extras(job, results))
     if means := {name: f"{geometric_mean(xs):.2f}" for name, xs in seen.items() if len(xs) > 1}:
         rows.append({"job": "geometric mean"} | means)
-    order = ["job", *ENGINES, *ratios, "busy", "peak MB", "against its baseline"]
+    order = ["job", *ENGINES, *ratios, "busy", "in functions", "peak MB", "against its baseline"]
     columns = [column for column in order if any(column in row for row in rows)]
     lines = [columns, ["---"] + ["--:"] * (len(columns) - 1)]
     lines += [[row.get(column, "") for column in columns] for row in rows]
@@ -103,6 +104,8 @@ def _extras(job: Job, results: Results) -> dict[str, str]:
     cells = {}
     if result.busy and isinstance(job.operation, PythonOperation):
         cells["busy"] = f"{result.busy:.0%}"
+    if result.in_functions and isinstance(job.operation, PythonOperation):
+        cells["in functions"] = f"{result.in_functions:.0%}"
     if result.peak_memory:
         cells["peak MB"] = f"{result.peak_memory / 1e6:.0f}"
     if result.seconds and baseline.seconds:

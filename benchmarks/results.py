@@ -1,7 +1,7 @@
 """Results by job and engine, kept in a JSON file so that any one of them can be run again."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 
@@ -14,9 +14,22 @@ class Result:
     rows: int | None = None
     digest: str | None = None
     error: str | None = None
+    in_functions: float | None = None
 
 
 Results = dict[str, dict[str, Result]]
+
+
+def combined(earlier: Result | None, later: Result) -> Result:
+    """The better of two passes, unless either went wrong."""
+    if earlier is None:
+        return later
+    if earlier.seconds is None or later.seconds is None:
+        return earlier if earlier.error else later
+    if earlier.digest != later.digest:
+        return Result(error="its output differs between passes")
+    best = earlier if earlier.seconds <= later.seconds else later
+    return replace(best, runs=earlier.runs + later.runs)
 
 
 def load(path: Path) -> Results:

@@ -1,6 +1,7 @@
 """Times raypipe beside its peers, checks that their results agree, and prints Markdown tables."""
 
 import argparse
+import itertools
 import signal
 import sys
 from pathlib import Path
@@ -22,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--folder", type=Path, default=Path(".bench"), help="for inputs, logs and results")
     add("--results", type=Path, help="default: FOLDER/results-SCALE.json")
     add("--scale", type=float, default=1, help="multiplies the inputs' rows; try 0.01")
+    add("--passes", type=int, default=1, help="how often to go through the engines (default: 1)")
     add("--repeats", type=int, default=3, help="the most timed runs of a job (default: 3)")
     add("--patience", type=float, default=2, help="seconds after which no repeat starts (2)")
     add("--cap", type=float, default=120, help="seconds after which a run is stopped (120)")
@@ -30,7 +32,9 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def run_engine(engine: str, jobs: list[Job], arguments: argparse.Namespace, saved: Path) -> None:
+def run_engine(
+    engine: str, jobs: list[Job], arguments: argparse.Namespace, saved: Path, is_first_pass: bool
+) -> None:
     python = arguments.peers_python if ENGINES[engine].is_peer else Path(sys.executable)
     if python is None:
         print(f"{engine}: skipped, as there is no --peers-python", file=sys.stderr)
@@ -48,7 +52,8 @@ def run_engine(engine: str, jobs: list[Job], arguments: argparse.Namespace, save
             outcome = result.error or f"{result.seconds:.3f} s"
             print(f"{engine:14} {job.name:28} {outcome}", file=sys.stderr, flush=True)
             so_far = results.load(saved)
-            so_far.setdefault(job.name, {})[engine] = result
+            earlier = None if is_first_pass else so_far[job.name][engine]
+            so_far.setdefault(job.name, {})[engine] = results.combined(earlier, result)
             results.save(saved, so_far)
     finally:
         runner.stop()
@@ -64,9 +69,10 @@ def main() -> int:
             print(f"{group}:", *(job.name for job in jobs))
         return 0
     saved = arguments.results or arguments.folder / f"results-{arguments.scale:g}.json"
-    for engine in [] if arguments.report else arguments.engines:
+    passes = range(0 if arguments.report else arguments.passes)
+    for number, engine in itertools.product(passes, arguments.engines):
         if jobs := [job for job in JOBS.values() if job.name in names and engine in job.engines]:
-            run_engine(engine, jobs, arguments, saved)
+            run_engine(engine, jobs, arguments, saved, is_first_pass=not number)
     chosen = {job: found for job, found in results.load(saved).items() if job in names}
     print(report.render(chosen))
     return 1 if report.problems(chosen) else 0

@@ -28,3 +28,4 @@ class Timing:
     seconds: float
     busy: float | None = None
     value: int | None = None  # From a job that writes nothing.
+    in_functions: float | None = None  # The share of the cores' time.

@@ -7,7 +7,7 @@ from multiprocessing.connection import Connection
 
 from benchmarks.engines import ENGINES
 from benchmarks.machine import BusyMeter
-from benchmarks.task import Timing
+from benchmarks.task import CORES, Timing
 
 
 def serve(name: str, connection: Connection) -> None:
@@ -18,7 +18,9 @@ def serve(name: str, connection: Connection) -> None:
             engine.prepare(task)
             meter, start = BusyMeter(), time.perf_counter()
             value = engine.run(task)
-            connection.send(Timing(time.perf_counter() - start, meter.share(), value))
+            seconds = time.perf_counter() - start
+            in_functions = engine.function_seconds() / (CORES * seconds)
+            connection.send(Timing(seconds, meter.share(), value, in_functions))
         except Exception as error:
             traceback.print_exc()
             connection.send(f"{type(error).__name__}: {error}")

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import raypipe as rp
-from raypipe.io import manifest, sink
+from raypipe.io import manifest, part_writer, sink
 from tests.support import hiding, run_command, write_files
 
 
@@ -187,8 +187,8 @@ def test_other_tools_read_partitions(tmp_path):
 
 
 def test_more_partitions_than_open_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(sink, "_MOST_OPEN_FILES", 2)
-    monkeypatch.setattr(sink, "ROW_GROUP_BYTES", 1)
+    monkeypatch.setattr(part_writer, "_MOST_OPEN_FILES", 2)
+    monkeypatch.setattr(part_writer, "ROW_GROUP_BYTES", 1)
     dataset = rp.range(70_000).with_column("k", rp.col("id") % 7)
     dataset.write_parquet(tmp_path / "out", partition_by="k", executor="local")
     assert sorted(ids(tmp_path / "out")) == list(range(70_000))

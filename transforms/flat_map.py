@@ -15,6 +15,7 @@ from raypipe.core import origins as orig
 from raypipe.core import pickling
 from raypipe.core.block import VALUE_ROWS, Block, Row
 from raypipe.core.columns import value_size
+from raypipe.core.errors import wrong_result
 from raypipe.core.origins import Ints
 from raypipe.core.row_syntax import Gives, Shape
 from raypipe.core.step import Loop, Step, not_a_row, row_batches
@@ -59,8 +60,7 @@ def _collect(result: Any) -> list[Row] | _Spool:
         except TypeError:
             return _own_rows(result)
     if isinstance(result, dict | str | bytes) or not hasattr(result, "__iter__"):
-        found = "None" if result is None else f"a {type(result).__name__}"
-        raise TypeError(f"the function returned {found} where a list or generator of rows is due")
+        raise wrong_result(result, "a list or generator of rows")
     return _drain(iter(result), _own_rows)
 
 

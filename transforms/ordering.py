@@ -27,14 +27,8 @@ def kind_of(value: Any) -> str:
     return "str" if isinstance(value, str) else type(value).__name__
 
 
-def _is_ordered_by_arrow(column: Column) -> bool:
-    return not isinstance(column, list) and not (
-        pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType)
-    )
-
-
 def count_kinds(column: Column) -> Counter[str]:
-    if not _is_ordered_by_arrow(column):
+    if not cols.is_flat(column):
         return Counter(kind_of(value) for value in cols.to_list(column) if not cols.is_null(value))
     present = column.drop_null()
     return Counter({kind_of(present[0].as_py()): len(present)} if len(present) else {})
@@ -58,7 +52,7 @@ def order_key(value: Any) -> tuple[Any, ...]:
 def sortable(column: Column) -> pa.Array:
     """An array that Arrow puts in the same order as this column."""
     column = cols.exact(column)
-    if _is_ordered_by_arrow(column):
+    if cols.is_flat(column):
         is_unsortable = column.type in (pa.null(), pa.float16())
         return cols.as_type(column, pa.float32()) if is_unsortable else column
     keys = list(map(order_key, cols.to_list(column)))
@@ -69,7 +63,7 @@ def sortable(column: Column) -> pa.Array:
 
 def doubtful_values(column: Column) -> list[Any] | None:
     """The column's values, when some of them might have no order."""
-    if _is_ordered_by_arrow(column):
+    if cols.is_flat(column):
         return None
     values = cols.to_list(column)
     return None if cols.IMMUTABLE.issuperset(map(type, values)) else values

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from raypipe.core import block as blocks
 from raypipe.core import columns as cols
+from raypipe.core import keys as keying
 from raypipe.core import origins as orig
 from raypipe.core.block import Block, Chunk
 from raypipe.core.columns import Column
@@ -31,23 +32,6 @@ def _tiers(array: pa.Array) -> NDArray[Any]:
     if pa.types.is_floating(array.type):
         tiers += np.asarray(array.is_nan().fill_null(False))
     return tiers
-
-
-def _order_of_integers(arrays: list[pa.Array], descending: Sequence[bool]) -> NDArray[Any] | None:
-    """NumPy sorts keys that fit in one integer, beside the row's index, far faster than Arrow."""
-    rows = len(arrays[0])
-    packed, bits = np.arange(rows), rows.bit_length()
-    for array, down in zip(arrays[::-1], descending[::-1]):
-        if not pa.types.is_signed_integer(array.type) or array.null_count or not rows:
-            return None
-        values = array.to_numpy().astype(np.int64, copy=False)
-        least, most = int(values.min()), int(values.max())
-        if bits + (most - least).bit_length() > 63:
-            return None
-        packed |= (most - values if down else values - least) << bits
-        bits += (most - least).bit_length()
-    packed.sort()
-    return packed & (1 << rows.bit_length()) - 1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,7 +65,8 @@ class Sort(Keyed):
         import pyarrow.compute as pc
 
         arrays = list(map(ordering.sortable, columns))
-        if (order := _order_of_integers(arrays, self.descending)) is not None:
+        packed = keying.packed(arrays, self.descending)
+        if packed and (order := keying.stable_order(*packed)) is not None:  # far faster than Arrow
             return order
         table = pa.table({str(index): array for index, array in enumerate(arrays)})
         ways = [(str(i), "descending" if d else "ascending") for i, d in enumerate(self.descending)]

@@ -16,6 +16,10 @@ class Engine:
         """Writes the task's output, or returns a number that stands for it."""
         raise NotImplementedError
 
+    def function_seconds(self) -> float:
+        """The workers' time in the last task's steps that call a function, where that is known."""
+        return 0.0
+
 
 @dataclass(frozen=True)
 class Entry:

@@ -14,6 +14,7 @@ from benchmarks.steps import LOADERS, STEPS, Bench
 from benchmarks.task import Task
 
 PYTHON_TYPES = {pa.int64(): int, pa.float64(): float, pa.string(): str}
+FUNCTION_STEPS = ("map", "filter", "flat_map", "map_batches")
 READERS = {
     "jsonl": "read_jsonl",
     "jsonl.gz": "read_jsonl",
@@ -44,6 +45,10 @@ class Raypipe(Engine):
             if isinstance(result, rp.Dataset):
                 getattr(result, f"write_{task.output_format}")(task.output)
         return result if isinstance(result, int) else None
+
+    def function_seconds(self) -> float:
+        report = rp.last_report()
+        return sum(s.seconds for s in report.stages if s.kind in FUNCTION_STEPS) if report else 0.0
 
     def _build(self, task: Task) -> Any:
         operation = task.operation

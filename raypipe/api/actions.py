@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import queue
-import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
@@ -92,35 +90,3 @@ def run(*sinks: Sink | Sequence[Sink], **options: Any) -> Report:
 def last_report() -> Report | None:
     """The report of the action that this process began last."""
     return _last_report[0] if _last_report else None
-
-
-def prefetched(items: Generator[T], ahead: int) -> Iterator[T]:
-    """The same items, made in a thread while the caller works on earlier ones."""
-    ready: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(ahead)
-    stopped = threading.Event()
-
-    def produce() -> None:
-        outcome: BaseException = StopIteration()
-        try:
-            with contextlib.closing(items):
-                for item in items:
-                    ready.put((item, None))
-                    if stopped.is_set():
-                        return
-        except BaseException as error:
-            outcome = error
-        if not stopped.is_set():
-            ready.put((None, outcome))
-
-    producer = threading.Thread(target=produce, daemon=True)
-    producer.start()
-    try:
-        while (entry := ready.get())[1] is None:
-            yield entry[0]
-        if not isinstance(entry[1], StopIteration):
-            raise entry[1]
-    finally:
-        stopped.set()
-        with contextlib.suppress(queue.Empty):
-            ready.get_nowait()
-        producer.join(5)

@@ -1,14 +1,15 @@
 """Checking what users pass to steps, and turning it into nodes."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from raypipe.core.errors import GraphError
-from raypipe.core.functions import Captured, StepOptions, capture
+from raypipe.core.errors import GraphError, suggest
+from raypipe.core.functions import Captured, capture
 from raypipe.core.step import Operation
+from raypipe.core.step_options import StepOptions
 from raypipe.core.tensors import Tensor
-from raypipe.driver.settings import checked
 from raypipe.plan.node import Node
 
 
@@ -22,6 +23,15 @@ class HasNode:
 
     def __reduce__(self) -> Any:
         raise TypeError("a Dataset is passed to a function by rp.capture(fn, name=dataset)")
+
+
+def checked(kind: type[Any], given: dict[str, Any], what: str = "option") -> dict[str, Any]:
+    """Keyword arguments for a dataclass, after refusing any that it does not have."""
+    known = [field.name for field in dataclasses.fields(kind)]
+    for name in given:
+        if name not in known:
+            raise GraphError(f"There is no {what} {name!r}. {suggest(name, known)}")
+    return given
 
 
 def names(given: Sequence[Any] | str, what: str, may_be_empty: bool = False) -> tuple[str, ...]:

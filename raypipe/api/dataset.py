@@ -12,8 +12,9 @@ from raypipe.api.arguments import column_arguments, names
 from raypipe.api.results import Results
 from raypipe.core import batches
 from raypipe.core.errors import GraphError, suggest
-from raypipe.core.functions import Captured, capture, check_count
+from raypipe.core.functions import Captured, capture
 from raypipe.core.step import Operation
+from raypipe.core.step_options import check_count
 from raypipe.io.memory import Materialized
 from raypipe.plan.node import in_order
 from raypipe.transforms import group_by_reducer, join, projection, routing, sampling

@@ -15,7 +15,8 @@ from raypipe.api.actions import Sink, brief_errors
 from raypipe.api.dataset import Dataset, Grouped
 from raypipe.core.errors import GraphError, suggest
 from raypipe.core.failures import describe
-from raypipe.core.functions import StepOptions, capture
+from raypipe.core.functions import capture
+from raypipe.core.step_options import StepOptions
 from raypipe.core.tensors import Tensor
 from raypipe.driver.settings import PathLike
 from raypipe.monitor.logs import log

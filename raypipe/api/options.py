@@ -6,7 +6,8 @@ from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any
 
-from raypipe.driver.settings import Settings, checked
+from raypipe.api.arguments import checked
+from raypipe.driver.settings import Settings
 
 _ambient: ContextVar[Mapping[str, Any]] = ContextVar("options", default=MappingProxyType({}))
 

@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from raypipe.api import actions, arguments
 from raypipe.api.actions import Sink, brief_errors
-from raypipe.core import batches, declared
+from raypipe.api.prefetch import prefetched
+from raypipe.core import batches, collector, declared
 from raypipe.core import block as blocks
-from raypipe.core.block import Block, Gatherer, Row
+from raypipe.core.block import VALUE_ROWS, Block, Gatherer, Row
 from raypipe.core.errors import GraphError, SchemaError, suggest
-from raypipe.core.functions import check_count
+from raypipe.core.step_options import check_count
 from raypipe.driver.run import Run
 from raypipe.driver.settings import PathLike
 from raypipe.io.column_types import ColumnTypes, TypeClash, typed_table
@@ -31,6 +32,14 @@ if TYPE_CHECKING:
 MODES = ("error", "overwrite", "append")
 SCHEMA_ROWS = 1000
 PREVIEW_ROWS = 10
+
+
+def _rows(started: Run) -> list[Row]:
+    made, rows = list(actions.blocks_of(started)), []
+    with collector.paused():
+        for batch in (batch for block in made for batch in block.batches(VALUE_ROWS)):
+            rows += batch.rows()
+    return rows
 
 
 def _tables(started: Run, made: Iterable[Block]) -> tuple[list[pa.Table], pa.Schema]:
@@ -70,14 +79,12 @@ class Results(arguments.HasNode):
     @brief_errors
     def collect(self, **options: Any) -> list[Row]:
         """All the rows, in a list."""
-        return [row for block in actions.blocks_of(self._deliver(options)) for row in block.rows()]
+        return _rows(self._deliver(options))
 
     @brief_errors
     def take(self, n: int = 20, **options: Any) -> list[Row]:
         """The first rows. Little more of the input is read than they need."""
-        return [
-            row for block in actions.blocks_of(self._deliver(options, n)) for row in block.rows()
-        ]
+        return _rows(self._deliver(options, n))
 
     def show(self, n: int = 20, **options: Any) -> None:
         """Print the first rows as a table."""
@@ -134,7 +141,7 @@ class Results(arguments.HasNode):
             if not drop_last:
                 yield from map(convert, gatherer.drain())
 
-        return actions.prefetched(made(), prefetch) if prefetch else made()
+        return prefetched(made(), prefetch) if prefetch else made()
 
     @brief_errors
     def to_pandas(self, **options: Any) -> Any:

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from raypipe.api import arguments
 from raypipe.api.dataset import Dataset
-from raypipe.core import batches, declared
+from raypipe.core import batches, collector, declared
 from raypipe.core.errors import GraphError
-from raypipe.core.functions import check_count
-from raypipe.driver import failure_file
+from raypipe.core.failures import FAILURES_FILE
+from raypipe.core.step_options import check_count
 from raypipe.driver.settings import PathLike
 from raypipe.io import memory
 from raypipe.io.files import locate
@@ -109,7 +109,7 @@ def read_with(reader: "Reader", paths: Paths, **options: Any) -> Dataset:
 def read_failures(run_dir: PathLike, **options: Any) -> Dataset:
     """A row for each failure of an earlier run."""
     source = JsonlSource(
-        locations=(locate(run_dir, options.pop("filesystem", None)) / failure_file.NAME,)
+        locations=(locate(run_dir, options.pop("filesystem", None)) / FAILURES_FILE,)
     )
     return Dataset(arguments.node(source, (), options))
 
@@ -117,7 +117,9 @@ def read_failures(run_dir: PathLike, **options: Any) -> Dataset:
 def from_items(items: Iterable[Mapping[str, Any]], **options: Any) -> Dataset:
     if isinstance(items, Mapping | str):
         raise GraphError("from_items takes a list of dicts, one for each row.")
-    rows = [item.copy() if type(item) is dict else item for item in items]
+    listed = list(items)
+    with collector.paused():
+        rows = [item.copy() if type(item) is dict else item for item in listed]
     return Dataset(arguments.node(memory.Items(count=len(rows), data=rows), (), options))
 
 

@@ -15,7 +15,7 @@ from raypipe.core import columns as cols
 from raypipe.core import schema
 from raypipe.core.block import Block, Row
 from raypipe.core.columns import Column
-from raypipe.core.errors import GraphError, suggest
+from raypipe.core.errors import GraphError, suggest, wrong_result
 
 _SCALARS = (int, float, np.number, np.bool_, datetime.datetime, datetime.timedelta, NoneType)
 
@@ -129,11 +129,7 @@ def from_batch(batch: Any) -> tuple[list[Row] | dict[str, Column], int]:
         series = (from_column(values) for _, values in batch.items())
         return _named(list(map(str, batch.columns)), series), len(batch)
     if not isinstance(batch, Mapping):
-        found = "None" if batch is None else f"a {type(batch).__name__}"
-        raise TypeError(
-            f"the function returned {found} where a batch (a dict of arrays, a DataFrame or an "
-            "Arrow table) is due"
-        )
+        raise wrong_result(batch, "a batch (a dict of arrays, a DataFrame or an Arrow table)")
     columns = {name: from_column(values) for name, values in batch.items()}
     lengths = {name: len(column) for name, column in columns.items()}
     if len(set(lengths.values())) > 1:

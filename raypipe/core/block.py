@@ -36,7 +36,7 @@ def _row_builder(width: int, brackets: str) -> Any:
     rows = brackets.format(f"{{{display}}} for {values} in zip(*lists)")
     if width > _MOST_DISPLAY_KEYS:
         rows = brackets.format(f"dict(zip(k, v)) for k in [({keys})] for v in zip(*lists)")
-    return eval(f"lambda {keys}lists: {rows}")
+    return eval(compile(f"lambda {keys}lists: {rows}", __file__, "eval"))
 
 
 def even_columns(rows: list[Row]) -> dict[str, Column] | None:

@@ -76,6 +76,15 @@ def is_number_type(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
+def is_flat(column: Column) -> bool:
+    """Whether Arrow can compare, sort and hash its values."""
+    return not (
+        isinstance(column, list)
+        or pa.types.is_nested(column.type)
+        or isinstance(column.type, pa.BaseExtensionType)
+    )
+
+
 def adopt(array: Any) -> Column:
     """An outside Arrow array as a column: one chunk, in a layout that every kernel takes."""
     if pa.types.is_dictionary(array.type):

@@ -91,6 +91,11 @@ def suggest(name: object, choices: Iterable[str]) -> str:
     return f"There are: {shortlist(names, 20)}." if names else ""
 
 
+def wrong_result(value: object, due: str) -> TypeError:
+    found = "None" if value is None else f"a {type(value).__name__}"
+    return TypeError(f"the function returned {found} where {due} is due")
+
+
 def shortlist(items: Iterable[object], most: int = 5) -> str:
     """The first few items, and how many more there are."""
     names = list(map(str, items))

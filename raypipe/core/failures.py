@@ -22,6 +22,7 @@ from raypipe.core.origins import Ints, Origins
 
 Frame = tuple[str, int, str]  # file, line, function
 
+FAILURES_FILE = "failures.jsonl"  # in a run's folder
 MOST_MESSAGE_CHARS = 1000
 MOST_ROW_BYTES = 4096
 MOST_FRAMES = 6

@@ -11,6 +11,7 @@ import pathlib
 import uuid
 import zlib
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import zip_longest
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -77,36 +78,37 @@ class Groups(NamedTuple):
 
     def order(self) -> Ints:
         """The indexes that put each group's rows together, still in their order."""
-        if self.total <= 1 << 16:  # NumPy's stable sort is a radix sort up to 16 bits
-            return np.argsort(self.codes.astype(np.uint16), kind="stable")
-        packed = self.codes << 32 | np.arange(len(self.codes))
-        packed.sort()
-        return packed & 0xFFFFFFFF
+        order = stable_order(self.codes, self.total)
+        return np.argsort(self.codes, kind="stable") if order is None else order
 
 
-def _is_flat(column: Column) -> bool:
-    return not (
-        isinstance(column, list)
-        or pa.types.is_nested(column.type)
-        or isinstance(column.type, pa.BaseExtensionType)
-    )
-
-
-def _packed(columns: Sequence[Column]) -> tuple[Ints, int] | None:
-    """Columns of integers as one, of numbers from 0 up to a bound, if that fits 63 bits."""
-    packed, bound = None, 1
-    for column in columns:
+def packed(columns: Sequence[Column], descending: Sequence[bool] = ()) -> tuple[Ints, int] | None:
+    """Columns of integers as one that sorts alike, with a bound that its numbers lie below."""
+    numbers, bound = None, 1
+    for column, down in zip_longest(columns, descending):
         if isinstance(column, list) or not pa.types.is_signed_integer(column.type):
             return None
         if column.null_count or not len(column):
             return None
         values = column.to_numpy().astype(np.int64, copy=False)
-        least = int(values.min())
-        spread = int(values.max()) - least + 1
-        if (bound := bound * spread) >= 2**63:
+        least, most = int(values.min()), int(values.max())
+        if (bound := bound * (most - least + 1)) >= 2**63:
             return None
-        packed = values - least if packed is None else packed * spread + (values - least)
-    return None if packed is None else (packed, bound)
+        own = most - values if down else values - least
+        numbers = own if numbers is None else numbers * (most - least + 1) + own
+    return None if numbers is None else (numbers, bound)
+
+
+def stable_order(numbers: Ints, bound: int) -> Ints | None:
+    """The indexes that sort numbers from 0 up to a bound, if there is a fast way."""
+    if bound <= 1 << 16:  # NumPy's stable sort is a radix sort up to 16 bits
+        return np.argsort(numbers.astype(np.uint16), kind="stable")
+    bits = len(numbers).bit_length()
+    if bound.bit_length() + bits > 63:
+        return None
+    with_indexes = numbers << bits | np.arange(len(numbers))
+    with_indexes.sort()
+    return with_indexes & (1 << bits) - 1
 
 
 def _group_dense(values: Ints, bound: int) -> Groups:
@@ -127,7 +129,7 @@ def _group_by_hash(array: pa.Array) -> Groups:
 
 
 def _group_column(column: Column) -> Groups:
-    if not _is_flat(column):
+    if not cols.is_flat(column):
         seen: dict[Hashable, int] = {}
         codes = [seen.setdefault(key, len(seen)) for key in map(canonical, cols.to_list(column))]
         return Groups(np.array(codes, np.int64), len(seen))
@@ -144,9 +146,9 @@ def group(columns: Sequence[Column], rows: int) -> Groups:
     if not columns:
         return Groups(np.zeros(rows, np.int64), min(1, rows))
     columns = list(map(cols.exact, columns))
-    if packed := _packed(columns):
-        is_dense = packed[1] <= _DENSE_SPREAD * rows
-        return _group_dense(*packed) if is_dense else _group_by_hash(from_indexes(packed[0]))
+    if found := packed(columns):
+        is_dense = found[1] <= _DENSE_SPREAD * rows
+        return _group_dense(*found) if is_dense else _group_by_hash(from_indexes(found[0]))
     if len(columns) == 1:
         return _group_column(columns[0])
     groups = group(columns[:1], rows)
@@ -212,7 +214,7 @@ def _hash_texts(array: pa.Array) -> Ints:
 
 def _hash_column(column: Column) -> Ints:
     column = cols.exact(column)
-    if _is_flat(column):
+    if cols.is_flat(column):
         if cols.is_text_type(column.type):
             return _hash_texts(column)
         if pa.types.is_integer(column.type):

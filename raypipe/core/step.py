@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from raypipe.core.block import VALUE_ROWS, Block, Chunk, Row
 from raypipe.core.columns import has_python_values, types_in
+from raypipe.core.errors import wrong_result
 from raypipe.core.functions import Captured
 from raypipe.core.origins import Hashes, Ints, Origins
 from raypipe.core.parcel import Buckets, Parcel
@@ -226,5 +227,4 @@ def check_rows(results: list[Any], block: Block, loop: Loop) -> Block:
 
 
 def not_a_row(value: Any) -> TypeError:
-    found = "None" if value is None else f"a {type(value).__name__}"
-    return TypeError(f"the function returned {found} where a row (a dict) is due")
+    return wrong_result(value, "a row (a dict)")

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from raypipe.actors.inputs import weight
 from raypipe.core import origins as orig
 from raypipe.core.errors import SourceError
 from raypipe.core.origins import Ints, Origins
@@ -118,7 +117,7 @@ def _pack(plan: Plan, stage: Stage, pieces: list[Piece], workers: int) -> list[U
     """Runs of pieces of about equal weight, as many as keeps every worker equally busy."""
     if not pieces:
         return []
-    ends = list(accumulate(map(weight, pieces)))
+    ends = list(accumulate(piece.weight for piece in pieces))
     total = ends[-1]
     is_awaited = plan.root(stage.id).limits or any(plan.edges[e].awaited for e in stage.outputs)
     count = math.ceil(total / (_AWAITED_UNIT_BYTES if is_awaited else MOST_UNIT_BYTES))
@@ -126,7 +125,7 @@ def _pack(plan: Plan, stage: Stage, pieces: list[Piece], workers: int) -> list[U
     # A user's function can be slow on any amount of data.
     if total > _WORTH_A_WORKER_BYTES or any(plan.steps[step].op.functions for step in stage.steps):
         count = math.ceil(count / workers) * workers
-    middles = [end - weight(piece) / 2 for end, piece in zip(ends, pieces)]
+    middles = [end - piece.weight / 2 for end, piece in zip(ends, pieces)]
     cuts = sorted({bisect_left(middles, total * index / count) for index in range(count + 1)})
     return [
         Unit(stage.id, (index,), (ends[b - 1] - (ends[a - 1] if a else 0)) / total, pieces[a:b])

@@ -14,14 +14,13 @@ import pyarrow as pa
 from raypipe.core import buffers
 from raypipe.core import columns as cols
 from raypipe.core import origins as orig
-from raypipe.core.failures import Failure, FailureBatch, FailureGroup
+from raypipe.core.failures import FAILURES_FILE, Failure, FailureBatch, FailureGroup
 from raypipe.core.origins import Ints
 from raypipe.driver.catalog import Catalog
 from raypipe.driver.work import Key
 from raypipe.io.files import Location
 from raypipe.plan.stages import Plan
 
-NAME = "failures.jsonl"
 MOST_EXAMPLES = 5
 MOST_PATHS = 1000
 _MOST_COUNTED_PATHS = 20_000
@@ -66,7 +65,7 @@ class FailureFile:
 
     def write(self, run_dir: Location) -> list[FailureGroup]:
         """Write every failure, in source order within each stage, and give the groups."""
-        with (run_dir / NAME).create() as stream:
+        with (run_dir / FAILURES_FILE).create() as stream:
             for batches in self._in_order():
                 lines = cols.concat(list(map(self._lines, batches)))
                 places = np.concatenate([batch.origins[:, orig.PLACE] for batch in batches])

@@ -11,7 +11,8 @@ from raypipe.driver.work import Key
 from raypipe.io.column_types import ColumnTypes
 from raypipe.io.commit import Output
 from raypipe.io.files import Location
-from raypipe.io.sink import NO_COLUMNS, Part, Write, widen_part
+from raypipe.io.part_writer import widen_part
+from raypipe.io.sink import NO_COLUMNS, Part, Write
 from raypipe.plan.node import Dag
 
 

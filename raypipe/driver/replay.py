@@ -13,9 +13,9 @@ import msgspec
 import numpy as np
 
 from raypipe.core.errors import CheckpointError, shortlist
-from raypipe.core.failures import Failure
+from raypipe.core.failures import FAILURES_FILE, Failure
 from raypipe.core.step import Exchange
-from raypipe.driver import failure_file, fingerprint
+from raypipe.driver import fingerprint
 from raypipe.driver.catalog import Catalog, count_records
 from raypipe.io import manifest
 from raypipe.io.files import File, Location
@@ -162,7 +162,7 @@ class Replay:
             if changes := fingerprint.differences(before, now):
                 self._refuse(f"its inputs have changed ({shortlist(changes, 3)})")
         missed: dict[str, Lines] = {}
-        location = self._run_dir / failure_file.NAME
+        location = self._run_dir / FAILURES_FILE
         file = File(location, location.info().size, None)
         decoder = msgspec.json.Decoder(Failure)
         for lines in read_lines(file, 0, file.size):

@@ -2,9 +2,7 @@
 
 import contextlib
 import os
-import signal
 import sys
-import threading
 import time
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -14,16 +12,17 @@ from typing import Any
 from raypipe.actors.protocol import Job
 from raypipe.core import collector
 from raypipe.core.errors import GraphError, RaypipeError, ResourceError, RowError, SourceError
+from raypipe.core.failures import FAILURES_FILE
 from raypipe.core.parcel import Parcel
 from raypipe.driver import budget, choice, replay
 from raypipe.driver.catalog import Catalog
 from raypipe.driver.checkpoint import Checkpoint
 from raypipe.driver.conductor import Conductor, OverBudget
 from raypipe.driver.executor import Executor
-from raypipe.driver.failure_file import NAME as FAILURES
 from raypipe.driver.flow import Diverged
 from raypipe.driver.outputs import Outputs
 from raypipe.driver.settings import Settings
+from raypipe.driver.sigterm import stopping_on_sigterm
 from raypipe.driver.work import Held
 from raypipe.io.column_types import TypeClash
 from raypipe.io.files import File, Location, locate
@@ -31,39 +30,13 @@ from raypipe.io.sink import Deliver, writing
 from raypipe.io.source import Source
 from raypipe.monitor import runs
 from raypipe.monitor.monitor import Monitor
-from raypipe.monitor.report import Report
+from raypipe.monitor.report import Report, Snapshot
 from raypipe.plan.node import Dag, Node, annotate
 from raypipe.plan.rewrites import rewrite
 from raypipe.plan.stages import cut
 
 MOST_RESTARTS = 5
 _SLOW_IN_PROCESS_SECONDS = 10
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, as an exception that no row loop catches."""
-
-
-@contextlib.contextmanager
-def stopping_on_sigterm() -> Iterator[None]:
-    """Let SIGTERM unwind the run as Ctrl-C does, unless the program has a handler of its own."""
-
-    def stop(*_: object) -> None:
-        raise Terminated
-
-    handler = signal.getsignal(signal.SIGTERM)
-    is_ours = handler == signal.SIG_DFL or getattr(handler, "__module__", "").startswith("ray.")
-    if not is_ours or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    except Terminated:
-        raise SystemExit(128 + signal.SIGTERM) from None
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
 
 
 class Run:
@@ -264,21 +237,11 @@ class Run:
             with writing(self._run_dir):
                 self.report.failures = self._conductor.ledger.failures.write(self._run_dir)
         elif not self._conductor:
-            (self._run_dir / FAILURES).write(b"")
+            (self._run_dir / FAILURES_FILE).write(b"")
 
     def _end(self, error: BaseException | None) -> BaseException:
         """Let go of everything and write the report. Gives the error to show."""
-        report, conductor = self.report, self._conductor
-        interrupted = isinstance(error, KeyboardInterrupt)
-        try:
-            for problem in self._executor.close(interrupted) if self._executor else ():
-                self.log("close() raised", "warning", reason=problem)
-        finally:
-            self._outputs.end(keep=error is not None and self._checkpoint is not None)
-            if self._checkpoint:
-                if isinstance(error, OverBudget | SourceError) and conductor:
-                    self._checkpoint.forget_failures(self._plan)
-                self._checkpoint.end()
+        self._release(error)
         if self._monitor is None:
             if self._settings.run_dir is None:  # else it may hold an earlier run's report
                 self._run_dir.remove()
@@ -286,23 +249,43 @@ class Run:
         if error is not None:
             with contextlib.suppress(RaypipeError, OSError):
                 self._record_failures()
-        report.seconds = time.monotonic() - self._began
-        snapshot = conductor.snapshot(self._dag, report.seconds) if conductor else None
-        if conductor and snapshot:
-            ledger = conductor.ledger
-            report.stages, report.workers = ledger.step_stats(self._dag), conductor.most_workers
-            report.rows_read, report.rows_failed = ledger.rows_read.total(), ledger.failed.total()
-            report.bytes_read, report.bytes_written = snapshot.bytes_read, snapshot.bytes_written
-            report.bad_files = sorted(ledger.bad_files.values(), key=lambda bad: bad.path)
-            if isinstance(error, OverBudget):
-                failure, group = ledger.failures.first_of(error.budget.steps)
-                text = budget.explain(
-                    error.budget, ledger, failure, group, bool(self._outputs.staging)
-                )
-                error = RowError(text, failure, report)
-        stopped = interrupted or isinstance(error, GeneratorExit)
+        report, snapshot = self.report, self._count_into_report()
+        if isinstance(error, OverBudget):
+            error = self._row_error(error.budget)
+        stopped = isinstance(error, KeyboardInterrupt | GeneratorExit)
         report.status = "succeeded" if error is None else "stopped" if stopped else "failed"
         if report.status == "failed":
             report.error = f"{type(error).__name__}: {error}"
         self._monitor.finish(snapshot)
         return error or RaypipeError()
+
+    def _release(self, error: BaseException | None) -> None:
+        at_once = isinstance(error, KeyboardInterrupt)
+        try:
+            for problem in self._executor.close(at_once) if self._executor else ():
+                self.log("close() raised", "warning", reason=problem)
+        finally:
+            self._outputs.end(keep=error is not None and self._checkpoint is not None)
+            if self._checkpoint:
+                if isinstance(error, OverBudget | SourceError) and self._conductor:
+                    self._checkpoint.forget_failures(self._plan)
+                self._checkpoint.end()
+
+    def _count_into_report(self) -> Snapshot | None:
+        report, conductor = self.report, self._conductor
+        report.seconds = time.monotonic() - self._began
+        if conductor is None:
+            return None
+        ledger, snapshot = conductor.ledger, conductor.snapshot(self._dag, report.seconds)
+        report.stages, report.workers = ledger.step_stats(self._dag), conductor.most_workers
+        report.rows_read, report.rows_failed = ledger.rows_read.total(), ledger.failed.total()
+        report.bytes_read, report.bytes_written = snapshot.bytes_read, snapshot.bytes_written
+        report.bad_files = sorted(ledger.bad_files.values(), key=lambda bad: bad.path)
+        return snapshot
+
+    def _row_error(self, lost: budget.Budget) -> RowError:
+        assert self._conductor is not None
+        ledger = self._conductor.ledger
+        failure, group = ledger.failures.first_of(lost.steps)
+        text = budget.explain(lost, ledger, failure, group, bool(self._outputs.staging))
+        return RowError(text, failure, self.report)

@@ -3,10 +3,9 @@
 import dataclasses
 import os
 from dataclasses import dataclass
-from typing import Any
 
 from raypipe.core.errors import GraphError, suggest
-from raypipe.core.functions import check_budget, check_count
+from raypipe.core.step_options import check_budget, check_count
 
 EXECUTORS = ("auto", "ray", "local")
 PathLike = str | os.PathLike[str]
@@ -41,12 +40,3 @@ class Settings:
         for name in ("workers", "split_bytes", "block_rows"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name), 1)
-
-
-def checked(kind: type[Any], given: dict[str, Any], what: str = "option") -> dict[str, Any]:
-    """Keyword arguments for a dataclass, after refusing any that it does not have."""
-    known = [field.name for field in dataclasses.fields(kind)]
-    for name in given:
-        if name not in known:
-            raise GraphError(f"There is no {what} {name!r}. {suggest(name, known)}")
-    return given

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from raypipe.core import columns as cols
 from raypipe.core.block import Block, Row
 from raypipe.core.origins import Ints, Origins
 from raypipe.core.step import Errors, Loop
@@ -80,16 +81,24 @@ def _are_braced(data: bytes, ends: Ints) -> bool:
 
 
 @functools.lru_cache(maxsize=64)
-def _column_decoder(names: tuple[str, ...], no_others: bool) -> Callable[[bytes], list[list[Any]]]:
-    """Gives a list for each name, after the records themselves. Raises if a line lacks one."""
+def _record_type(names: tuple[str, ...], no_others: bool = True) -> type[msgspec.Struct]:
+    """A faster stand-in for dicts with these keys. Raises ValueError if JSON would escape one."""
     fields = {f"f{index}": name for index, name in enumerate(names)}
-    record = msgspec.defstruct(
+    return msgspec.defstruct(
         "Record", fields, rename=fields, gc=False, forbid_unknown_fields=no_others
     )
+
+
+@functools.lru_cache(maxsize=64)
+def _column_decoder(names: tuple[str, ...], no_others: bool) -> Callable[[bytes], list[list[Any]]]:
+    """Gives a list for each name, after the records themselves. Raises if a line lacks one."""
+    record = _record_type(names, no_others)
     decode = msgspec.json.Decoder(record).decode_lines
     # Three times as fast as `attrgetter`. Only numbers go into this source.
-    lists = "".join(f", [record.{field} for record in records]" for field in fields)
-    split = eval(f"lambda records: [records{lists}]")
+    lists = "".join(
+        f", [record.{field} for record in records]" for field in record.__struct_fields__
+    )
+    split = eval(compile(f"lambda records: [records{lists}]", __file__, "eval"))
     return lambda data: split(decode(data))
 
 
@@ -98,7 +107,6 @@ class JsonlSource(LineSource):
     kind = "read_jsonl"
     extensions = frozenset({".jsonl", ".ndjson", ".json"})
     projects = True
-    has_two_forms = True
 
     def check_head(self, head: bytes) -> None:
         first, _, rest = (part.strip() for part in head.lstrip().partition(b"\n"))
@@ -165,7 +173,7 @@ def _plain(value: Any) -> Any:
     """A value that JSON has no type for, as one that it has."""
     if isinstance(value, np.ndarray | np.generic):
         return str(value) if isinstance(value, np.datetime64) else value.tolist()
-    if type(value).__name__ in ("NAType", "NaTType"):
+    if cols.is_null(value):
         return None
     if hasattr(value, "isoformat"):
         return value.isoformat()
@@ -181,12 +189,20 @@ _PACKER = msgspec.msgpack.Encoder(enc_hook=_plain)
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
-def _encode_at_once(rows: list[Row]) -> bytes | None:
+def _encode_at_once(rows: list[Any]) -> bytes | None:
     try:
         data = _ENCODER.encode_lines(rows)
         # msgspec writes NaN and the infinities as null.
         return None if b"null" in data and _NOT_FINITE.search(_PACKER.encode(rows)) else data
     except (TypeError, ValueError, OverflowError, RecursionError):
+        return None
+
+
+def _encode_columns(block: Block) -> bytes | None:
+    try:
+        record = _record_type(tuple(block.names()))
+        return _encode_at_once(list(map(record, *map(cols.to_list, block.columns().values()))))
+    except (TypeError, ValueError, OverflowError):
         return None
 
 
@@ -206,6 +222,8 @@ class JsonlFormat(Format):
     name = "jsonl"
 
     def encode(self, block: Block, loop: Loop) -> tuple[bytes, Block]:
+        if block.is_columnar and (data := _encode_columns(block)) is not None:
+            return data, block
         (rows,), block = loop.values(block, None)
         if (data := _encode_at_once(rows)) is not None:
             return data, block

@@ -1,6 +1,7 @@
 """Sources that are already in memory, here or in Ray's object store."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +12,7 @@ import pyarrow as pa
 from raypipe.core import batches, parcel
 from raypipe.core import columns as cols
 from raypipe.core import origins as orig
-from raypipe.core.block import Block, Chunk, Row
+from raypipe.core.block import VALUE_ROWS, Block, Chunk, Row, concat
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Loop, check_rows
 from raypipe.io.files import File
@@ -84,6 +85,26 @@ class Range(MemorySource):
         return Block({"id": pa.array(np.arange(detail + start, detail + stop))}, origins)
 
 
+@dataclass
+class _Rows:
+    """Items of one piece. Where they can, they travel as a parcel of columns, which is faster."""
+
+    rows: list[Any]
+
+    @functools.cached_property
+    def _parcel(self) -> Parcel | None:
+        rows = self.rows
+        if cols.types_in(rows) != {dict} or not rows[0]:
+            return None
+        if len(set(map(tuple, rows))) > 1:  # each row keeps its keys, and their order
+            return None
+        whole = Block(rows, orig.span(0, 0, len(rows)))
+        return Parcel(concat([batch.compact() for batch in whole.batches(VALUE_ROWS)]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._parcel.__reduce__() if self._parcel else (_Rows, (self.rows,))
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Items(MemorySource):
     kind = "from_items"
@@ -95,10 +116,13 @@ class Items(MemorySource):
         return super().as_rows() if all(type(item) is dict for item in self.data) else None
 
     def cut(self, start: int, stop: int) -> Any:
-        return self.data[start:stop]
+        return _Rows(self.data[start:stop])
 
     def load(self, detail: Any, start: int, stop: int, origins: orig.Origins, loop: Loop) -> Block:
-        return check_rows(detail[start:stop], Block({}, origins), loop).copy()
+        if isinstance(detail, _Rows):
+            return check_rows(detail.rows[start:stop], Block({}, origins), loop).copy()
+        block = detail.block.slice(start, stop).with_origins(origins).copy()
+        return block if loop.prefers_columns else Block(block.rows(), origins)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -11,6 +11,7 @@ from raypipe.core.step import Loop, Operation
 from raypipe.io import manifest
 from raypipe.io.files import File, Location, expand
 
+_FILE_OVERHEAD_BYTES = 16 << 10  # opening a file costs about as much as reading this
 # What a data file may be called. In a folder, a reader passes over those that are not its own.
 _KNOWN = (
     "jsonl ndjson json csv tsv psv tab parquet parq pq txt text log tar md rst html xml yaml yml "
@@ -34,6 +35,11 @@ class Piece:
     detail: Any = None  # whatever else its source needs to read it
     only: Any = None  # in a replay, the indexes of the records to keep
     number: int = 0  # set by the driver, for origins
+
+    @property
+    def weight(self) -> int:
+        """Roughly how much work it is, in bytes."""
+        return self.size + (_FILE_OVERHEAD_BYTES if self.file else 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Piece, tuple(vars(self).values())  # far quicker than the default
@@ -59,7 +65,6 @@ class Source(Operation):
     # The columns to keep, when a rewrite found that no others are used. Others may be given too.
     wanted: frozenset[str] | None = None
     projects: ClassVar[bool] = False
-    has_two_forms: ClassVar[bool] = False  # whether it can give either dicts or columns
 
     def list_files(self, log: Callable[..., None]) -> list[File]:
         return []

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from raypipe.core.errors import SourceError
-from raypipe.core.failures import Failure, printable
+from raypipe.core.failures import FAILURES_FILE, Failure, printable
 from raypipe.io.files import Location
 from raypipe.monitor.units import counted
 
@@ -19,7 +19,7 @@ def find_failures(
     run_dir: Location, step: str | None, error: str | None, path: str | None
 ) -> Iterator[tuple[Failure, bytes]]:
     """Each failure that passes the filters, with its line as stored."""
-    file = run_dir / "failures.jsonl"
+    file = run_dir / FAILURES_FILE
     if not file.exists():
         if not any((run_dir / name).exists() for name in ("report.json", "log.jsonl")):
             raise SourceError(f"{run_dir.shown} is not a run's folder: it has no failures.jsonl.")

@@ -5,6 +5,7 @@ import os
 import time
 
 from raypipe.core.errors import SourceError
+from raypipe.core.failures import FAILURES_FILE
 from raypipe.io.files import Location, locate
 from raypipe.monitor.report import Report
 
@@ -64,7 +65,7 @@ def _prune(root: str) -> None:
 
 def _is_spent(path: str) -> bool:
     files = {entry.name: entry.stat() for entry in os.scandir(path)}
-    if "failures.jsonl" in files and files["failures.jsonl"].st_size:
+    if FAILURES_FILE in files and files[FAILURES_FILE].st_size:
         return False
     if "report.json" in files:
         return not Report.load(locate(path)).bad_files

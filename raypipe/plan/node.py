@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from raypipe.core.functions import StepOptions
 from raypipe.core.step import Operation
+from raypipe.core.step_options import StepOptions
 from raypipe.transforms.join import Join
 
 
@@ -41,6 +41,13 @@ class Node:
     def default_name(self) -> str:
         label = self.op.label()
         return f"{self.op.kind} [{label[:80]}]" if label else self.op.kind
+
+    def input_needs(self, wanted: frozenset[str] | None, side: int) -> frozenset[str] | None:
+        """The columns of one input that it takes to give the `wanted` ones. None means all."""
+        needs = self.op.needs(wanted, side)
+        if needs is None or self.options.path_column:
+            return None
+        return needs.union(expectation.column for expectation in self.expected)
 
 
 def in_order(ends: Iterable[Node]) -> list[Node]:

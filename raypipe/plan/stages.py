@@ -9,12 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from raypipe.core.functions import StepOptions
 from raypipe.core.step import Exchange, Operation
+from raypipe.core.step_options import StepOptions
 from raypipe.io.memory import MemorySource
 from raypipe.io.sink import Deliver
 from raypipe.plan.node import Dag, Expectation, Node
-from raypipe.plan.rewrites.push_columns import input_needs
 from raypipe.transforms.routing import Limit, Repartition, Routing
 from raypipe.transforms.shared_read import SharedRead
 
@@ -177,7 +176,7 @@ class _Cutter:
             step = self._add(node, self._new_stage(pool, level))
             self._connect(parent, step.stage, Kind.STREAM)
         if sends is not None:
-            step.sends, step.keeps = sends, input_needs(node, node.wanted, sends)
+            step.sends, step.keeps = sends, node.input_needs(node.wanted, sends)
             step.expected = frozenset(e for e in node.expected if e.side == sends)
         return step
 

@@ -15,8 +15,6 @@ import pyarrow.compute as pc
 
 from raypipe.core import columns as cols
 
-_NO_VALUE = ("NaTType", "NAType")  # pandas' nulls, known by name to save importing it
-
 
 def _spell_floats(numbers: pa.Array) -> pa.Array:
     """The shortest text that reads back the same, and never one that reads as an integer."""
@@ -58,7 +56,7 @@ def spell_array(array: pa.Array) -> pa.Array | None:
 
 def _simpler(value: Any) -> Any:
     """A value that JSON has no form for, as one that it has."""
-    if type(value).__name__ in _NO_VALUE:
+    if cols.is_null(value):
         return None
     if isinstance(value, np.datetime64 | np.timedelta64):
         import pandas as pd

@@ -10,7 +10,7 @@ def push_columns(dag: Dag) -> Dag | None:
     wanted: dict[Node, frozenset[str] | None] = {}
     for node in reversed(dag.nodes):
         needs = [
-            None if side is None else input_needs(user, wanted[user], side)
+            None if side is None else user.input_needs(wanted[user], side)
             for user, side in dag.uses[node]
         ]
         known = [columns for columns in needs if columns is not None]
@@ -27,10 +27,3 @@ def push_columns(dag: Dag) -> Dag | None:
         return node
 
     return dag.rebuilt(push)
-
-
-def input_needs(node: Node, wanted: frozenset[str] | None, side: int) -> frozenset[str] | None:
-    needs = node.op.needs(wanted, side)
-    if needs is None or node.options.path_column:
-        return None
-    return needs.union(expectation.column for expectation in node.expected)
