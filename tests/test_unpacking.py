@@ -17,7 +17,7 @@ import raypipe as rp
 from raypipe.core import origins
 from raypipe.core.block import Block
 from raypipe.core.row_syntax import Gives
-from raypipe.core.unpacked import Unpacker, tuples
+from raypipe.core.unpacked import Unpacker, unpacked_arguments
 
 ROWS = [{"a": i, "b": i % 3 or None, "text": f"x{i},y", "items": [i]} for i in range(40)]
 
@@ -334,7 +334,7 @@ def test_random_functions_give_what_they_do_on_dicts(tmp_path):
             continue
         unpacked_count += 1
         for row in ({"a": a, "b": b} for a in range(3) for b in range(3)):
-            (values,) = tuples([[row[name]] for name in unpacked.inputs], 1)
+            (values,) = unpacked_arguments([[row[name]] for name in unpacked.inputs], 1)
             result = result_of(unpacked.fn, values)
             if unpacked.shape and not isinstance(result, str):
                 parent = Block({name: [v] for name, v in row.items()}, origins.span(0, 0, 1))

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import raypipe as rp
-from raypipe.io import manifest, part_writer, sink
+from raypipe.io import manifest, part_writer
 from tests.support import hiding, run_command, write_files
 
 
@@ -129,7 +129,7 @@ def test_a_missing_part_is_an_error(tmp_path):
 
 def test_only_the_parts_that_differ_are_rewritten(tmp_path, monkeypatch):
     rewritten = []
-    widen = sink.widen_part
+    widen = part_writer.widen_part
     monkeypatch.setattr(
         "raypipe.driver.outputs.widen_part", lambda *a: rewritten.append(a[2]) or widen(*a)
     )

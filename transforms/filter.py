@@ -8,16 +8,19 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.core.block import Block
-from raypipe.core.columns import to_list, types_in
+from raypipe.core.columns import to_list
 from raypipe.core.step import Loop, Step
 from raypipe.transforms.expressions import Expression
 from raypipe.transforms.map import ColumnStep
 
 
 def _keep_true(block: Block, verdicts: list[Any], loop: Loop) -> Block:
-    if not types_in(verdicts) <= {bool}:
+    try:
+        flags = bytes(verdicts)  # takes truth values and small integers, and nothing else
+    except (TypeError, ValueError):
         verdicts, block = loop.check(bool, block, verdicts)
-    return block.keep(np.frombuffer(bytes(verdicts), bool))
+        flags = bytes(verdicts)
+    return block.keep(np.frombuffer(flags, np.uint8) != 0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -18,7 +18,7 @@ from raypipe.core.origins import Ints
 from raypipe.core.parcel import Parcel
 from raypipe.core.row_syntax import Gives
 from raypipe.core.step import Errors, Loop, Members, row_batches, survivors, with_python_values
-from raypipe.core.unpacked import Unpacked, tuples
+from raypipe.core.unpacked import Unpacked, unpacked_arguments
 from raypipe.transforms.keyed import Keyed, with_usable_keys
 
 # Columns of ours, with names that no user's column has.
@@ -60,7 +60,7 @@ def _members(block: Block, indexes: Ints, counts: Ints, unpacked: Unpacked | Non
         if inputs is None:
             return block.take(some).copy().iter_rows()
         taken = map(cols.copy_values, map(cols.Taker(some), inputs))
-        return tuples(list(map(cols.to_list, taken)), len(some))
+        return unpacked_arguments(list(map(cols.to_list, taken)), len(some))
 
     def rows(start: int, stop: int) -> Iterator[Any]:
         size = VALUE_ROWS if unpacked else CACHE_ROWS

@@ -52,6 +52,15 @@ def _variable(column: str, context: ast.expr_context) -> ast.Name:
     return ast.Name(f"row[{column!r}]", context)
 
 
+class _OneValue(ast.NodeTransformer):
+    """A lone input is passed as it is, not in a tuple."""
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        if isinstance(node.value, ast.Name) and node.value.id == _VALUES:
+            return ast.copy_location(node.value, node)
+        return self.generic_visit(node)
+
+
 class RowRewriter(ast.NodeTransformer):
     """Rewrites one function, for rows that have the `present` columns."""
 
@@ -91,6 +100,8 @@ class RowRewriter(ast.NodeTransformer):
             function.body[:0] = firsts
         if len(self._shapes) != (self._gives is not Gives.VALUE):
             raise NeedsDict
+        if len(self.inputs) == 1:
+            _OneValue().visit(function)
         return _VALUES
 
     def visit(self, node: ast.AST) -> Any:

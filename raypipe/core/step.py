@@ -18,7 +18,7 @@ from raypipe.core.functions import Captured
 from raypipe.core.origins import Hashes, Ints, Origins
 from raypipe.core.parcel import Buckets, Parcel
 from raypipe.core.row_syntax import Gives
-from raypipe.core.unpacked import Unpacked, tuples
+from raypipe.core.unpacked import Unpacked, unpacked_arguments
 
 Errors = dict[int, BaseException]
 Arguments = Iterable[Any]  # one for each call
@@ -214,7 +214,7 @@ def row_batches(
         return
     for batch in unpacked.ready(with_python_values(block, block.names(), loop)).batches(VALUE_ROWS):
         columns, batch = loop.values(batch, unpacked.inputs)
-        yield batch, tuples(columns, len(batch))
+        yield batch, unpacked_arguments(columns, len(batch))
 
 
 def check_rows(results: list[Any], block: Block, loop: Loop) -> Block:

@@ -8,7 +8,8 @@ import contextlib
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -37,7 +38,7 @@ _TYPES_THROUGH_PYTHON = {
 
 
 class Unpacked(NamedTuple):
-    """A function that takes a tuple of the `inputs` where the user's takes a row."""
+    """A function that takes the values of `inputs` where the user's takes a row."""
 
     fn: Callable[..., Any]
     inputs: tuple[str, ...]
@@ -57,8 +58,11 @@ class Unpacked(NamedTuple):
         return parents.with_columns(made) if self.shape.keeps else Block(made, parents.origins)
 
 
-def tuples(columns: list[list[Any]], rows: int) -> Iterable[tuple[Any, ...]]:
-    return zip(*columns) if columns else [()] * rows
+def unpacked_arguments(columns: list[list[Any]], rows: int) -> Iterator[Any]:
+    """What an unpacked function is given for each row, from its input columns."""
+    if len(columns) == 1:
+        return iter(columns[0])
+    return zip(*columns) if columns else repeat((), rows)
 
 
 def _transposed(names: tuple[str, ...], results: list[Any]) -> dict[str, Column]:

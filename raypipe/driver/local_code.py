@@ -66,6 +66,7 @@ def gather() -> tuple[Bundle, list[ModuleType]]:
     return bundle, [sys.modules[name] for name in by_value if name != "__main__"]
 
 
+@functools.cache
 def raypipe_package() -> Package:
     return _package([os.path.dirname(_RAYPIPE_FOLDER)], dict(_files_under(_RAYPIPE_FOLDER, "")))
 

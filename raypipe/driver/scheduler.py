@@ -10,6 +10,7 @@ from raypipe.actors.pipeline import STREAM_BYTES
 from raypipe.actors.protocol import Call, Order, Result, Window
 from raypipe.driver.flow import Flow, StageState
 from raypipe.driver.work import Key, Task
+from raypipe.io.source import Pieces
 from raypipe.plan.stages import Edge, Pool
 
 Assignment = tuple[int, Task, Call]
@@ -158,7 +159,8 @@ class Scheduler:
                 flow.remake(held)
             missing[-1].waiters.append(task)
             return None
-        order = Order(unit.stage, task.start, unit.pieces, bounds=unit.bounds, detail=unit.detail)
+        pieces = Pieces(unit.pieces)
+        order = Order(unit.stage, task.start, pieces, bounds=unit.bounds, detail=unit.detail)
         order.inputs = [[held.handle for held in side] for side in unit.inputs]
         order.sides = {edge: [held.handle for held in side] for edge, side in sides.items()}
         order.sent, order.careful = dict(task.sent), task.careful

@@ -30,7 +30,14 @@ def current_code() -> Code:
     bundle, unnamed_modules = local_code.gather()
     for module in unnamed_modules:
         _ray().cloudpickle.register_pickle_by_value(module)
-    return Code(hashlib.sha256(msgspec.msgpack.encode(bundle)).hexdigest()[:16], bundle)
+    others = {**bundle, "packages": bundle["packages"] | {"raypipe": None}}
+    digest = hashlib.sha256(_own_digest() + msgspec.msgpack.encode(others))
+    return Code(digest.hexdigest()[:16], bundle)
+
+
+@functools.cache
+def _own_digest() -> bytes:
+    return hashlib.sha256(msgspec.msgpack.encode(local_code.raypipe_package())).digest()
 
 
 def start_actor(code: Code, class_name: str, **options: Any) -> Any:

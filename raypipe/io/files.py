@@ -28,16 +28,13 @@ REMOTE_READ_BYTES = 4 << 20
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # never changed, but a frozen one is five times as slow to make
 class Location:
     """A path on a file system, and how it is shown: as the user wrote it, less any credentials."""
 
     filesystem: Any
     path: str
     shown: str
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Location, (self.filesystem, self.path, self.shown)  # far quicker than the default
 
     def __truediv__(self, name: str) -> "Location":
         shown = f"{self.shown.rstrip('/')}/{name}" if self.shown else name
@@ -127,16 +124,13 @@ def locate(path: str | os.PathLike[str], filesystem: Any = None) -> Location:
     return Location(filesystem, inner, shown)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class File:
     location: Location
     size: int
     modified: int | None
     # Its path from the folder or glob that found it, or "" when it was named outright.
     below: str = ""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return File, (self.location, self.size, self.modified, self.below)
 
     @property
     def compression(self) -> str | None:

@@ -28,7 +28,7 @@ class RecordTooLarge(ValueError):
 
 def is_utf8(encoding: str) -> bool:
     try:
-        return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+        return encoding == "utf-8" or codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
     except (LookupError, TypeError):
         raise GraphError(f"encoding={encoding!r} is not an encoding that Python knows.") from None
 

@@ -1,8 +1,9 @@
 """What a source is: pieces, planned on the driver, and read as chunks in a worker."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import compress
+from operator import attrgetter
 from typing import Any, ClassVar, Protocol
 
 from raypipe.core.block import Block, Chunk
@@ -41,8 +42,23 @@ class Piece:
         """Roughly how much work it is, in bytes."""
         return self.size + (_FILE_OVERHEAD_BYTES if self.file else 1)
 
+
+class Pieces(list[Piece]):
+    """Pickled as plain tuples, since thousands of small objects would hold the driver up."""
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Piece, tuple(vars(self).values())  # far quicker than the default
+        rows = [(p.file and _FILE_FIELDS(p.file), _PIECE_FIELDS(p)) for p in self]
+        return _unpickle_pieces, (rows,)
+
+
+_FILE_FIELDS = attrgetter(
+    "location.filesystem", "location.path", "location.shown", "size", "modified", "below"
+)
+_PIECE_FIELDS = attrgetter(*(one.name for one in fields(Piece)[1:]))
+
+
+def _unpickle_pieces(rows: list[tuple[Any, Any]]) -> list[Piece]:
+    return [Piece(f and File(Location(*f[:3]), *f[3:]), *rest) for f, rest in rows]
 
 
 class Planner(Protocol):
