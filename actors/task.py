@@ -27,6 +27,7 @@ Reply = tuple[Result, dict[int, Any]]  # with parcels by slot
 
 # Batches start at one row and grow while they stay quick, so slow or large rows come few at a time.
 BATCH_SECONDS = 0.02
+_TINY_ROWS = 256
 MOST_BATCH_ROWS = 1 << 16
 _WORTH_SPLITTING_SECONDS = 0.04
 
@@ -129,8 +130,9 @@ class Task:
             held.append(block)
             rows += len(block)
             del block
+            self._batch_was_full |= rows >= self._batch_rows
             is_quick = perf_counter() - began < BATCH_SECONDS / 4
-            is_tiny = rows < min(self._batch_rows, CACHE_ROWS) and not self._batch_was_full
+            is_tiny = len(held[-1]) < _TINY_ROWS and rows < CACHE_ROWS and not self._batch_was_full
             if not (is_tiny and is_quick and not self._root.limits):
                 yield held, began
                 held, rows = [], 0
