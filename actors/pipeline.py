@@ -49,7 +49,8 @@ class _Running:
             if hasattr(loop.function("fn"), "coroutine"):
                 rows, most_bytes = size or (_CALLS_PER_SLOT, 64 << 20)
                 size = rows * step.options.concurrency, most_bytes
-                self._enough_rows = math.inf if op.gather() else size[0]
+            if size and not op.needs_full_batches:
+                self._enough_rows = size[0]
         if size is _GATHER:
             self._enough_rows = LARGE_ROWS
         self.gatherer = size and Gatherer(*size)

@@ -82,6 +82,7 @@ class RowLoop:
         # The pipeline sets these two, as they depend on the steps after this one.
         self.prefers_columns = False
         self.dicts_follow = False  # so this step may as well make them
+        self._causes: dict[tuple[type, Any], tuple[Cause, str]] = {}  # each with its traceback
         self._blamed = {mark: blame for (s, mark), blame in order.blamed.items() if s == step.id}
         self._guarded = bool(order.careful or step.options.timeout or step.options.retries)
         self._guarded = bool(step.op.functions) and (self._guarded or bool(self._blamed))
@@ -257,15 +258,15 @@ class RowLoop:
         by_cause: dict[tuple[type, Any], list[int]] = {}
         for index, error in sorted(errors.items()):
             by_cause.setdefault((type(error), failures.site(error)), []).append(index)
-        for (kind, _), indexes in by_cause.items():
+        for kind, indexes in by_cause.items():
             failed = block.take(np.array(indexes))
             rows = _shown_rows(failed)
-            frames = failures.frames(errors[indexes[0]])
+            if kind not in self._causes:
+                self._causes[kind] = self._describe(errors[indexes[0]])
             column = self._options.path_column
             self._record(
                 FailureBatch(
-                    Cause(self._step.id, kind.__name__, failures.format_frames(frames[-1:])),
-                    failures.format_frames(frames),
+                    *self._causes[kind],
                     self._node,
                     failed.origins,
                     np.ones(len(indexes), np.int64) if weights is None else weights[indexes],
@@ -275,6 +276,11 @@ class RowLoop:
             )
         _forget_frames(errors)
         return block.keep(survivors(len(block), errors))
+
+    def _describe(self, error: BaseException) -> tuple[Cause, str]:
+        frames = failures.frames(error)
+        cause = Cause(self._step.id, type(error).__name__, failures.format_frames(frames[-1:]))
+        return cause, failures.format_frames(frames)
 
     def identities(self, origins: Origins) -> Hashes:
         firsts = np.asarray(self._order.first_pieces or [0])

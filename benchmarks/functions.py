@@ -23,6 +23,11 @@ def enrich(row: Row) -> Row:
     return row
 
 
+def enrich_by_helper(row: Row) -> Row:
+    """It hands its row on, so raypipe too has to make a dict of each."""
+    return enrich(row)
+
+
 def is_large(row: Row) -> bool:
     return bool(row["total"] > 50)
 

@@ -46,6 +46,7 @@ IMAGES = Input(tables.images, "jpg", 1_000, files=1_000)
 
 ENRICH = op.MapRows(fn.enrich, keep=fn.is_large)
 ENRICH_DIRTY = replace(ENRICH, skips_failures=True)
+ENRICH_BY_HELPER = replace(ENRICH, function=fn.enrich_by_helper)
 ADD_HOST = op.AddColumn(fn.host_of, ("url",), "host")
 
 MAIN = [
@@ -76,6 +77,7 @@ RELATIONAL = [
 ]  # fmt: skip
 
 SHAPES = [
+    Job("row_map_on_dicts", _events("jsonl", 500_000), ENRICH_BY_HELPER),
     Job("wide_row_map", Input(tables.wide, "parquet", 20_000), ENRICH),
     Job("wide_new_column", Input(tables.wide, "parquet", 100_000), ADD_HOST),
     Job("nested_rows", Input(tables.nested, "jsonl", 200_000), op.MapRows(fn.total_basket)),

@@ -68,7 +68,7 @@ class ColumnStep(Step):
             results, errors = loop.attempt(fn, batch.origins, *arguments)
             given = arguments[0] if isinstance(arguments[0], list) else []
             if errors:
-                given = list(compress(given, survivors(len(batch), errors).tobytes()))
+                given = given and list(compress(given, survivors(len(batch), errors).tobytes()))
                 batch = loop.reject(batch, errors)
             if results and inspect.iscoroutine(results[0]):
                 (results, batch), given = loop.check(_refuse_coroutine, batch, results), []

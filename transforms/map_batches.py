@@ -28,6 +28,10 @@ class MapBatches(ColumnStep):
     def gather(self) -> tuple[int, float]:
         return (self.batch_size, float("inf")) if self.batch_size else (DEFAULT_ROWS, DEFAULT_BYTES)
 
+    @property
+    def needs_full_batches(self) -> bool:
+        return self.batch_size is not None
+
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         fn = loop.function("fn")
 

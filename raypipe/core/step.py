@@ -134,6 +134,11 @@ class Step(Operation):
         """The rows and bytes to gather for one `apply`, when it needs more than a small batch."""
         return None
 
+    @property
+    def needs_full_batches(self) -> bool:
+        """Whether what is gathered must also be cut to size, with the rest held for the next."""
+        return False
+
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         raise NotImplementedError
 
