@@ -69,8 +69,10 @@ class FailureFile:
             for batches in self._in_order():
                 lines = cols.concat(list(map(self._lines, batches)))
                 places = np.concatenate([batch.origins[:, orig.PLACE] for batch in batches])
-                order = np.argsort(places & ~orig.NO_LINE, kind="stable")
-                stream.write(buffers.content(cols.take(lines, order)))
+                places &= ~orig.NO_LINE
+                if (np.diff(places) < 0).any():
+                    lines = cols.take(lines, np.argsort(places, kind="stable"))
+                stream.write(buffers.content(lines))
         for counted in self._groups.values():
             counted.group.path_counts = dict(counted.paths.most_common(MOST_PATHS))
             counted.group.paths = list(counted.group.path_counts)
