@@ -238,11 +238,16 @@ def test_columns_that_pass_through_are_written_as_they_would_be_from_dicts(execu
             "utc": pa.array([day, day], pa.timestamp("us", "UTC")),
             "nanoseconds": pa.array([1, 2], pa.timestamp("ns")),
             "none": pa.array([None, None], pa.string()),
-            "far": pa.array([0, 10**8], pa.date32()),
+            "tokyo": pa.array([1, None], pa.timestamp("ms", "Asia/Tokyo")),
+            "lists": pa.array([[1, None], None], pa.large_list(pa.int16())),
+            "empty": pa.array([[], []], pa.list_(pa.string())),
+            "structs": pa.array([None, {"x": [{"y": day}], "z": 1.5}]),
+            "hollow": pa.array([{"x": None}, None], pa.struct({"x": pa.int8()})),
         }
     )
-    mapped = rp.from_arrow(table).map(functools.partial(add, amount=1))
-    assert outcome(mapped) == outcome(mapped, optimize=False)
+    for rows in table, table.append_column("far", pa.array([0, 10**8], pa.date32())):
+        mapped = rp.from_arrow(rows).map(functools.partial(add, amount=1))
+        assert outcome(mapped) == outcome(mapped, optimize=False)
 
 
 def test_a_retry_keeps_what_changed_inside_a_value(executor, source):

@@ -208,3 +208,15 @@ FAR = pa.table({"id": [0, 1, 2], "t": pa.array([0, 2**31 - 1, 0], pa.date32())})
 def test_a_date_that_python_cannot_hold_fails_its_row(step):
     assert sorted(column(step(rp.from_arrow(FAR)), max_failures=1)) == [0, 2]
     assert [line for line, _ in failed()] == [2]
+
+
+@pytest.mark.parametrize("zone", [None, "UTC", "+02:00", "America/New_York"])
+@pytest.mark.parametrize("unit", ["s", "ms", "us"])
+def test_timestamps_reach_a_function_as_arrow_gives_them(unit, zone):
+    per_second = {"s": 1, "ms": 10**3, "us": 10**6}[unit]
+    # The first two are both half past one in New York, on the night that its clocks went back.
+    seconds = [1604208600, 1604212200, -(10**10), 0, 10**11]
+    times = pa.array([None, *(s * per_second + 1 for s in seconds)], pa.timestamp(unit, zone))
+    table = pa.table({"at": times, "day": pa.array([-1, None, 0, 1, 10**6, 7], pa.date32())})
+    rows = rp.from_arrow(table).collect(executor="local")
+    assert repr(rows) == repr(table.to_pylist())

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raypipe.core import buffers, tensors
+from raypipe.core import buffers, tensors, times
 
 Column = Any  # pa.Array | list[Any]
 
@@ -114,7 +114,7 @@ def to_list(column: Column) -> list[Any]:
     if tensors.is_tensor(kind):
         return tensors.to_numpy(column)
     if not _needs_unpacking(kind):
-        return column.to_pylist()  # type: ignore[no-any-return]
+        return times.to_python(column) or column.to_pylist()
     if pa.types.is_struct(kind):
         fields = {f.name: to_list(child) for f, child in zip(kind, column.flatten())}
         fields.pop(EMPTY_STRUCT_FIELD, None)

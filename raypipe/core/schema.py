@@ -3,6 +3,7 @@
 `pa.array` alone would drop unknown keys, cut nanoseconds, and turn text into bytes.
 """
 
+import contextlib
 import datetime
 import decimal
 import functools
@@ -86,6 +87,11 @@ def _integers(values: list[Any], depth: int) -> pa.Array:
 
 
 def _numbers(values: list[Any], depth: int) -> pa.Array:
+    if cols.types_in(values) <= {int, float, NoneType}:  # as in JSON, where 2.0 is often 2
+        with contextlib.suppress(OverflowError):
+            array = cols.from_values(values, pa.float64())
+            if not (np.abs(np.frombuffer(array.buffers()[1])) >= 2**53).any():
+                return array
     whole = [int(value) for value in values if isinstance(value, numbers.Integral)]
     if whole and not -(2**53) <= min(whole) <= max(whole) <= 2**53:
         _integers([max(whole, key=abs)], depth)

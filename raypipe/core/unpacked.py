@@ -48,7 +48,8 @@ class Unpacked(NamedTuple):
         """The block with the columns that are handed on as dicts would have left them."""
         if not (self.shape and self.shape.keeps):
             return block
-        return Block({n: _through_python(c) for n, c in block.columns().items()}, block.origins)
+        columns = {n: _through_python(c, n in self.inputs) for n, c in block.columns().items()}
+        return Block(columns, block.origins)
 
     def block_of(self, results: list[Any], parents: Block) -> Block:
         """The rows that it gave, where `parents` has the row that each was made from."""
@@ -70,16 +71,31 @@ def _transposed(names: tuple[str, ...], results: list[Any]) -> dict[str, Column]
     return {name: flat[index :: len(names)] for index, name in enumerate(names)}
 
 
-def _through_python(column: Column) -> Column:
+def _type_through_python(array: pa.Array) -> pa.DataType | None:
+    """The type that would be inferred from its Python values, where that is plain to see."""
+    kind = array.type
+    if array.null_count == len(array):
+        return None
+    if pa.types.is_timestamp(kind) and (kind.tz in (None, "UTC") or "/" in kind.tz):
+        return pa.timestamp("ns" if kind.unit == "ns" else "us", kind.tz)
+    if cols.is_list_type(kind):
+        item = _type_through_python(array.flatten())
+        return None if item is None else pa.list_(item)
+    if pa.types.is_struct(kind):
+        fields = dict(zip(kind.names, map(_type_through_python, array.flatten())))
+        return pa.struct(fields) if fields and None not in fields.values() else None
+    return _TYPES_THROUGH_PYTHON.get(kind.id)
+
+
+def _through_python(column: Column, is_read: bool) -> Column:
     if isinstance(column, list):
         return column
     if column.null_count == len(column):
         return pa.nulls(len(column))
-    kind = column.type
-    if pa.types.is_timestamp(kind) and kind.unit in ("us", "ns") and kind.tz in (None, "UTC"):
-        return column
-    with contextlib.suppress(KeyError, pa.ArrowInvalid):  # another type, or over 2 GB of text
-        return cols.as_type(column, _TYPES_THROUGH_PYTHON[kind.id])
+    may_be_changed_inside = is_read and not cols.is_flat(column)
+    if not may_be_changed_inside and (kind := _type_through_python(column)) is not None:
+        with contextlib.suppress(pa.ArrowException):  # such as over 2 GB of text
+            return cols.as_type(column, kind)
     return cols.to_list(column)
 
 
