@@ -60,7 +60,7 @@ def make_report(**changes):
 
 def make_snapshot(seconds, rows, share, state="running"):
     steps = [StepStats("read_csv", "read", [], "default", 0, rows, 2)]
-    stages = [StageProgress("read_csv > map", ["read_csv"], state, share, 0, 1)]
+    stages = [StageProgress("read_csv > map", ["read_csv"], state, share, 0)]
     return Snapshot(seconds, 1, rows, 2, 0, 0, steps, stages, {("read_csv", "ValueError"): 2})
 
 
@@ -189,7 +189,7 @@ def test_the_stage_after_a_shuffle_counts_only_its_own_rows():
     snapshot = make_snapshot(1, 1000, 0.5)
     snapshot.steps.append(StepStats("sort", "sort", ["read_csv"], "default", 1000, 0))
     snapshot.stages[0].steps.append("sort")
-    snapshot.stages.append(StageProgress("sort", ["sort"], "waiting", 0.0, 0, 0))
+    snapshot.stages.append(StageProgress("sort", ["sort"], "waiting", 0.0, 0))
     assert [view.rows for view in Pace().measure(snapshot)] == [1000, 0]
 
 

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import raypipe as rp
+from raypipe.core import schema
 from tests.jobs import column, failed, of, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("executor")
@@ -220,3 +221,19 @@ def test_timestamps_reach_a_function_as_arrow_gives_them(unit, zone):
     table = pa.table({"at": times, "day": pa.array([-1, None, 0, 1, 10**6, 7], pa.date32())})
     rows = rp.from_arrow(table).collect(executor="local")
     assert repr(rows) == repr(table.to_pylist())
+
+
+def test_items_keep_their_types_and_order_of_keys(executor):
+    rows = [{"a": n if n % 3 else n / 2, "b": [n]} for n in range(100)]
+    rows += [{"b": None, "a": True}, {"a": 2**70, "b": "x"}] * 50
+    shown = rp.from_items(rows).map(lambda row: {"text": repr(row)}).collect()
+    assert [row["text"] for row in shown] == list(map(repr, rows))
+
+
+@pytest.mark.parametrize("count", [3, 16, 1 << 16])
+def test_a_stranger_among_floats_is_not_taken_for_one(count):
+    floats = [n / 2 for n in range(count)]
+    assert schema.infer(floats).to_pylist() == floats
+    for stranger in ("8 bytes.", True, 2**53 + 1):  # the text is as long as a float when packed
+        with pytest.raises(schema.Clash):
+            schema.infer([*floats[1:], stranger])

@@ -20,6 +20,9 @@ from raypipe.core.origins import Ints
 from raypipe.core.row_syntax import Gives, Shape
 from raypipe.core.step import Loop, Step, not_a_row, row_batches
 
+# Rows that were made, with each one's parent and its number among that parent's.
+_Run = tuple[list[Any], Ints, Ints]
+
 _UNMEASURED_ROWS = 16
 _BITE_BYTES = 4 << 20
 
@@ -112,21 +115,27 @@ class FlatMap(Step):
                         kept = (batch if shape.keeps else batch.select(())).take(parents)
                         yield unpacked.block_of(made, kept.with_origins(origins))
                     else:
-                        yield from Block(made, origins).batches(VALUE_ROWS)
+                        yield Block(made, origins)
 
 
-def _outputs(results: list[Any]) -> Iterator[tuple[list[Any], Ints, Ints]]:
-    """Runs of the rows that were made, with each one's parent and its number among those."""
+def _cut(made: list[Any], parents: Ints, ordinals: Ints) -> Iterator[_Run]:
+    """Short runs, as each row may be given a copy of its parent's columns."""
+    for start in range(0, len(made), VALUE_ROWS):
+        some = slice(start, start + VALUE_ROWS)
+        yield made[some], parents[some], ordinals[some]
+
+
+def _outputs(results: list[Any]) -> Iterator[_Run]:
     done = 0
     for kind, alike in groupby(results, type):
         run = list(alike)
         if kind is list:
             parents, ordinals = orig.families(np.fromiter(map(len, run), np.int64, len(run)))
-            yield functools.reduce(operator.iadd, run, []), parents + done, ordinals
+            yield from _cut(functools.reduce(operator.iadd, run, []), parents + done, ordinals)
         else:
             for index, spool in enumerate(run, done):
                 passed = 0
                 for rows in spool.bites():
-                    yield rows, np.full(len(rows), index), np.arange(len(rows)) + passed
+                    yield from _cut(rows, np.full(len(rows), index), np.arange(len(rows)) + passed)
                     passed += len(rows)
         done += len(run)

@@ -84,7 +84,7 @@ class ColumnStep(Step):
             columns, batch = loop.values(batch, self.inputs)
             yield batch, columns
 
-    def unpack(self, result: Any) -> Sequence[Any]:
+    def per_output(self, result: Any) -> Sequence[Any]:
         """A result as one value for each output."""
         assert self.outputs is not None
         if len(self.outputs) == 1:
@@ -117,7 +117,7 @@ class Map(ColumnStep):
 
     def _checked(self, result: Any) -> Sequence[Any]:
         assert self.outputs is not None
-        values = self.unpack(result)
+        values = self.per_output(result)
         for (name, tensor), value in zip(self.outputs.items(), values):
             if tensor is not None:
                 tensor.check(value, name)

@@ -55,7 +55,7 @@ class MapBatches(ColumnStep):
             if count == len(batch):
                 return Block(data, batch.origins)
             return Block(data, orig.pooled(batch.origins, count, orig.marks(batch.origins[:1])))
-        added = dict(zip(self.outputs, map(batches.from_column, self.unpack(result))))
+        added = dict(zip(self.outputs, map(batches.from_column, self.per_output(result))))
         for name, tensor in self.outputs.items():
             if len(added[name]) != len(batch):
                 raise ValueError(f"{name!r} has {len(added[name])} values for {len(batch)} rows")

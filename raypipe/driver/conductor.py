@@ -182,7 +182,7 @@ class Conductor:
         stage, key = self._scheduler.only_before = self.ledger.first_failing
         while flow.frontier(flow.stages[stage])[0] < key and monotonic() < deadline:
             self._submit_calls()
-            if not self._scheduler.busy_by_stage()[stage]:
+            if all(task.unit.stage != stage for task in self._scheduler.running.values()):
                 break
             self._handle_events()
             self._enter_segments()
@@ -206,7 +206,6 @@ class Conductor:
 
     def snapshot(self, dag: Dag, seconds: float) -> Snapshot:
         plan, flow, ledger = self._plan, self._flow, self.ledger
-        busy = self._scheduler.busy_by_stage()
         live = {task: task.live for state in flow.stages for task in state.started if task.live}
         shares = ledger.passed.copy()
         for task, tally in live.items():
@@ -223,7 +222,6 @@ class Conductor:
                     "done" if state.done else "running" if has_begun else "waiting",
                     1.0 if state.done else None if streamed else min(1.0, shares[stage.id]),
                     sum(flow.queued[edge] for edge in stage.inputs),
-                    busy[stage.id],
                 )
             )
         steps, groups = ledger.step_stats(dag, live.values()), ledger.failing(live.values())

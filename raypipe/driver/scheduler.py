@@ -1,7 +1,6 @@
 """Which worker does what next. A pure state machine: events in, calls out, no Ray and no clock."""
 
 import heapq
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import count, islice
 from typing import Any
@@ -38,9 +37,6 @@ class Scheduler:
     @property
     def workers(self) -> int:
         return len(self._workers)
-
-    def busy_by_stage(self) -> Counter[int]:
-        return Counter(task.unit.stage for task in self.running.values())
 
     def backlog(self, pool: Pool) -> int:
         states = (state for state in self._flow.stages if state.stage.pool == pool)
@@ -177,16 +173,17 @@ class Scheduler:
         del self._idle[state.stage.pool][worker]
         self.running[worker] = task
         abandoned = self._abandoned.pop(worker, ())
-        call = Call(task.id, order, task.stop, self._call_seconds(state), abandoned=abandoned)
+        call = Call(task.id, order, task.stop, self._call_seconds(task), abandoned=abandoned)
         return worker, task, call
 
-    def _call_seconds(self, state: StageState) -> float:
+    def _call_seconds(self, task: Task) -> float:
         """Near a stage's end, a task reports before a worker is due to be idle and want a share."""
+        state = self._flow.stages[task.unit.stage]
         if len(state.ready) > self.workers:
             return 2.0
         if self.workers > _FEW_WORKERS:
             return self.workers / 500  # as often as the driver can keep up with
         if len(self._idle[state.stage.pool]) > len(state.paused) + len(state.ready):
-            return 0.05
-        soonest = min(task.seconds_left for task in (*self.running.values(), *state.paused))
+            return 0.1 if task.live else 0.05
+        soonest = min(other.seconds_left for other in (*self.running.values(), *state.paused))
         return min(max(0.1, soonest / 2), 1.0)

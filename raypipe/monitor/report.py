@@ -123,7 +123,6 @@ class StageProgress:
     state: str  # "waiting", "running" or "done"
     share: float | None  # how much of its input it has passed, when that is known
     queued_bytes: int  # waiting for it, from other stages
-    busy_workers: int
 
 
 @dataclass
