@@ -237,3 +237,12 @@ def test_a_stranger_among_floats_is_not_taken_for_one(count):
     for stranger in ("8 bytes.", True, 2**53 + 1):  # the text is as long as a float when packed
         with pytest.raises(schema.Clash):
             schema.infer([*floats[1:], stranger])
+
+
+def test_items_from_a_generator_that_reuses_its_dict():
+    def items():
+        row = {}
+        for row["n"] in range(3):
+            yield row
+
+    assert rp.from_items(items()).collect(executor="local") == [{"n": 0}, {"n": 1}, {"n": 2}]

@@ -4,6 +4,7 @@
 `include_path=` (True, or the column's name), `name=` and `max_failures=`.
 """
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -117,9 +118,9 @@ def read_failures(run_dir: PathLike, **options: Any) -> Dataset:
 def from_items(items: Iterable[Mapping[str, Any]], **options: Any) -> Dataset:
     if isinstance(items, Mapping | str):
         raise GraphError("from_items takes a list of dicts, one for each row.")
-    listed = list(items)
-    with collector.paused():
-        rows = [item.copy() if type(item) is dict else item for item in listed]
+    # A generator may fill one dict again and again, and its own garbage needs the collector.
+    with collector.paused() if isinstance(items, list) else contextlib.nullcontext():
+        rows = [item.copy() if type(item) is dict else item for item in items]
     return Dataset(arguments.node(memory.Items(count=len(rows), data=rows), (), options))
 
 
