@@ -137,6 +137,8 @@ class GroupByReducer(Keyed):
 
     def _fold(self, block: Block, indexes: Ints, counts: Ints, loop: Loop) -> tuple[Block, Errors]:
         """A partial result for each group of the rows at `indexes`, and the errors of `init`."""
+        if KEY in self.keys and not block.is_columnar:  # dropping the key copies every dict
+            block, indexes = block.take(indexes), np.arange(len(indexes))
         starts = np.cumsum(counts) - counts
         firsts = self._keys_at(block, indexes[starts])
         columns = [cols.to_list(column) for column in self.key_columns(firsts)]
