@@ -38,9 +38,8 @@ def measure(job: Job, runner: Runner, settings: Settings) -> Result:
     try:
         _run(job, warm_up, runner)
         timings = [_run(job, task, runner)]
-        patience = settings.patience / (
-            5 if isinstance(job.operation, Step) else 1
-        )  # they are many
+        is_one_of_many = isinstance(job.operation, Step)
+        patience = settings.patience / (5 if is_one_of_many else 1)
         while len(timings) < settings.repeats and sum(t.seconds for t in timings) < patience:
             timings.append(_run(job, task, runner))
         best = min(timings, key=lambda timing: timing.seconds)

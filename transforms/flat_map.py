@@ -1,7 +1,5 @@
 """`flat_map`: one row to any number of rows."""
 
-import functools
-import operator
 import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,7 +12,7 @@ import numpy as np
 from raypipe.core import origins as orig
 from raypipe.core import pickling
 from raypipe.core.block import VALUE_ROWS, Block, Row
-from raypipe.core.columns import value_size
+from raypipe.core.columns import chained, value_size
 from raypipe.core.errors import wrong_result
 from raypipe.core.origins import Ints
 from raypipe.core.row_syntax import Gives, Shape
@@ -131,7 +129,7 @@ def _outputs(results: list[Any]) -> Iterator[_Run]:
         run = list(alike)
         if kind is list:
             parents, ordinals = orig.families(np.fromiter(map(len, run), np.int64, len(run)))
-            yield from _cut(functools.reduce(operator.iadd, run, []), parents + done, ordinals)
+            yield from _cut(chained(run), parents + done, ordinals)
         else:
             for index, spool in enumerate(run, done):
                 passed = 0

@@ -6,7 +6,7 @@ import decimal
 import functools
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from operator import iadd, itemgetter
 from types import NoneType
@@ -222,6 +222,11 @@ def _holding_all(kinds: set[pa.DataType]) -> pa.DataType | None:
     return pa.large_string() if all(map(is_text_type, kinds)) else None
 
 
+def chained(parts: Iterable[Iterable[Any]]) -> list[Any]:
+    """Every part's items in one list. Faster than `itertools.chain`."""
+    return functools.reduce(iadd, parts, [])
+
+
 def concat(columns: Sequence[Column]) -> Column:
     if len(columns) == 1:
         return columns[0]
@@ -231,7 +236,7 @@ def concat(columns: Sequence[Column]) -> Column:
             kind = pa.large_string() if kind == pa.string() else pa.large_binary()
         if kind is not None:
             return pa.concat_arrays([as_type(column, kind) for column in columns])
-    return functools.reduce(iadd, map(to_list, columns), [])
+    return chained(map(to_list, columns))
 
 
 def as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:

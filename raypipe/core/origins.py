@@ -45,9 +45,7 @@ def at(piece: int, indexes: Ints) -> Origins:
 
 
 def span(piece: int, first: int, count: int) -> Origins:
-    origins = np.zeros((count, FURTHER), np.int64)
-    origins[:, PLACE] = np.arange(place(piece, first), place(piece, first) + count)
-    return origins
+    return at(piece, np.arange(first, first + count))
 
 
 def concat(parts: Sequence[Origins]) -> Origins:

@@ -8,7 +8,6 @@ import datetime
 import decimal
 import functools
 import numbers
-import operator
 from collections.abc import Callable, Mapping
 from itertools import accumulate, chain
 from types import NoneType
@@ -50,7 +49,7 @@ def _offsets(values: list[Any]) -> pa.Array:
 
 def _lists(values: list[Any], depth: int) -> pa.Array:
     values, nulls = _with_nulls(values, ())
-    flat: list[Any] = functools.reduce(operator.iadd, values, [])
+    flat = cols.chained(values)
     if flat and all(type(v) is tuple and len(v) == 2 and type(v[0]) is str for v in flat):
         return _maps(values, nulls, flat, depth)  # how a map column is read
     return pa.ListArray.from_arrays(_offsets(values), infer(flat, depth), mask=nulls)

@@ -7,7 +7,6 @@ values that it reads and give those that it sets. Its results, errors and traceb
 import contextlib
 import functools
 import inspect
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 from types import CodeType
@@ -67,7 +66,7 @@ def unpacked_arguments(columns: list[list[Any]], rows: int) -> Iterator[Any]:
 
 
 def _transposed(names: tuple[str, ...], results: list[Any]) -> dict[str, Column]:
-    flat: list[Any] = functools.reduce(operator.iadd, results, [])
+    flat = cols.chained(results)
     return {name: flat[index :: len(names)] for index, name in enumerate(names)}
 
 

@@ -28,7 +28,7 @@ REMOTE_READ_BYTES = 4 << 20
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-@dataclass(slots=True)  # never changed, but a frozen one is five times as slow to make
+@dataclass(slots=True)  # never changed, but a frozen one is slower to make
 class Location:
     """A path on a file system, and how it is shown: as the user wrote it, less any credentials."""
 

@@ -94,7 +94,7 @@ def _column_decoder(names: tuple[str, ...], no_others: bool) -> Callable[[bytes]
     """Gives a list for each name, after the records themselves. Raises if a line lacks one."""
     record = _record_type(names, no_others)
     decode = msgspec.json.Decoder(record).decode_lines
-    # Three times as fast as `attrgetter`. Only numbers go into this source.
+    # Faster than `attrgetter`. Only numbers go into this source.
     lists = "".join(
         f", [record.{field} for record in records]" for field in record.__struct_fields__
     )
