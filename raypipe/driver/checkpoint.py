@@ -9,22 +9,23 @@ import contextlib
 import os
 import pickle
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from raypipe.core.errors import CheckpointError
-from raypipe.driver import fingerprint
+from raypipe.driver import checkpoint_v1, fingerprint
 from raypipe.driver.work import Key, Segment
-from raypipe.io.commit import locked_folder
+from raypipe.io.commit import Output, locked_folder
 from raypipe.io.files import File, Location
 from raypipe.io.sink import Write, writing
 from raypipe.io.source import FileSource, Source
 from raypipe.plan.node import Dag
 from raypipe.plan.stages import Kind, Plan, Pool
+from raypipe.transforms.sampling import Split
 
-VERSION = 1
+VERSION = 2
 
 
 class _Description(msgspec.Struct):
@@ -32,6 +33,7 @@ class _Description(msgspec.Struct):
     job: str  # its id, which names its parts
     facts: dict[str, Any]
     workers: dict[str, int] = {}  # by pool; the input was cut for this many
+    has_v1_split: bool = False  # whether it committed a part of a split with format 1's draws
 
 
 def _action_name(dag: Dag) -> str:
@@ -44,16 +46,19 @@ def _action_name(dag: Dag) -> str:
     return fingerprint.digest(folders or shape)
 
 
-def _facts(
+def _describe_inputs(
     dag: Dag, plan: Plan, files: Mapping[str, Sequence[File]], split_bytes: int | None
 ) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     for node in dag.nodes:
-        facts |= {f"{node.name}: {k}": v for k, v in fingerprint.describe_step(node).items()}
         if isinstance(node.op, Source):
             facts |= fingerprint.describe_inputs(node, files.get(node.name, ()))
     stages = [[plan.steps[step].name for step in stage.steps] for stage in plan.stages]
     return facts | {"the cutting into stages": fingerprint.digest((stages, split_bytes))}
+
+
+def _read(file: Location) -> _Description:
+    return msgspec.json.decode(file.read(), type=_Description)
 
 
 class Checkpoint:
@@ -64,18 +69,28 @@ class Checkpoint:
         plan: Plan,
         files: Mapping[str, Sequence[File]],
         split_bytes: int | None,
+        log: Callable[..., None] = lambda *_, **__: None,
     ) -> None:
+        self._root, self._dag, self._plan, self._log = root, dag, plan, log
         self.folder = root / _action_name(dag)
         self.parcels = self.folder / "parcels"
         self.file = self.folder / "job.json"
         self._lock = contextlib.ExitStack()
-        facts = _facts(dag, plan, files, split_bytes)
+        inputs = _describe_inputs(dag, plan, files, split_bytes)
+        self._facts = facts = inputs | {
+            f"{node.name}: {what}": digest
+            for node in dag.nodes
+            for what, digest in fingerprint.describe_step(node).items()
+        }
         self._description = _Description(VERSION, uuid.uuid4().hex[:12], facts)
         if self.file.exists():
-            self._description = msgspec.json.decode(self.file.read(), type=_Description)
+            self._description = stored = _read(self.file)
             if self._description.version > VERSION:
                 raise CheckpointError(f"{root.shown} was written by a newer raypipe.")
-            if changes := fingerprint.differences(self._description.facts, facts):
+            ways = [facts]
+            if stored.version == 1:
+                ways = [inputs | dict(steps) for steps in checkpoint_v1.describe_steps(dag)]
+            if changes := min((fingerprint.differences(stored.facts, w) for w in ways), key=len):
                 shown = [*changes[:8], *[f"and {len(changes) - 8:,} more"] * (len(changes) > 8)]
                 raise CheckpointError(
                     "\n  ".join([f"The checkpoint {root.shown} is of a different job:", *shown])
@@ -95,7 +110,43 @@ class Checkpoint:
                     self._lock.enter_context(locked_folder(self.folder.path, wait=False))
                 except BlockingIOError:
                     raise CheckpointError(f"Another run is using {self.folder.shown}.") from None
+            if self._description.version == 1:
+                self._migrate()
+            self._refuse_mixed_draws()
             self.file.write(msgspec.json.encode(self._description))
+
+    def _committed(self) -> list[bool]:
+        writes = [sink.op for sink in self._dag.sinks if isinstance(sink.op, Write)]
+        return [Output(write, self.job).is_committed() for write in writes]
+
+    @property
+    def _splits(self) -> bool:
+        return any(isinstance(node.op, Split) for node in self._dag.nodes)
+
+    def _migrate(self) -> None:
+        steps = [step for step in self._plan.steps if checkpoint_v1.works_differently(step.op)]
+        # A commit comes after all the work, so there is then no new work to mix with the old.
+        if any(self._committed()):
+            self._description.has_v1_split = self._splits
+        elif steps:
+            stages = {step.stage for step in steps}
+            self._forget_from(lambda segment: segment.stage in stages)
+            names = list(dict.fromkeys(step.name for step in steps))
+            reason = "an earlier raypipe saved it, and these steps worked differently there"
+            self._log("saved work is done again", "warning", steps=names, reason=reason)
+        self._description.version, self._description.facts = VERSION, self._facts
+
+    def _refuse_mixed_draws(self) -> None:
+        if not self._splits or any(self._committed()):
+            return
+        self._description.has_v1_split = False
+        others = (self._root / entry.base_name / "job.json" for entry in self._root.entries())
+        if any(f != self.file and f.exists() and _read(f).has_v1_split for f in others):
+            raise CheckpointError(
+                f"An earlier raypipe, which drew rows differently, wrote a part of a split with "
+                f"the checkpoint {self._root.shown}. This part would overlap it.\n"
+                "  Remove the checkpoint and that output, and run the job again."
+            )
 
     def end(self) -> None:
         self._lock.close()
@@ -129,22 +180,26 @@ class Checkpoint:
             yield segment._replace(outputs=outputs)
 
     def forget_failures(self, plan: Plan) -> None:
-        """Have the next attempt try again what failed, and redo all that was made from it."""
+        """Have the next attempt try again what failed."""
+        self._forget_from(lambda segment: bool(segment.tally.failures or segment.tally.bad_files))
+
+    def _forget_from(self, is_stale: Callable[[Segment], bool]) -> None:
+        """Remove some segments, and all that were made from them."""
+        plan = self._plan
         stale: list[dict[Key, Location]] = [{} for _ in plan.stages]
         by_stage: list[list[tuple[Location, Key, Key, bool]]] = [[] for _ in plan.stages]
         for file, segment in self._stored():
-            failed = bool(segment.tally.failures or segment.tally.bad_files)
-            by_stage[segment.stage].append((file, segment.unit, segment.key, failed))
+            by_stage[segment.stage].append((file, segment.unit, segment.key, is_stale(segment)))
         changed: set[int] = set()
         for stage in plan.stages:
             edges = [
                 plan.edges[edge] for edge in stage.inputs if plan.edges[edge].source in changed
             ]
             whole = any(edge.kind is not Kind.STREAM or edge.limit is not None for edge in edges)
-            for file, unit, key, failed in by_stage[stage.id]:
+            for file, unit, key, is_own in by_stage[stage.id]:
                 # A streamed unit's key is its side, its parent segment's key, and a number.
                 parents = (stale[edge.source] for edge in edges if edge.side == unit[0])
-                if failed or whole or any(unit[1:-1] in keys for keys in parents):
+                if is_own or whole or any(unit[1:-1] in keys for keys in parents):
                     stale[stage.id][key] = file
             if edges or stale[stage.id]:
                 changed.add(stage.id)

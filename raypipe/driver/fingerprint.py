@@ -21,7 +21,7 @@ from raypipe.plan.node import Node
 IN_MEMORY = "the rows in memory"  # stands for a path
 
 
-def _hash(*parts: bytes | str) -> bytes:
+def hashed(*parts: bytes | str) -> bytes:
     hasher = hashlib.blake2b(digest_size=12)
     for part in parts:
         data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
@@ -30,50 +30,59 @@ def _hash(*parts: bytes | str) -> bytes:
 
 
 def digest(value: Any) -> str:
-    return _digest(value, set()).hex()
+    return Digester().of(value).hex()
 
 
-def _digest(value: Any, above: set[int]) -> bytes:
-    if type(value) in cols.IMMUTABLE or isinstance(value, pa.DataType | np.generic):
-        return _hash(repr(value))
-    if id(value) in above:
-        return b"cycle"
-    above.add(id(value))
-    try:
-        return _hash(type(value).__name__, *_parts(value, lambda inner: _digest(inner, above)))
-    finally:
-        above.remove(id(value))
+class Digester:
+    """Digests plain data. Stored formats hold its results, so they must never change."""
 
+    def __init__(self) -> None:
+        self._above: set[int] = set()
 
-def _parts(value: Any, of: Any) -> Iterable[bytes | str]:
-    if isinstance(value, Location):
-        return [value.identity]
-    if isinstance(value, Mapping):
-        return sorted(of(key) + of(item) for key, item in value.items())
-    if isinstance(value, set | frozenset):
-        return sorted(map(of, value))
-    if isinstance(value, list | tuple):
-        return map(of, value)
-    if isinstance(value, np.ndarray):
-        content = of(value.tolist()) if value.dtype == object else value.tobytes()
-        return [str(value.dtype), str(value.shape), content]
-    if isinstance(value, pa.Array):
-        return [of(cols.to_list(value))]
-    if isinstance(value, types.CodeType):
-        return [value.co_code, of(value.co_consts), of(value.co_names)]
-    if isinstance(value, types.ModuleType):
-        return [value.__name__]
-    if inspect.isfunction(value) or inspect.isclass(value):
-        return [_source(value), of(_constants(value))]
-    if isinstance(value, functools.partial):
-        return [of((value.func, value.args, value.keywords))]
-    try:
-        recipe = value.__reduce_ex__(4)
-    except Exception:  # a handle, such as a lock, has no value to compare
-        return []
-    if isinstance(recipe, str):
-        return [recipe]
-    return [of([list(part) if hasattr(part, "__next__") else part for part in recipe])]
+    def of(self, value: Any) -> bytes:
+        if type(value) in cols.IMMUTABLE or isinstance(value, pa.DataType | np.generic):
+            return hashed(repr(value))
+        if id(value) in self._above:
+            return b"cycle"
+        self._above.add(id(value))
+        try:
+            return hashed(type(value).__name__, *self.parts(value))
+        finally:
+            self._above.remove(id(value))
+
+    def parts(self, value: Any) -> Iterable[bytes | str]:
+        of = self.of
+        if isinstance(value, Location):
+            return [value.identity]
+        if isinstance(value, Mapping):
+            return sorted(of(key) + of(item) for key, item in value.items())
+        if isinstance(value, set | frozenset):
+            return sorted(map(of, value))
+        if isinstance(value, list | tuple):
+            return map(of, value)
+        if isinstance(value, np.ndarray):
+            content = of(value.tolist()) if value.dtype == object else value.tobytes()
+            return [str(value.dtype), str(value.shape), content]
+        if isinstance(value, pa.Array):
+            return [of(cols.to_list(value))]
+        if isinstance(value, types.CodeType):
+            return [value.co_code, of(value.co_consts), of(value.co_names)]
+        if isinstance(value, types.ModuleType):
+            return [value.__name__]
+        if inspect.isfunction(value) or inspect.isclass(value):
+            return [_source(value), of(_constants(value))]
+        if isinstance(value, functools.partial):
+            return [of((value.func, value.args, value.keywords))]
+        try:
+            recipe = self.recipe(value)
+        except Exception:  # a handle, such as a lock, has no value to compare
+            return []
+        if isinstance(recipe, str):
+            return [recipe]
+        return [of([list(part) if hasattr(part, "__next__") else part for part in recipe])]
+
+    def recipe(self, value: Any) -> Any:
+        return value.__reduce_ex__(4)
 
 
 def _source(code: Any) -> bytes | str:
@@ -84,11 +93,11 @@ def _source(code: Any) -> bytes | str:
         except (OSError, TypeError):
             pass
     if inspect.isfunction(code) and not _is_installed(code):
-        return _digest(code.__code__, set())
+        return Digester().of(code.__code__)
     methods = (
         [] if _is_installed(code) else [v for v in vars(code).values() if inspect.isfunction(v)]
     )
-    return _hash(code.__qualname__, *map(_source, methods))
+    return hashed(code.__qualname__, *map(_source, methods))
 
 
 def _is_installed(code: Any) -> bool:
