@@ -122,7 +122,9 @@ class Run:
         self._plan = cut(self._dag)
         if settings.checkpoint is not None and not self._replay:
             root = locate(settings.checkpoint)
-            self._checkpoint = Checkpoint(root, dag, self._plan, self._files, settings.split_bytes)
+            self._checkpoint = Checkpoint(
+                root, dag, self._plan, self._files, settings.split_bytes, self.log
+            )
             self._job_id = self._checkpoint.job
 
     def _start(self) -> None:
