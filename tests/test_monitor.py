@@ -97,7 +97,7 @@ def test_a_plain_log_line_is_harmless(capsys):
 def test_the_applications_structlog_is_used(capsys):
     with capture_logs() as events:
         log("hello", path="s3://me:hunter2@bucket/a")
-    assert events == [{"event": "hello", "log_level": "info", "path": "s3://bucket/a"}]
+    assert events == [{"event": "hello", "log_level": "info", "path": "s3://<redacted>@bucket/a"}]
     assert capsys.readouterr().err == ""
 
 

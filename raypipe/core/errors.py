@@ -1,14 +1,26 @@
 """The errors that users see."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import Any
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def escaped(text: str) -> str:
+    """One line that cannot move a terminal's cursor or change its colours."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 class RaypipeError(Exception):
     """Base of every error that raypipe raises."""
 
     __module__ = "raypipe"
+
+    def __str__(self) -> str:
+        # Names of steps, files and columns come from anywhere, and this is printed when uncaught.
+        return "\n".join(map(escaped, super().__str__().split("\n")))
 
 
 class GraphError(RaypipeError):

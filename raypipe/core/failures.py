@@ -1,6 +1,6 @@
 """Failures as values: what a worker records, and what a user is shown."""
 
-import contextlib
+import enum
 import functools
 import linecache
 import os
@@ -9,46 +9,63 @@ import sysconfig
 import traceback
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from types import TracebackType
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from raypipe.core import columns as cols
 from raypipe.core import origins as orig
 from raypipe.core.columns import Column
+from raypipe.core.errors import escaped
 from raypipe.core.origins import Ints, Origins
 
 Frame = tuple[str, int, str]  # file, line, function
 
 FAILURES_FILE = "failures.jsonl"  # in a run's folder
 MOST_MESSAGE_CHARS = 1000
-MOST_ROW_BYTES = 4096
 MOST_FRAMES = 6
+MOST_CAUSES = 3
+REDACTED = "<redacted>"
 
-_CREDENTIALS = re.compile(
-    r"(?<=://)[^\s/@:]*:[^\s@]*@|(?<=://)[^\s/@]+@|"
-    r"(?<=[?&])[\w-]*(?:key|token|secret|signature|sig|credential|password)[\w-]*=[^\s&'\"]*",
+_USER_INFO = re.compile(
+    r"""(?<=://)[^\s/@"]+@|"""
+    # A password may hold a slash, but that makes no password of a web address's port.
+    r"""(?<=://)(?!(?:(?<=http://)|(?<=https://))[^\s/@:]*:\d+[/?#])[^\s/@:"]*:[^\s@"]*@"""
+)
+_PARAMETER = re.compile(r"""(?<=[?&])([\w.-]+)=[^\s&'"]*""")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_WORD = re.compile(
+    r"(?!(?:mon|tur|hoc|don|joc|whis)key)"
+    r"(?:\w*(?:key|token|secret|signature|sig|credential|password|passwd)(?:s|id|hash)?|pwd)",
     re.IGNORECASE,
 )
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class WorkerCrash(Exception):
     """The row ended its worker's process, on more than one attempt."""
 
 
-def redact(text: str) -> str:
-    """The text without the passwords and keys of any URI in it."""
-    return _CREDENTIALS.sub("", text) if "://" in text else text
+def redact(text: str, mark: str = "") -> str:
+    """The text without the passwords and keys of any URI in it. `mark` takes their place."""
+
+    def parameter(match: re.Match[str]) -> str:
+        if not any(map(_SECRET_WORD.fullmatch, _WORD.findall(match[1]))):
+            return match[0]
+        return mark and f"{match[1]}={mark}"
+
+    if "://" not in text:
+        return text
+    return _PARAMETER.sub(parameter, _USER_INFO.sub(mark and f"{mark}@", text))
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[:most] + "..."
 
 
 def printable(text: str, most: int = 300) -> str:
-    """One short line that cannot move a terminal's cursor or change its colours."""
-    text = redact(text)
-    text = text if len(text) <= most else text[:most] + "..."
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    """One short line with no credentials, that cannot move a terminal's cursor."""
+    return escaped(shortened(redact(text, REDACTED), most))
 
 
 @dataclass
@@ -62,6 +79,7 @@ class Failure:
     line: int | None
     node: str
     row: Any
+    cause: str | None = None  # the type and message of the error that it was raised from
 
     @property
     def location(self) -> str:
@@ -84,6 +102,7 @@ class FailureGroup:
     path_counts: dict[str, int] = field(default_factory=dict)
     nodes: list[str] = field(default_factory=list)
     rows: int = 0  # more than `count` where a failure is a whole group's
+    columns: list[str] = field(default_factory=list)  # those that the failing code names
 
 
 class Cause(NamedTuple):
@@ -92,6 +111,15 @@ class Cause(NamedTuple):
     step: int
     error: str
     raised_at: str
+
+
+class Raised(NamedTuple):
+    """An error itself, for a debugger. It never leaves its process."""
+
+    place: int
+    error: BaseException
+    traceback: TracebackType | None
+    row: Any
 
 
 @dataclass
@@ -106,12 +134,25 @@ class FailureBatch:
     details: Column  # of bytes. For each: {"message": ..., "row": ...}
     own_paths: list[str | None] | None = None  # from the step's `path_column`
     ranked: bool = False  # whether the origins of a read's own failures have their RANK yet
+    columns: tuple[str, ...] = ()  # those that the failing code names
+    raised: Raised | None = None  # at the earliest row so far
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "raised": None}
 
     def keep(self, mask: Any) -> "FailureBatch":
         take = cols.Taker(np.flatnonzero(mask))
-        details, paths = take(self.details), self.own_paths and take(self.own_paths)
-        origins, weights = self.origins[mask], self.weights[mask]
-        return FailureBatch(self.cause, self.traceback, self.node, origins, weights, details, paths)
+        return replace(
+            self,
+            origins=self.origins[mask],
+            weights=self.weights[mask],
+            details=take(self.details),
+            own_paths=self.own_paths and take(self.own_paths),
+        )
+
+
+def earliest(errors: Iterable[Raised | None]) -> Raised | None:
+    return min(filter(None, errors), key=lambda raised: raised.place, default=None)
 
 
 def merge_batches(batches: Iterable[FailureBatch]) -> list[FailureBatch]:
@@ -126,6 +167,7 @@ def merge_batches(batches: Iterable[FailureBatch]) -> list[FailureBatch]:
             weights=np.concatenate([batch.weights for batch in alike]),
             details=cols.exact(cols.concat([batch.details for batch in alike])),
             own_paths=[path for batch in alike for path in batch.own_paths or ()] or None,
+            raised=earliest(batch.raised for batch in alike),
         )
         for alike in by_cause.values()
     ]
@@ -135,22 +177,25 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
+class Owner(enum.IntEnum):
+    RAYPIPE = 0
+    LIBRARY = 1
+    USER = 2
+
+
 @functools.cache
-def _ownership(filename: str) -> int:
-    """2 for the user's code, 1 for a library's, 0 for ours."""
+def owner_of(filename: str) -> Owner:
     if filename.startswith(_PACKAGE):
-        return 0
-    return (
-        1
-        if filename.startswith((*_LIBRARIES, "<frozen")) or filename.endswith((".pxi", ".pyx"))
-        else 2
-    )
+        return Owner.RAYPIPE
+    if filename.startswith((*_LIBRARIES, "<frozen")) or filename.endswith((".pxi", ".pyx")):
+        return Owner.LIBRARY
+    return Owner.USER
 
 
 def user_frames(frames: Sequence[Frame]) -> list[Frame]:
     """The user's frames, or else a library's. Never ours."""
-    best = max([1, *(_ownership(frame[0]) for frame in frames)])
-    return [frame for frame in frames if _ownership(frame[0]) == best]
+    best = max([Owner.LIBRARY, *(owner_of(frame[0]) for frame in frames)])
+    return [frame for frame in frames if owner_of(frame[0]) == best]
 
 
 def site(error: BaseException) -> tuple[Any, ...]:
@@ -181,84 +226,58 @@ def caught(error: BaseException) -> BaseException:
     return error
 
 
+def source_of(frame: Frame) -> str:
+    return printable(linecache.getline(frame[0], frame[1]).strip(), 160)
+
+
 def format_frames(found: list[Frame]) -> str:
-    lines = []
-    for filename, number, function in found[-MOST_FRAMES:]:
-        source = printable(linecache.getline(filename, number).strip(), 160)
-        lines.append(f"{os.path.basename(filename)}:{number} in {function}: {source}".rstrip(": "))
+    return "\n".join(
+        f"{os.path.basename(frame[0])}:{frame[1]} in {frame[2]}: {source_of(frame)}".rstrip(": ")
+        for frame in found[-MOST_FRAMES:]
+    )
+
+
+def cause_of(error: BaseException) -> BaseException | None:
+    """The error that this one was raised from, or that the same call was handling."""
+    context = error.__context__
+    if error.__suppress_context__ or context is None or context.__traceback__ is None:
+        return error.__cause__
+    # In-process, the context may also be whatever the action's own caller was handling.
+    handler = context.__traceback__.tb_frame
+    is_same_call = any(handler is frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return context if is_same_call and owner_of(handler.f_code.co_filename) else None
+
+
+def format_traceback(error: BaseException) -> str:
+    """The user's frames, and then those of the errors that led to this one."""
+    lines = format_frames(frames(error)).splitlines()
+    for _ in range(MOST_CAUSES):
+        if (cause := cause_of(error)) is None:
+            break
+        lines.append(f"caused by {printable(summary_of(cause))}")
+        lines += [f"  {line}" for line in format_frames(frames(cause)).splitlines()]
+        error = cause
     return "\n".join(lines)
 
 
 def message_of(error: BaseException) -> str:
     try:
-        return redact(str(error))[:MOST_MESSAGE_CHARS]
+        return shortened(redact(str(error), REDACTED), MOST_MESSAGE_CHARS)
     except Exception:
         return "(the error's __str__ raised)"
 
 
+def summary_of(error: BaseException) -> str:
+    return f"{type(error).__name__}: {message_of(error)}"
+
+
 def describe(error: BaseException) -> str:
     """An error with the user's frames, indented to stand under a heading."""
-    heading = f"  {type(error).__name__}: {printable(message_of(error), 600)}"
-    return "\n    ".join([heading, *format_frames(frames(error)).splitlines()])
-
-
-def _bounded(value: Any, budget: list[int], depth: int = 0) -> Any:
-    """A JSON-ready copy of a value, which spends `budget[0]` and stops when that is gone."""
-    budget[0] -= 8
-    if value is None or isinstance(value, bool | float):
-        return value
-    if isinstance(value, int):
-        return value if value.bit_length() < 1000 else f"<int of {value.bit_length()} bits>"
-    if isinstance(value, dict | list | tuple):
-        if depth > 4 or budget[0] < 0:
-            return "..."
-        if isinstance(value, dict):
-            items = islice(value.items(), 20 if depth else 100)
-            return {_bounded(str(k), budget): _bounded(v, budget, depth + 1) for k, v in items}
-        return [_bounded(item, budget, depth + 1) for item in value[:20]]
-    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
-        return value.item()
-    if isinstance(value, np.ndarray):
-        text = f"<{value.dtype} array of shape {value.shape}>"
-    elif isinstance(value, bytes | bytearray):
-        text = f"<{len(value):,} bytes>"
-    else:
-        try:
-            text = str(value)
-        except Exception:
-            text = f"<{type(value).__name__}>"
-    most = MOST_MESSAGE_CHARS if depth == 0 else 200 if budget[0] > 0 else 20
-    budget[0] -= min(most, len(text))
-    text = text if len(text) <= most else text[:most] + "..."
-    return text.encode(errors="backslashreplace").decode()
-
-
-_encode = msgspec.json.Encoder().encode
-
-
-def _messages(errors: Sequence[BaseException]) -> list[str]:
-    """`message_of` each, which for most is just its text."""
-    with contextlib.suppress(Exception):
-        messages = list(map(str, errors))
-        if max(map(len, messages)) <= MOST_MESSAGE_CHARS and "://" not in "".join(messages):
-            return messages
-    return list(map(message_of, errors))
+    heading = f"  {printable(summary_of(error), 600)}"
+    return "\n    ".join([heading, *format_traceback(error).splitlines()])
 
 
 def encode_details(errors: Sequence[BaseException], rows: Iterable[Any]) -> list[bytes]:
-    details = [{"message": message, "row": row} for message, row in zip(_messages(errors), rows)]
-    with contextlib.suppress(Exception):
-        encoded = list(map(_encode, details))
-        if max(map(len, encoded)) <= MOST_ROW_BYTES:
-            return encoded
-    return list(map(_encode_bounded, details))
+    from raypipe.core import failure_details
 
-
-def _encode_bounded(detail: dict[str, Any]) -> bytes:
-    try:
-        encoded = _encode(detail)
-        if len(encoded) <= MOST_ROW_BYTES:
-            return encoded
-    except Exception:  # anything that JSON cannot hold is described below
-        pass
-    return _encode({name: _bounded(value, [MOST_ROW_BYTES]) for name, value in detail.items()})
+    return failure_details.encode(errors, list(rows), ())

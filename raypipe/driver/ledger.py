@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from raypipe.actors.protocol import PATIENT_ROWS, Sighting, Tally
+from raypipe.actors.protocol import PATIENT_ROWS, Tally
 from raypipe.core import origins as orig
 from raypipe.core.errors import SchemaError, suggest
 from raypipe.core.failures import FailureBatch, FailureGroup
@@ -43,7 +43,6 @@ class Ledger:
         self.failures = FailureFile(plan, catalog)
         self.failed: Counter[str] = Counter()  # rows, by step
         self.by_error: Counter[tuple[str, str]] = Counter()
-        self._sightings: dict[tuple[int, str], Sighting] = {}
         self.first_failing: tuple[int, Key] = (len(plan.stages), ())
         self.rows_read: Counter[int] = Counter()  # by source step
         self.passed = [0.0] * len(plan.stages)  # the weight of each stage's settled input
@@ -57,7 +56,6 @@ class Ledger:
         self._rows_out.update(tally.rows_out)
         self._seconds.update(tally.seconds)
         self._names = tally.names | self._names
-        self._sightings = tally.sightings | self._sightings
         self._catalog.lines |= tally.lines
         self.passed[segment.stage] += tally.share * segment.weight
         for expectation in tally.seen:
@@ -154,18 +152,7 @@ class Ledger:
 
     def failing(self, live: Iterable[Tally]) -> list[FailureGroup]:
         """The failures so far, those of tasks under way too, each with its first row's files."""
-        counts, firsts = self.by_error.copy(), self._sightings.copy()
-        for tally in live:
-            for (step, error), seen in tally.sightings.items():
-                counts[self._plan.steps[step].name, error] += seen.rows
-                firsts.setdefault((step, error), seen)
-        named = {(self._plan.steps[step].name, error): s for (step, error), s in firsts.items()}
-        return [
-            FailureGroup(*kind, counts[kind], paths, nodes=[seen.node])
-            for kind, seen in named.items()
-            for paths in self._catalog.paths_of(seen.first)[0]
-            if counts[kind]
-        ]
+        return [FailureGroup(*kind, count) for kind, count in self.by_error.items()]
 
     def step_stats(self, dag: Dag, live: Iterable[Tally] = ()) -> list[StepStats]:
         rows_in, rows_out = self._rows_in.copy(), self._rows_out.copy()
@@ -174,8 +161,6 @@ class Ledger:
             rows_in.update(tally.rows_in)
             rows_out.update(tally.rows_out)
             seconds.update(tally.seconds)
-            for (failing, _), seen in tally.sightings.items():
-                failed[self._plan.steps[failing].name] += seen.rows
         inputs: dict[str, dict[str, None]] = {}
         for node in dag.nodes:
             inputs.setdefault(node.name, {}).update(dict.fromkeys(p.name for p in node.parents))
