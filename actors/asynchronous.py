@@ -5,18 +5,22 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any
 
+from raypipe.actors import profiling
+
 
 class EventLoop:
     """Its own thread lets it work inside a notebook or a program that has a loop running."""
 
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
 
     def run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         future = asyncio.run_coroutine_threadsafe(_outcome(coroutine), self._loop)
         try:
-            result, error = future.result()
+            with profiling.awaiting(self._loop, self._thread.ident):
+                result, error = future.result()
         finally:
             future.cancel()
         if error is not None:

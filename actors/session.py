@@ -6,6 +6,7 @@ from time import perf_counter
 
 from raypipe.actors.functions import Functions
 from raypipe.actors.note import Note
+from raypipe.actors.profiling import Profiler
 from raypipe.actors.protocol import Call, Job, Order, Result
 from raypipe.actors.row_loop import RowLoop
 from raypipe.actors.task import Reply, Task
@@ -23,6 +24,7 @@ class Session:
         self._job, self._note, self._node = job, note, node or platform.node()
         self._functions = Functions(job.optimize)
         self._tasks: dict[int, tuple[Task, Order]] = {}
+        self._profiler = Profiler()
         self._began = perf_counter()
         plan = job.plan
         steps = [step for step in plan.steps if plan.stages[step.stage].pool in pools]
@@ -31,7 +33,8 @@ class Session:
                 self._functions.check(step)
             for step in steps:
                 if not step.sides and step not in self._functions:
-                    self._functions.build(step, {})
+                    with self._profiler.setting_up(step.id):
+                        self._functions.build(step, {})
         except BaseException:
             self.close()
             raise
@@ -41,7 +44,9 @@ class Session:
         order = call.order or self._tasks[call.task][1]
         try:
             task = self._start(order) if call.order else self._tasks.pop(call.task)[0]
-            reply = task.advance(call)
+            with self._profiler.watching():
+                reply = task.advance(call)
+            reply[0].profile = self._profiler.take()
         except parcels.Lost as lost:
             groups = {
                 **dict(enumerate(order.inputs)),
@@ -71,7 +76,8 @@ class Session:
                     )
                     for key, edge in step.sides.items()
                 }
-                self._functions.build(step, sides)
+                with self._profiler.setting_up(step.id):
+                    self._functions.build(step, sides)
 
         def loop_for(step: StepSpec, record: Callable[[FailureBatch], None]) -> RowLoop:
             return RowLoop(step, self._functions.of(step), order, self._note, record, self._node)
