@@ -6,6 +6,7 @@ from time import perf_counter
 
 import numpy as np
 
+from raypipe.actors import profiling
 from raypipe.actors.outlet import LARGE_ROWS, Outlet
 from raypipe.actors.protocol import Job, Order, Tally
 from raypipe.actors.row_loop import RowLoop
@@ -187,7 +188,7 @@ class Pipeline:
 
     def add_time(self, step: StepSpec, began: float) -> None:
         seconds = self.tally.seconds
-        seconds[step.id] = seconds.get(step.id, 0.0) + perf_counter() - began
+        seconds[step.id] = seconds.get(step.id, 0.0) + profiling.charge(step.id, began)
 
     def _flow(self, first: Iterator[tuple[_Running, Block] | None]) -> Iterator[None]:
         """Depth first, with a stack, as a chain may be long. Yields when an outlet has grown."""

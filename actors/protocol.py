@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from raypipe.actors.profiling import Profile
 from raypipe.core.errors import RaypipeError
 from raypipe.core.failures import FailureBatch
 from raypipe.core.origins import Ints, Origins, place
@@ -95,7 +96,7 @@ class Output(NamedTuple):
 
 
 class Sighting(NamedTuple):
-    """Enough of a step's failures of one type to show them before they are flushed."""
+    """Tallies in version 1 checkpoints hold these. Nothing reads them."""
 
     rows: int
     first: Origins
@@ -113,7 +114,6 @@ class Tally:
     seen: set[Expectation] = field(default_factory=set)
     names: dict[int, list[str]] = field(default_factory=dict)  # seen where a column is awaited
     failures: list[FailureBatch] = field(default_factory=list)
-    sightings: dict[tuple[int, str], Sighting] = field(default_factory=dict)  # by step and error
     bad_files: list[tuple[int, int, str, str]] = field(default_factory=list)  # piece, rank, why
     lines: dict[int, int] = field(default_factory=dict)  # of the pieces read to their end
     parts: dict[int, tuple[list[Part], ColumnTypes]] = field(default_factory=dict)
@@ -126,7 +126,9 @@ class Result:
     done: bool = False
     cut_short: bool = False  # done because a limit had enough
     outputs: list[Output] = field(default_factory=list)
-    tally: Tally = field(default_factory=Tally)  # only counts so far, unless flushed
+    # Unless flushed: only the counts so far, and the failures since the last result.
+    tally: Tally = field(default_factory=Tally)
+    profile: Profile | None = None
     split_at: int | None = None  # where another worker could take over
     seconds_left: float = 0.0  # at its pace so far, or 0 if that is not known
     lost: tuple[int, int] | None = None  # an input's side (or -1 - a side edge) and index

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from raypipe.actors import folding
+from raypipe.actors.failure_site import FailureSite
 from raypipe.actors.functions import Built
 from raypipe.actors.note import Note
 from raypipe.actors.protocol import Order
@@ -18,9 +19,9 @@ from raypipe.core import columns as cols
 from raypipe.core import failures
 from raypipe.core import origins as orig
 from raypipe.core.block import Block
-from raypipe.core.failures import Cause, FailureBatch
+from raypipe.core.failures import FailureBatch
 from raypipe.core.origins import Hashes, Ints, Origins
-from raypipe.core.step import Arguments, Errors, Members, survivors
+from raypipe.core.step import Arguments, Errors, Members, failures_kept_on_interrupt, survivors
 from raypipe.core.unpacked import Unpacked
 from raypipe.plan.stages import StepSpec
 
@@ -50,6 +51,9 @@ def _each(fn: Callable[..., Any], results: list[Any], arguments: Sequence[Argume
         except (Exception, SystemExit) as error:
             errors[len(results)] = failures.caught(error)
             results.append(None)
+        except KeyboardInterrupt as interrupt:
+            vars(interrupt)["errors"] = errors  # for `failures_kept_on_interrupt`
+            raise
 
 
 def _forget_frames(errors: Errors) -> None:
@@ -82,7 +86,7 @@ class RowLoop:
         # The pipeline sets these two, as they depend on the steps after this one.
         self.prefers_columns = False
         self.dicts_follow = False  # so this step may as well make them
-        self._causes: dict[tuple[type, Any], tuple[Cause, str]] = {}  # each with its traceback
+        self._sites: dict[tuple[type, Any], FailureSite] = {}
         self._blamed = {mark: blame for (s, mark), blame in order.blamed.items() if s == step.id}
         self._guarded = bool(order.careful or step.options.timeout or step.options.retries)
         self._guarded = bool(step.op.functions) and (self._guarded or bool(self._blamed))
@@ -187,7 +191,8 @@ class RowLoop:
     def call(
         self, fn: Callable[..., Any], block: Block, *arguments: Arguments
     ) -> tuple[list[Any], Block]:
-        results, errors = self.attempt(fn, block.origins, *arguments)
+        with failures_kept_on_interrupt(block, self):
+            results, errors = self.attempt(fn, block.origins, *arguments)
         return results, self.reject(block, errors)
 
     def check(
@@ -261,26 +266,13 @@ class RowLoop:
         for kind, indexes in by_cause.items():
             failed = block.take(np.array(indexes))
             rows = _shown_rows(failed)
-            if kind not in self._causes:
-                self._causes[kind] = self._describe(errors[indexes[0]])
-            column = self._options.path_column
-            self._record(
-                FailureBatch(
-                    *self._causes[kind],
-                    self._node,
-                    failed.origins,
-                    np.ones(len(indexes), np.int64) if weights is None else weights[indexes],
-                    failures.encode_details([errors[index] for index in indexes], rows),
-                    [_as_path(row.get(column)) for row in rows] if column else None,
-                )
-            )
+            alike = [errors[index] for index in indexes]
+            if kind not in self._sites:
+                self._sites[kind] = FailureSite(self._step, alike[0], self._node)
+            sizes = np.ones(len(indexes), np.int64) if weights is None else weights[indexes]
+            self._record(self._sites[kind].batch(alike, rows, failed.origins, sizes))
         _forget_frames(errors)
         return block.keep(survivors(len(block), errors))
-
-    def _describe(self, error: BaseException) -> tuple[Cause, str]:
-        frames = failures.frames(error)
-        cause = Cause(self._step.id, type(error).__name__, failures.format_frames(frames[-1:]))
-        return cause, failures.format_frames(frames)
 
     def identities(self, origins: Origins) -> Hashes:
         firsts = np.asarray(self._order.first_pieces or [0])
@@ -292,10 +284,6 @@ class RowLoop:
 
 
 _JITTER = random.Random()
-
-
-def _as_path(value: Any) -> str | None:
-    return None if value is None else failures.printable(str(value), 1000)
 
 
 def _shown_rows(block: Block) -> list[dict[str, Any]]:

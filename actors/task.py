@@ -11,13 +11,13 @@ import numpy as np
 from raypipe.actors import inputs
 from raypipe.actors.outlet import Outlet
 from raypipe.actors.pipeline import SHUFFLE_BYTES, Pipeline
-from raypipe.actors.protocol import PATIENT_ROWS, Call, Job, Order, Output, Result, Sighting, Tally
+from raypipe.actors.protocol import PATIENT_ROWS, Call, Job, Order, Output, Result, Tally
 from raypipe.actors.row_loop import RowLoop
 from raypipe.core import origins as orig
 from raypipe.core import parcel as parcels
 from raypipe.core.block import CACHE_ROWS, Block, Chunk, concat
 from raypipe.core.errors import RaypipeError
-from raypipe.core.failures import FailureBatch, message_of
+from raypipe.core.failures import FailureBatch, merge_batches, message_of
 from raypipe.core.origins import INDEX_BITS, INDEX_MASK, place
 from raypipe.core.step import Exchange
 from raypipe.plan.stages import Kind, StepSpec
@@ -63,13 +63,16 @@ class Task:
         self._batch_rows, self._rows, self._failures = job.block_rows or 1, 0, 0
         self._busy_seconds = self._flushed_at = self._slowest_batch = 0.0
         self._stored: list[Output] = []
+        self._reported_batches = 0
         self._steps = self._regroup() if len(order.bounds) > 2 else self._run()
 
     def advance(self, call: Call) -> Reply:
         self._call, self._began = call, perf_counter()
         try:
             reply = next(self._steps)
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):  # in-process, where the driver will find this
+                vars(error)["unreported"] = call.task, self._news()
             self.close()
             raise
         self._busy_seconds += perf_counter() - self._began
@@ -86,10 +89,15 @@ class Task:
     def _record(self, batch: FailureBatch) -> None:
         self._failures += len(batch.details)
         if self._order.window is None:
-            tally, kind = self._pipeline.tally, (batch.cause.step, batch.cause.error)
-            tally.failures.append(batch)
-            seen = tally.sightings.get(kind) or Sighting(0, batch.origins[:1].copy(), batch.node)
-            tally.sightings[kind] = seen._replace(rows=seen.rows + int(batch.weights.sum()))
+            self._pipeline.tally.failures.append(batch)
+
+    def _news(self) -> Tally:
+        """The counts since the last flush, and the failures that the driver has yet to see."""
+        tally = self._pipeline.tally
+        news = Tally(tally.rows_in, tally.rows_out, tally.seconds, tally.share)
+        news.failures = merge_batches(tally.failures[self._reported_batches :])
+        self._reported_batches = len(tally.failures)
+        return news
 
     def _run(self) -> Generator[Reply]:
         order, pipeline = self._order, self._pipeline
@@ -264,15 +272,14 @@ class Task:
         tally = self._pipeline.tally
         tally.share = max(0.0, self._share - self._flushed_share)
         if flushed:
-            result.tally = self._pipeline.settle()
+            result.tally, self._reported_batches = self._pipeline.settle(), 0
             result.outputs += self._stored
             self._stored, self._failures, self._flushed_share = [], 0, self._share
             self._flushed_at = self._busy_seconds + perf_counter() - self._began
             for outlet in self._outlets:
                 outlet.restart_count()
         else:
-            result.tally = Tally(tally.rows_in, tally.rows_out, tally.seconds, tally.share)
-            result.tally.sightings = tally.sightings
+            result.tally = self._news()
         if not (done or outlets or self._order.window or any(o.skip for o in self._outlets)):
             result.seconds_left = self._seconds_left()
             result.split_at = self._split_point(result.seconds_left)

@@ -11,7 +11,15 @@ from typing import Any
 from raypipe.core.block import VALUE_ROWS, Block
 from raypipe.core.columns import copy_value
 from raypipe.core.row_syntax import Gives
-from raypipe.core.step import Arguments, Loop, Step, check_rows, row_batches, survivors
+from raypipe.core.step import (
+    Arguments,
+    Loop,
+    Step,
+    check_rows,
+    failures_kept_on_interrupt,
+    row_batches,
+    survivors,
+)
 from raypipe.core.tensors import Tensor
 from raypipe.core.unpacked import Unpacked
 
@@ -65,7 +73,8 @@ class ColumnStep(Step):
         """For each batch: the function's results, their rows, and any dicts that it was given."""
         fn = unpacked.fn if unpacked else loop.function("fn")
         for batch, arguments in self._arguments(block, loop, unpacked):
-            results, errors = loop.attempt(fn, batch.origins, *arguments)
+            with failures_kept_on_interrupt(batch, loop):
+                results, errors = loop.attempt(fn, batch.origins, *arguments)
             given = arguments[0] if isinstance(arguments[0], list) else []
             if errors:
                 given = given and list(compress(given, survivors(len(batch), errors).tobytes()))

@@ -4,6 +4,7 @@ A step says what happens to a block. It calls users' code only through its `Loop
 counts, retries and times.
 """
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -81,6 +82,16 @@ class Loop(Protocol):
 
     def identities(self, origins: Origins) -> Hashes:
         """A number per row that is the same in every job that reads its source."""
+
+
+@contextlib.contextmanager
+def failures_kept_on_interrupt(block: Block, loop: Loop) -> Iterator[None]:
+    """Around `attempt` on this block: the rows that failed before a Ctrl-C are still recorded."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        loop.reject(block, vars(interrupt).pop("errors", {}))
+        raise
 
 
 def survivors(count: int, errors: Iterable[int]) -> NDArray[np.bool_]:
