@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any
 
 from raypipe.actors import profiling
+from raypipe.core.awaited import Awaited
 
 
 class EventLoop:
@@ -51,17 +52,17 @@ async def _outcome(call: Awaitable[Any]) -> tuple[Any, BaseException | None]:
         return None, RuntimeError("the call raised CancelledError")
 
 
-class AsyncFunction:
+class AsyncFunction(Awaited):
     """Can be called like a plain function. The row loop runs many calls of it at once."""
 
     def __init__(self, fn: Callable[..., Any], loop: EventLoop) -> None:
-        self._fn, self._loop = fn, loop
+        self.fn, self._loop = fn, loop
 
     def like(self, fn: Callable[..., Any]) -> "AsyncFunction":
         return AsyncFunction(fn, self._loop)
 
     async def coroutine(self, *arguments: Any) -> Any:
-        result = self._fn(*arguments)
+        result = self.fn(*arguments)
         return [item async for item in result] if hasattr(result, "__aiter__") else await result
 
     def __call__(self, *arguments: Any) -> Any:
