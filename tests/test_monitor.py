@@ -1,6 +1,7 @@
 """The monitor, driven by hand as the driver would drive it."""
 
 import io
+import itertools
 import json
 import logging
 import os
@@ -166,9 +167,7 @@ def test_a_pipe_gets_a_line_now_and_then(tmp_path, capsys, progress, lines):
     err = capsys.readouterr().err
     assert len(err.splitlines()) == lines and "\x1b" not in err
     events = logged(locate(tmp_path))
-    assert [event["error"] for event in events if event["event"] == "rows failing"] == [
-        "ValueError"
-    ]
+    assert max(b["seconds"] - a["seconds"] for a, b in itertools.pairwise(events)) <= 5
     assert "1,000 rows/s" in events[-1]["stages"][0]
     monitor.finish(None)
 
@@ -344,7 +343,7 @@ def test_units_round_into_the_next_one():
 
 def test_default_folders_are_private_and_pruned(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    with pytest.raises(SourceError, match="No finished run"):
+    with pytest.raises(SourceError, match="No run is in"):
         runs.latest_run_dir()
 
     def finished(name, **changes):

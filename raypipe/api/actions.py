@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
 from raypipe.api.options import settings_for
+from raypipe.core import post_mortem
 from raypipe.core.block import Block
-from raypipe.core.errors import GraphError, RaypipeError
+from raypipe.core.errors import GraphError, InitError, RaypipeError, RowError
 from raypipe.driver.run import Run
 from raypipe.monitor.report import Report
 from raypipe.plan.explain import explain
@@ -27,7 +28,7 @@ class Explained(BaseException):
 
 
 def brief_errors(fn: Callable[P, T]) -> Callable[P, T]:
-    """Show our errors from the user's call, without the frames between."""
+    """Show our errors from the user's call, without our frames between it and the user's own."""
 
     @functools.wraps(fn)
     def call(*arguments: P.args, **keywords: P.kwargs) -> T:
@@ -35,6 +36,9 @@ def brief_errors(fn: Callable[P, T]) -> Callable[P, T]:
             return fn(*arguments, **keywords)
         except RaypipeError as error:
             error.__traceback__, error.__suppress_context__ = None, True
+            cause = error.__cause__ or (error.__context__ if isinstance(error, InitError) else None)
+            if cause and isinstance(error, RowError | InitError):
+                post_mortem.carry(error, cause)
             raise
 
     return call

@@ -4,22 +4,32 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
-from raypipe.actors.protocol import PATIENT_ROWS, Tally
+from raypipe.actors.note import Reading
+from raypipe.actors.protocol import PATIENT_ROWS, Result, Tally
 from raypipe.core import origins as orig
 from raypipe.core.errors import SchemaError, suggest
-from raypipe.core.failures import FailureBatch, FailureGroup
-from raypipe.core.step import Exchange
+from raypipe.core.failures import FailureBatch, merge_batches
 from raypipe.driver.catalog import Catalog
 from raypipe.driver.failure_file import FailureFile
 from raypipe.driver.gate import Gate
-from raypipe.driver.work import Key, Segment
+from raypipe.driver.step_counts import Counts, Timings
+from raypipe.driver.work import Key, Segment, Task
 from raypipe.io.column_types import ColumnTypes
 from raypipe.io.sink import Part
 from raypipe.io.source import Source
-from raypipe.monitor.report import BadFile, StepStats
-from raypipe.plan.node import Dag, Expectation
+from raypipe.monitor.report import BadFile
+from raypipe.plan.node import Expectation
 from raypipe.plan.stages import Plan, Route, StepSpec
+
+
+class _Unflushed(NamedTuple):
+    """The failures that one attempt at a task has reported since it last flushed."""
+
+    attempt: int
+    offsets: list[int]  # in the failure file
+    rows: Counter[tuple[str, str]]
 
 
 class Ledger:
@@ -31,9 +41,8 @@ class Ledger:
         types: Mapping[str, ColumnTypes],
     ) -> None:
         self._plan, self._catalog, self._gates, self._types = plan, catalog, gates, types
-        self._rows_in: Counter[int] = Counter()
-        self._rows_out: Counter[int] = Counter()
-        self._seconds: Counter[int] = Counter()
+        self.counts, self.timings = Counts(), Timings()
+        self._unflushed: dict[Task, _Unflushed] = {}
         self._names: dict[int, list[str]] = {}
         self._undecided: list[Segment] = []  # under a limit that may turn out not to need them
         self._unseen: dict[Expectation, list[StepSpec]] = {}
@@ -49,12 +58,14 @@ class Ledger:
         self.bad_files: dict[str, BadFile] = {}
         self.parts: dict[str, list[tuple[Key, Part]]] = {name: [] for name in types}
         self.bytes_written = 0
+        self.source_bytes = {  # by stage
+            plan.steps[step].stage: sum(piece.size for piece in pieces)
+            for step, pieces in catalog.by_step.items()
+        }
 
     def enter(self, segment: Segment) -> None:
         tally = segment.tally
-        self._rows_in.update(tally.rows_in)
-        self._rows_out.update(tally.rows_out)
-        self._seconds.update(tally.seconds)
+        self.counts.add(tally)
         self._names = tally.names | self._names
         self._catalog.lines |= tally.lines
         self.passed[segment.stage] += tally.share * segment.weight
@@ -67,9 +78,42 @@ class Ledger:
             self.bytes_written += sum(part.size for part in parts)
         self._undecided.append(segment)
 
-    def decide(self) -> None:
+    def observe(self, task: Task, result: Result) -> None:
+        """Take note of a worker's answer, before the flow does."""
+        if result.profile:
+            self.timings.add(result.profile)
+        if result.flushed:
+            self._unflushed.pop(task, None)
+        else:
+            self.glimpse(task, result.tally)
+
+    def observe_death(self, note: Reading | None) -> None:
+        """A call that ran into its timeout took its worker, and that worker's tally, with it."""
+        if note and note.timed_out:
+            timeout = self._plan.steps[note.step].options.timeout or 0.0
+            self.timings.add_lost(note.step, timeout, note.frames[-1] if note.frames else None)
+
+    def glimpse(self, task: Task, tally: Tally, is_whole: bool = False) -> None:
+        """Hold a task's new failures, or with `is_whole`, all since its last flush."""
+        held = self._unflushed.get(task)
+        if is_whole or held is None or held.attempt != task.id:
+            held = self._unflushed[task] = _Unflushed(task.id, [], Counter())
+        if tally.failures:
+            held.offsets.append(self.failures.hold(tally.failures))
+            held.rows.update(self._rows_by_error(tally.failures))
+
+    def enter_unflushed(self, task: Task, tally: Tally) -> None:
+        """Enter a task that will never flush, because the run is ending."""
+        offsets = self._unflushed.pop(task).offsets if task in self._unflushed else []
+        failures = merge_batches(batch for at in offsets for batch in self.failures.load(at))
+        unit, whole = task.unit, replace(tally, failures=failures, parts={})
+        self.enter(
+            Segment(unit.stage, unit.key, task.start, task.stop, whole, [], unit.weight, False)
+        )
+
+    def decide(self, all_needed: bool = False) -> None:
         """Count the failures and rows of the segments whose need is now known."""
-        self._undecided = [segment for segment in self._undecided if not self._decide(segment)]
+        self._undecided = [s for s in self._undecided if not self._decide(s, all_needed)]
 
     def _needed_up_to(self, step: StepSpec, segment: Segment) -> float | None:
         ranks = [self._needed_along(route, segment) for route in step.routes]
@@ -81,13 +125,14 @@ class Ledger:
         known = [rank for rank in ranks if rank is not None]
         return min(known, default=math.inf) if known == ranks or -1 in known else None
 
-    def _decide(self, segment: Segment) -> bool:
+    def _decide(self, segment: Segment, all_needed: bool) -> bool:
         tally, root = segment.tally, self._plan.root(segment.stage)
         steps = {root.id, *(batch.cause.step for batch in tally.failures)}
         needed = {step: self._needed_up_to(self._plan.steps[step], segment) for step in steps}
         last_ranks = {step: rank for step, rank in needed.items() if rank is not None}
-        if len(last_ranks) < len(needed):
+        if len(last_ranks) < len(needed) and not all_needed:
             return False
+        last_ranks = dict.fromkeys(steps, math.inf) | last_ranks
         batches = [_up_to(batch, last_ranks[batch.cause.step]) for batch in tally.failures]
         sharers = self._plan.sharers(root.id)
         batches += [
@@ -99,10 +144,9 @@ class Ledger:
         if batches := [batch for batch in batches if batch.details]:
             self.failures.add(segment.stage, segment.key, batches)
             self.first_failing = min(self.first_failing, (segment.stage, segment.key))
-        for batch in batches:
-            name, rows = self._plan.steps[batch.cause.step].name, int(batch.weights.sum())
+        for (name, error), rows in self._rows_by_error(batches).items():
             self.failed[name] += rows
-            self.by_error[name, batch.cause.error] += rows
+            self.by_error[name, error] += rows
         if isinstance(root.op, Source) and not self._plan.is_constant(root):
             rows = tally.rows_out.get(root.id, 0)
             rows += sum(len(b.details) for b in tally.failures if b.cause.step == root.id)
@@ -119,11 +163,12 @@ class Ledger:
         """A source's rows so far, with those that a limit may yet turn out not to need."""
         waiting = (batch for segment in self._undecided for batch in segment.tally.failures)
         failed = sum(len(batch.details) for batch in waiting if batch.cause.step == step)
-        return self._rows_out[step] + self.failed[self._plan.steps[step].name] + failed
+        return self.counts.rows_out[step] + self.failed[self._plan.steps[step].name] + failed
 
     def _rows_looked_at(self, steps: Iterable[StepSpec]) -> int:
         return sum(
-            (self._rows_out if isinstance(s.op, Source) else self._rows_in)[s.id] for s in steps
+            (self.counts.rows_out if isinstance(s.op, Source) else self.counts.rows_in)[s.id]
+            for s in steps
         )
 
     def awaited(self) -> dict[Expectation, list[StepSpec]]:
@@ -150,33 +195,19 @@ class Ledger:
     def unseen_by(self, step: str) -> list[str]:
         return [expectation.column for expectation in self._unseen if expectation.step == step]
 
-    def failing(self, live: Iterable[Tally]) -> list[FailureGroup]:
-        """The failures so far, those of tasks under way too, each with its first row's files."""
-        return [FailureGroup(*kind, count) for kind, count in self.by_error.items()]
+    def _rows_by_error(self, batches: Iterable[FailureBatch]) -> Counter[tuple[str, str]]:
+        rows: Counter[tuple[str, str]] = Counter()
+        for batch in batches:
+            step, error, _ = batch.cause
+            rows[self._plan.steps[step].name, error] += int(batch.weights.sum())
+        return rows
 
-    def step_stats(self, dag: Dag, live: Iterable[Tally] = ()) -> list[StepStats]:
-        rows_in, rows_out = self._rows_in.copy(), self._rows_out.copy()
-        seconds, failed = self._seconds.copy(), self.failed.copy()
-        for tally in live:
-            rows_in.update(tally.rows_in)
-            rows_out.update(tally.rows_out)
-            seconds.update(tally.seconds)
-        inputs: dict[str, dict[str, None]] = {}
-        for node in dag.nodes:
-            inputs.setdefault(node.name, {}).update(dict.fromkeys(p.name for p in node.parents))
-        stats: dict[str, StepStats] = {}
-        for step in self._plan.steps:
-            pool = self._plan.stages[step.stage].pool.name
-            new = StepStats(step.name, step.op.kind, list(inputs[step.name]), pool)
-            found = stats.setdefault(step.name, new)
-            found.rows_failed = failed[step.name]
-            found.rows_out += rows_out[step.id]
-            found.seconds += seconds[step.id]
-            if isinstance(step.op, Source):
-                found.rows_in = found.rows_out + found.rows_failed
-            elif not isinstance(step.op, Exchange) or step.sends is not None:
-                found.rows_in += rows_in[step.id]
-        return list(stats.values())
+    def failing(self, tasks: Iterable[Task]) -> Counter[tuple[str, str]]:
+        """The rows that have failed, by step and error, with what these tasks have not flushed."""
+        rows = self.by_error.copy()
+        for task in filter(self._unflushed.__contains__, tasks):
+            rows.update(self._unflushed[task].rows)
+        return rows
 
 
 def _up_to(batch: FailureBatch, rank: float) -> FailureBatch:

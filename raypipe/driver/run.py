@@ -1,8 +1,6 @@
 """One action, from its checks to its commit and report."""
 
 import contextlib
-import os
-import sys
 import time
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -10,11 +8,18 @@ from dataclasses import replace
 from typing import Any
 
 from raypipe.actors.protocol import Job
-from raypipe.core import collector
-from raypipe.core.errors import GraphError, RaypipeError, ResourceError, RowError, SourceError
-from raypipe.core.failures import FAILURES_FILE
+from raypipe.core import collector, post_mortem
+from raypipe.core.errors import (
+    GraphError,
+    OutputError,
+    RaypipeError,
+    ResourceError,
+    RowError,
+    SourceError,
+)
+from raypipe.core.failures import FailureGroup
 from raypipe.core.parcel import Parcel
-from raypipe.driver import budget, choice, replay
+from raypipe.driver import budget, choice, replay, snapshot, wind_down
 from raypipe.driver.catalog import Catalog
 from raypipe.driver.checkpoint import Checkpoint
 from raypipe.driver.conductor import Conductor, OverBudget
@@ -26,11 +31,12 @@ from raypipe.driver.sigterm import stopping_on_sigterm
 from raypipe.driver.work import Held
 from raypipe.io.column_types import TypeClash
 from raypipe.io.files import File, Location, locate
-from raypipe.io.sink import Deliver, writing
+from raypipe.io.sink import Deliver, Write, writing
 from raypipe.io.source import Source
-from raypipe.monitor import runs
+from raypipe.monitor import run_folder, runs
 from raypipe.monitor.monitor import Monitor
-from raypipe.monitor.report import Report, Snapshot
+from raypipe.monitor.report import Progress, Report, Snapshot
+from raypipe.monitor.run_name import default_name
 from raypipe.plan.node import Dag, Node, annotate
 from raypipe.plan.rewrites import rewrite
 from raypipe.plan.stages import cut
@@ -47,14 +53,17 @@ class Run:
         run_id = uuid.uuid4().hex[:12]
         self._outputs = Outputs(self._dag)
         self._run_dir = self._choose_run_dir(run_id)
-        name = name or os.path.basename(sys.argv[0] if sys.argv else "") or "raypipe"
-        shown = self._run_dir.path if self._run_dir.is_local else self._run_dir.shown
-        self.report = Report(run_id, shown, name, settings.executor, "failed", time.time())
+        name = name or default_name()
+        shown = run_folder.shown(self._run_dir)
+        self.report = Report(run_id, shown, name, settings.executor, "running", time.time())
+        self.report.process = run_folder.PROCESS
+        run_folder.reports[run_id] = self.report
         self.catalog = Catalog()
         self._began = time.monotonic()
         self._files: dict[str, list[File]] = {}
-        self._early_events: list[tuple[str, str, dict[str, Any]]] = []
-        self._monitor: Monitor | None = None
+        self._early_events: list[tuple[str, str, dict[str, Any]]] | None = []
+        self._held = contextlib.ExitStack()
+        self._has_recorded_failures = False
         self._executor: Executor | None = None
         self._conductor: Conductor | None = None
         self._checkpoint: Checkpoint | None = None
@@ -74,7 +83,7 @@ class Run:
         return run_dir
 
     def log(self, event: str, level: str = "info", **fields: Any) -> None:
-        if self._monitor:
+        if self._early_events is None:
             self._monitor.log(event, level, **fields)
         else:
             self._early_events.append((event, level, fields))
@@ -85,18 +94,20 @@ class Run:
 
     def results(self, fetch: bool = True) -> Generator[tuple[Held, list[Parcel]]]:
         """Carry the run out, giving what its `Deliver` sink, if it has one, is sent."""
-        with stopping_on_sigterm():
+        with stopping_on_sigterm(), self._held:
+            self._open_record()
             try:
                 self._check_and_plan()
                 self._start()
                 yield from self._conduct(fetch)
                 self._commit()
             except OverBudget as over:
-                raise self._end(over) from None
+                error = self._end(over)
+                raise error from error.__cause__
             except TypeClash as clash:
                 raise self._end(clash.explained(self.catalog.where)) from None
-            except BaseException as error:
-                self._end(error)
+            except BaseException as other:
+                self._end(other)
                 raise
             self._end(None)
 
@@ -112,7 +123,9 @@ class Run:
         for node in dag.nodes:
             self._files_of(node)
         if settings.replay is not None:
-            self._replay = replay.Replay(locate(settings.replay), dag, self._files_of, self.log)
+            outputs = [sink.op.folder for sink in dag.sinks if isinstance(sink.op, Write)]
+            replayed = run_folder.last_to_write(locate(settings.replay), outputs)
+            self._replay = replay.Replay(replayed, dag, self._files_of, self.log)
             self._job_id, self._dag = self._replay.job, self._replay.dag
             self._outputs = Outputs(self._dag)
         # A replay's copies of one source differ in the rows that they give, so none are shared.
@@ -134,8 +147,7 @@ class Run:
         if checkpoint:
             checkpoint.begin()
         self._outputs.begin(self._job_id, checkpoint)
-        self._open_monitor(executor=self.report.executor, reason=reason)
-        assert self._monitor is not None
+        self._log_early_events(executor=self.report.executor, reason=reason)
         self._executor = choice.start(self.report, plan.pools, settings, self._monitor)
         sources = [step for step in plan.steps if isinstance(step.op, Source)]
         steps = [
@@ -163,15 +175,24 @@ class Run:
             if self._replay:
                 self._replay.narrow(self.catalog, step.id, step.op, self)
 
-    def _open_monitor(self, **fields: Any) -> None:
-        with writing(self._run_dir):
-            if self._run_dir.is_local:
-                os.makedirs(self._run_dir.path, mode=0o700, exist_ok=True)
-            if self._settings.run_dir is not None:
-                (self._run_dir / replay.NAME).remove()
-            self._monitor = Monitor(self.report, self._run_dir, self._settings.progress)
-        self.log("run started", **fields)
-        for event, level, details in self._early_events:
+    def _open_record(self) -> None:
+        """First of all, so that whatever goes wrong, an earlier run is not taken for this one."""
+        settings, report, siblings = self._settings, self.report, []
+        if settings.run_dir is not None:
+            with writing(self._run_dir):
+                given = self._run_dir
+                self._run_dir = run_folder.claim(given, report, self._held)
+                report.run_dir = run_folder.shown(self._run_dir)
+                siblings = [sibling for _, sibling in run_folder.siblings(given, report)]
+        self._monitor = Monitor(report, self._run_dir, settings.progress, settings.quiet, siblings)
+        if settings.run_dir is not None:
+            self._monitor.save_so_far()
+
+    def _log_early_events(self, **started: Any) -> None:
+        early, self._early_events = self._early_events or [], None
+        if started:
+            self.log("run started", **started)
+        for event, level, details in early:
             self.log(event, level, **details)
 
     def _conduct(self, fetch: bool) -> Iterator[tuple[Held, list[Parcel]]]:
@@ -206,18 +227,32 @@ class Run:
                     break
                 self.log("starting over", "warning", reason=problem)
                 self._executor.restart()
+                self._conductor.ledger.failures.close()
+                self._monitor.forget_failures()
         raise ResourceError(
             f"{problem}. With checkpoint=, blocks are kept where no node's loss affects them."
         )
 
     def _tick(self) -> None:
-        assert self._monitor is not None and self._conductor is not None
         if self._monitor.due():
             seconds = time.monotonic() - self._began
-            self._monitor.update(self._conductor.snapshot(self._dag, seconds))
+            self._monitor.update(self._snapshot(), self._new_failures)
             if self._suggests_ray and seconds > _SLOW_IN_PROCESS_SECONDS:
                 self._suggests_ray = False
                 self.log("this run uses one core", advice='executor="ray" would use them all')
+
+    def _snapshot(self) -> Snapshot:
+        conductor, seconds = self._conductor, time.monotonic() - self._began
+        assert conductor is not None
+        workers = conductor._scheduler.workers
+        return snapshot.take(conductor._flow, conductor.ledger, self._dag, workers, seconds)
+
+    def _new_failures(self, append: Callable[[Any], None]) -> list[FailureGroup]:
+        assert self._conductor is not None
+        failures = self._conductor.ledger.failures
+        for lines in failures.news():
+            append(lines)
+        return failures.groups.largest_first()
 
     def _commit(self) -> None:
         assert self._conductor is not None
@@ -234,31 +269,42 @@ class Run:
         if self._checkpoint and self._outputs.staging:
             self._checkpoint.parcels.remove()
 
-    def _record_failures(self) -> None:
-        if self._conductor and not self.report.failures:
-            with writing(self._run_dir):
-                self.report.failures = self._conductor.ledger.failures.write(self._run_dir)
-        elif not self._conductor:
-            (self._run_dir / FAILURES_FILE).write(b"")
+    def _record_failures(self, in_a_hurry: bool = False) -> None:
+        if self._has_recorded_failures:
+            return
+        failures = self._conductor.ledger.failures if self._conductor else None
+        with writing(self._run_dir):
+            self._monitor.write_failures(failures.in_order(in_a_hurry) if failures else ())
+        self.report.failures = failures.groups.largest_first() if failures else []
+        self._has_recorded_failures = True
 
     def _end(self, error: BaseException | None) -> BaseException:
         """Let go of everything and write the report. Gives the error to show."""
-        self._release(error)
-        if self._monitor is None:
-            if self._settings.run_dir is None:  # else it may hold an earlier run's report
-                self._run_dir.remove()
-            return error or RaypipeError()
-        if error is not None:
-            with contextlib.suppress(RaypipeError, OSError):
-                self._record_failures()
-        report, snapshot = self.report, self._count_into_report()
-        if isinstance(error, OverBudget):
-            error = self._row_error(error.budget)
+        report, conductor, last = self.report, self._conductor, None
         stopped = isinstance(error, KeyboardInterrupt | GeneratorExit)
         report.status = "succeeded" if error is None else "stopped" if stopped else "failed"
-        if report.status == "failed":
-            report.error = f"{type(error).__name__}: {error}"
-        self._monitor.finish(snapshot)
+        try:
+            self._log_early_events()
+            if conductor and self._executor and isinstance(error, KeyboardInterrupt):
+                running = conductor._scheduler.running
+                wind_down.hear_out(running, self._executor, conductor.ledger, error)
+            self._release(error)
+            if conductor and error is not None:
+                wind_down.enter_the_rest(conductor._flow, conductor.ledger, stopped)
+            last = self._count_into_report()
+            try:
+                self._record_failures(in_a_hurry=stopped)
+            except OutputError as unsaved:  # a better error is on its way
+                self.log("failures not saved", "warning", reason=unsaved)
+                error = unsaved if isinstance(error, OverBudget) else error
+            if isinstance(error, OverBudget):
+                error = self._row_error(error.budget)
+        finally:
+            if conductor:
+                conductor.ledger.failures.close()
+            if report.status == "failed":
+                report.error = f"{type(error).__name__}: {error}"
+            self._monitor.finish(last)
         return error or RaypipeError()
 
     def _release(self, error: BaseException | None) -> None:
@@ -278,16 +324,20 @@ class Run:
         report.seconds = time.monotonic() - self._began
         if conductor is None:
             return None
-        ledger, snapshot = conductor.ledger, conductor.snapshot(self._dag, report.seconds)
-        report.stages, report.workers = ledger.step_stats(self._dag), conductor.most_workers
-        report.rows_read, report.rows_failed = ledger.rows_read.total(), ledger.failed.total()
-        report.bytes_read, report.bytes_written = snapshot.bytes_read, snapshot.bytes_written
-        report.bad_files = sorted(ledger.bad_files.values(), key=lambda bad: bad.path)
-        return snapshot
+        rows_read = conductor.ledger.rows_read.total()  # less those that a limit did not need
+        last = replace(self._snapshot(), workers=conductor.most_workers, rows_read=rows_read)
+        last.count_into(report)
+        if report.status != "succeeded":
+            report.progress = Progress(last.share, None, last.stages)
+        return last
 
-    def _row_error(self, lost: budget.Budget) -> RowError:
+    def _row_error(self, lost: budget.Budget) -> RaypipeError:
         assert self._conductor is not None
         ledger = self._conductor.ledger
-        failure, group = ledger.failures.first_of(lost.steps)
+        group, raised = ledger.failures.first_of(lost.steps)
+        failure = group.examples[0]
         text = budget.explain(lost, ledger, failure, group, bool(self._outputs.staging))
-        return RowError(text, failure, self.report)
+        error = RowError(text, failure, self.report)
+        if raised:
+            post_mortem.carry(error, raised.error.with_traceback(raised.traceback), raised.row)
+        return error

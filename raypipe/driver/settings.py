@@ -23,6 +23,7 @@ class Settings:
     replay: PathLike | None = None
     workers: int | None = None
     progress: bool | None = None
+    quiet: bool = False
     optimize: bool = True
     dashboard: bool = False
     split_bytes: int | None = None

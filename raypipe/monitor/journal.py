@@ -1,20 +1,19 @@
 """A run's JSON log, in its folder and in Ray's."""
 
 import contextlib
-import os
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import Any
 
 import msgspec
 
-from raypipe.core.errors import OutputError
-from raypipe.core.failures import printable
-from raypipe.io.files import Location
-from raypipe.monitor.logs import as_line, log
+from raypipe.io.files import Location, locate
+from raypipe.monitor.growing_file import GrowingFile
+from raypipe.monitor.logs import as_line
+from raypipe.monitor.run_folder import LOG_FILE
 
-MOST_HELD_EVENTS = 10_000
+MOST_HELD_EVENTS = 1000
 
 Record = dict[str, Any]
 Encoder = Callable[[Record], bytes]
@@ -41,25 +40,15 @@ class Journal:
 
     def __init__(self, run_id: str, run_dir: Location) -> None:
         self._run_id = run_id
-        self._target = run_dir / "log.jsonl"
+        self._own = GrowingFile(run_dir / LOG_FILE, keeps_content=True)
+        self._files: list[tuple[GrowingFile, Encoder]] = [(self._own, as_json)]
         self._records: deque[Record] = deque(maxlen=MOST_HELD_EVENTS)
-        self._files: list[tuple[BinaryIO, Encoder]] = []
-        self._earlier_runs = b""
-        try:
-            if run_dir.is_local:
-                os.makedirs(run_dir.path, exist_ok=True)
-                self.copy_to(self._target.path, as_json)
-            elif self._target.exists():
-                self._earlier_runs = self._target.read()
-        except OSError as error:
-            reason = printable(str(error))
-            raise OutputError(f"The run_dir {run_dir.shown} cannot be written: {reason}") from None
 
-    def copy_to(self, path: str, encode: Encoder) -> None:
+    def copy_to_ray(self, path: str) -> None:
         """Keep this local file up to date too, starting with the events so far."""
-        file = open(path, "ab", buffering=0)  # noqa: SIM115
-        self._files.append((file, encode))
-        file.write(b"".join(map(encode, list(self._records))))
+        file = GrowingFile(locate(path), keeps_content=True)
+        file.append(b"".join(map(as_ray_json, list(self._records))))
+        self._files.append((file, as_ray_json))
 
     def add(self, event: str, level: str, fields: dict[str, Any]) -> None:
         now = time.time()
@@ -70,17 +59,11 @@ class Journal:
         for file, encode in self._files:
             # Neither a full disk nor a thread that logs after `close` may end the run.
             with contextlib.suppress(OSError, ValueError):
-                file.write(encode(record))
+                file.append(encode(record))
 
     def upload(self) -> None:
-        """Object stores cannot append, so there the whole log is written now and then."""
-        if not self._target.is_local:
-            try:
-                self._target.write(self._earlier_runs + b"".join(map(as_json, list(self._records))))
-            except OSError as error:
-                log("log not saved", "warning", path=self._target.shown, reason=error)
+        self._own.upload()
 
     def close(self) -> None:
-        self.upload()
         while self._files:
             self._files.pop()[0].close()

@@ -9,6 +9,7 @@ from raypipe.core.errors import GraphError, suggest
 from raypipe.core.failures import printable
 
 MOST_ITEMS = 20
+_WHOLE = ("steps", "stages")  # lists that a line does not cut to their first few
 FORMATS = ("json", "console")
 
 
@@ -70,14 +71,15 @@ def clean(value: Any) -> Any:
 
 
 def as_line(event: str, fields: Mapping[str, Any]) -> str:
-    pairs = (f"{key}={_as_word(value)}" for key, value in fields.items() if value not in (None, []))
+    shown = ((key, value) for key, value in fields.items() if value not in (None, []))
+    pairs = (f"{key}={_as_word(value, MOST_ITEMS if key in _WHOLE else 3)}" for key, value in shown)
     return " ".join([printable(event), *pairs])
 
 
-def _as_word(value: Any) -> str:
+def _as_word(value: Any, most: int) -> str:
     text = str(value)
     if isinstance(value, list):
-        text = ", ".join([*map(str, value[:3]), *["..."] * (len(value) > 3)])
+        text = ", ".join([*map(str, value[:most]), *["..."] * (len(value) > most)])
     return f'"{text}"' if " " in text or not text else text
 
 

@@ -20,7 +20,7 @@ METRICS: dict[str, tuple[str, tuple[str, ...]]] = {
     "rows_failed": ("Rows that failed in a step", ("step", "error")),
     "busy_seconds": ("Time spent in a step, summed over the workers", ("step",)),
     "queued_bytes": ("Bytes waiting for a stage", ("stage",)),
-    "progress_ratio": ("The share of its input that a stage has passed", ("stage",)),
+    "progress_ratio": ("The share of its work that a stage has done", ("stage",)),
 }
 
 
@@ -69,5 +69,4 @@ def _samples(
     for stage in snapshot.stages:
         name = " > ".join(label[step] for step in stage.steps)
         yield "queued_bytes", stage.queued_bytes, (name,)
-        if stage.share is not None:
-            yield "progress_ratio", stage.share, (name,)
+        yield "progress_ratio", stage.share, (name,)

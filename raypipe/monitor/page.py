@@ -53,7 +53,7 @@ svg { display: block; margin: 0 auto } text { fill: var(--soft); font-size: 12px
 </style>""")
 
 
-def report_page(report: Report) -> str:
+def report_page(report: Report, siblings: object = ()) -> str:
     started = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(report.started))
     where = f"{report.executor} executor, {counted(report.workers, 'worker')}"
     body = tag(

@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass
 
-from raypipe.monitor.report import Snapshot, StageProgress
+from raypipe.monitor.report import Progress, Snapshot, StageProgress
 
 WINDOW_SECONDS = 20.0
 
@@ -43,7 +43,7 @@ class Pace:
 
     @staticmethod
     def _estimate(view: StageView, samples: deque[tuple[float, int, float]], now: float) -> None:
-        share = view.stage.share or 0.0
+        share = view.stage.share
         if not view.rows and not share:
             samples.clear()
         samples.append((now, view.rows, share))
@@ -54,3 +54,9 @@ class Pace:
             view.rows_per_second = max(0, view.rows - rows_then) / (now - then)
             if share > share_then:
                 view.seconds_left = max(0.0, 1 - share) * (now - then) / (share - share_then)
+
+
+def overall(snapshot: Snapshot, views: list[StageView]) -> Progress:
+    """Stages that run at once end with the slowest."""
+    estimates = [view.seconds_left for view in views if view.seconds_left is not None]
+    return Progress(snapshot.share, max(estimates, default=None), snapshot.stages)

@@ -7,7 +7,7 @@ import time
 from raypipe.core.errors import SourceError
 from raypipe.core.failures import FAILURES_FILE
 from raypipe.io.files import Location, locate
-from raypipe.monitor.report import Report
+from raypipe.monitor.report import REPORT_FILE, Report
 
 KEPT_RUNS = 50
 PRUNE_EVERY = 20  # runs, so that most pay only for one listing
@@ -32,12 +32,12 @@ def new_run_dir(run_id: str) -> Location:
 
 
 def latest_run_dir() -> Location:
-    """The default folder of the run that ended last."""
+    """The default folder of the run that was last heard from."""
     root = _root()
     for path in _newest_first(root):
-        if os.path.exists(os.path.join(path, "report.json")):
+        if os.path.exists(os.path.join(path, REPORT_FILE)):
             return locate(path)
-    raise SourceError(f"No finished run is in {root}. Name the folder that was given as run_dir.")
+    raise SourceError(f"No run is in {root}. Name the folder that was given as run_dir.")
 
 
 def _root() -> str:
@@ -67,8 +67,9 @@ def _is_spent(path: str) -> bool:
     files = {entry.name: entry.stat() for entry in os.scandir(path)}
     if FAILURES_FILE in files and files[FAILURES_FILE].st_size:
         return False
-    if "report.json" in files:
-        return not Report.load(locate(path)).bad_files
-    # With no report it is still running, or its process was killed.
+    report = Report.load(locate(path)) if REPORT_FILE in files else None
+    if report and (report.bad_files or report.status != "running"):
+        return not report.bad_files
+    # It is still running, or its process was killed.
     touched = max(stat.st_mtime for stat in [os.stat(path), *files.values()])
     return time.time() - touched > ABANDONED_AFTER_SECONDS

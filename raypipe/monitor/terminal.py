@@ -20,7 +20,7 @@ from raypipe.core.failures import printable
 from raypipe.monitor.logs import is_terminal
 from raypipe.monitor.progress import StageView
 from raypipe.monitor.report import Snapshot
-from raypipe.monitor.units import counted, duration, size
+from raypipe.monitor.units import counted, duration, percent, size
 
 MOST_STAGES = 8
 # From the next line, because tmux saves a screen that is erased from its first to the scrollback.
@@ -56,12 +56,11 @@ def progress_table(name: str, snapshot: Snapshot, views: list[StageView]) -> Ren
 
 def _cells(view: StageView) -> list[RenderableType]:
     state = view.stage.state
-    share = 1.0 if state == "done" else view.stage.share
     left = "" if view.seconds_left is None else duration(max(1, view.seconds_left))
     return [
         Text(printable(view.stage.name, 120)),
-        ProgressBar(total=1, completed=share or 0, complete_style="blue"),
-        "" if share is None else f"{int(share * 100)}%",
+        ProgressBar(total=1, completed=view.stage.share, complete_style="blue"),
+        percent(view.stage.share),
         f"{view.rows:,}",
         "" if view.rows_per_second is None else f"{view.rows_per_second:,.0f}",
         Text(f"{view.rows_failed:,}", "red" if view.rows_failed else ""),

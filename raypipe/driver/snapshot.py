@@ -1,0 +1,97 @@
+"""A run so far, and how much of its work that is."""
+
+from raypipe.actors.protocol import Tally
+from raypipe.driver.flow import Flow
+from raypipe.driver.ledger import Ledger
+from raypipe.driver.step_counts import Counts, step_stats
+from raypipe.driver.work import Task
+from raypipe.monitor.report import Snapshot, StageProgress
+from raypipe.plan.node import Dag
+from raypipe.plan.stages import Edge, Kind, Plan
+
+
+def unflushed(flow: Flow) -> dict[Task, Tally]:
+    """What the tasks under way have reported since they last flushed."""
+    tasks = (task for state in flow.stages for task in state.started)
+    return {task: task.live for task in tasks if task.live and not task.remakes}
+
+
+def take(flow: Flow, ledger: Ledger, dag: Dag, workers: int, seconds: float) -> Snapshot:
+    plan, tasks = flow.plan, unflushed(flow)
+    passed = ledger.passed.copy()
+    for task, tally in tasks.items():
+        passed[task.unit.stage] += tally.share * task.unit.weight
+    counts = ledger.counts.plus(tasks.values())
+    shares = _shares(flow, counts, passed)
+    stages = [
+        StageProgress(
+            plan.stage_name(index),
+            [plan.steps[step].name for step in state.stage.steps],
+            "done" if state.done else "running" if state.started or shares[index] else "waiting",
+            shares[index],
+            sum(flow.queued[edge] for edge in state.stage.inputs),
+        )
+        for index, state in enumerate(flow.stages)
+    ]
+    failures = ledger.failing(tasks)
+    finished = {state.stage.id for state in flow.stages if state.done}
+    steps = step_stats(plan, dag, counts, ledger.timings, failures, finished)
+    bytes_read = sum(size * min(1.0, passed[stage]) for stage, size in ledger.source_bytes.items())
+    return Snapshot(
+        seconds=seconds,
+        workers=workers,
+        rows_read=sum(step.rows_in for step in steps if not step.inputs),
+        rows_failed=failures.total(),
+        bytes_read=round(bytes_read),
+        bytes_written=ledger.bytes_written,
+        steps=steps,
+        stages=stages,
+        failures=failures,
+        share=_share_of_all(plan, counts, shares),
+        bad_files=sorted(ledger.bad_files.values(), key=lambda bad: bad.path),
+    )
+
+
+def _shares(flow: Flow, counts: Counts, passed: list[float]) -> list[float]:
+    """How much of its work each stage has done."""
+    plan = flow.plan
+    sent = {edge: counts.rows_out[step.id] for step in plan.steps for edge in step.edges}
+    shares = [1.0 if state.done else share for state, share in zip(flow.stages, passed)]
+    for state in (state for state in flow.stages if not state.done):
+        index, root = state.stage.id, plan.root(state.stage.id)
+        if streams := [edge for edge in state.inputs if edge.kind is Kind.STREAM]:
+            shares[index] = counts.rows_in[root.id] / max(1, _expected_rows(streams, sent, shares))
+        for gate, _ in root.limits:  # it will be stopped when one of these is full
+            shares[index] = max(shares[index], sent[gate] / max(1, plan.edges[gate].limit or 0))
+    return [min(1.0, share) for share in shares]
+
+
+def _expected_rows(streams: list[Edge], sent: dict[int, int], shares: list[float]) -> float:
+    """All that earlier stages will send. One that has not begun is taken to be like the others."""
+    begun = [
+        min(sent[edge.id] / min(1.0, shares[edge.source]), edge.limit or float("inf"))
+        for edge in streams
+        if shares[edge.source]
+    ]
+    return sum(begun) * len(streams) / len(begun) if begun else float("inf")
+
+
+def _share_of_all(plan: Plan, counts: Counts, shares: list[float]) -> float:
+    """The stages' shares, each weighed by the busy time that it will have taken.
+
+    A stage that has not begun is taken to cost what the others do on average: all of that if it
+    calls users' code, and otherwise just their reading, sending and writing.
+    """
+    totals, plumbing, to_come = [], [], []
+    done = 0.0
+    for stage, share in zip(plan.stages, shares):
+        seconds = [(counts.seconds[s], bool(plan.steps[s].op.functions)) for s in stage.steps]
+        if share:
+            done += sum(busy for busy, _ in seconds)
+            totals.append(sum(busy for busy, _ in seconds) / share)
+            plumbing.append(sum(busy for busy, is_users in seconds if not is_users) / share)
+        else:
+            to_come.append(totals if any(is_users for _, is_users in seconds) else plumbing)
+    if not done:
+        return 0.0
+    return done / (sum(totals) + sum(sum(alike) / len(alike) for alike in to_come))

@@ -1,0 +1,140 @@
+"""Each step's rows and time, from tasks' tallies to what the report shows."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from raypipe.actors.profiling import Profile
+from raypipe.actors.protocol import Tally
+from raypipe.core.failures import Frame, source_of
+from raypipe.core.step import Exchange, Operation
+from raypipe.io.source import Source
+from raypipe.monitor.report import HotLine, StepStats
+from raypipe.plan.node import Dag
+from raypipe.plan.stages import Plan
+from raypipe.transforms.join import Join
+
+MOST_HOT_LINES = 5
+_LEAST_SAMPLED_SECONDS = 0.2  # about ten samples
+_LEAST_HOT_SHARE = 0.02
+# Each row that enters these is given on, fails or is dropped.
+_SELECTING = frozenset(["filter", "sample", "split", "distinct", "limit", "map_batches"])
+
+
+@dataclass
+class Counts:
+    """By the id of a step of the plan."""
+
+    rows_in: Counter[int] = field(default_factory=Counter)
+    rows_out: Counter[int] = field(default_factory=Counter)
+    seconds: Counter[int] = field(default_factory=Counter)
+
+    def add(self, tally: "Tally | Counts") -> None:
+        self.rows_in.update(tally.rows_in)
+        self.rows_out.update(tally.rows_out)
+        self.seconds.update(tally.seconds)
+
+    def plus(self, tallies: Iterable[Tally]) -> "Counts":
+        total = Counts()
+        total.add(self)
+        for tally in tallies:
+            total.add(tally)
+        return total
+
+
+class Timings:
+    """Time that no tally has: constructors, calls that ended their worker, and sampled lines."""
+
+    def __init__(self) -> None:
+        self.setup: dict[int, float] = defaultdict(float)
+        self.lost: dict[int, float] = defaultdict(float)
+        self.lines: dict[int, dict[Frame | None, float]] = defaultdict(lambda: defaultdict(float))
+
+    def add(self, profile: Profile) -> None:
+        for step, seconds in profile.setup.items():
+            self.setup[step] += seconds
+        for (step, line), seconds in profile.lines.items():
+            self.lines[step][line] += seconds
+
+    def add_lost(self, step: int, seconds: float, line: Frame | None) -> None:
+        self.lost[step] += seconds
+        self.lines[step][line] += seconds
+
+    def hot_lines(self, steps: Iterable[int]) -> list[HotLine]:
+        sampled: dict[Frame | None, float] = defaultdict(float)
+        for step in steps:
+            for line, seconds in self.lines.get(step, {}).items():
+                sampled[line] += seconds
+        total = sum(sampled.values())
+        hottest = sorted(sampled.items(), key=lambda item: -item[1])
+        return [
+            HotLine(os.path.basename(line[0]), *line[1:], source_of(line), seconds / total)
+            for line, seconds in hottest
+            if line and total >= _LEAST_SAMPLED_SECONDS and seconds >= _LEAST_HOT_SHARE * total
+        ][:MOST_HOT_LINES]
+
+
+def step_stats(
+    plan: Plan,
+    dag: Dag,
+    counts: Counts,
+    timings: Timings,
+    failures: Mapping[tuple[str, str], int],
+    finished: set[int],
+) -> list[StepStats]:
+    """One for each name, after those that feed it. `finished` has the stages that have ended."""
+    inputs: dict[str, dict[str, None]] = {}
+    for node in dag.nodes:
+        inputs.setdefault(node.name, {}).update(dict.fromkeys(p.name for p in node.parents))
+    failed: Counter[str] = Counter()
+    for (name, _), rows in failures.items():
+        failed[name] += rows
+    places = defaultdict(list)
+    for step in plan.steps:
+        places[step.name].append(step)
+    stats = []
+    for name in _feeders_first(places, inputs):
+        steps, op = places[name], places[name][0].op
+        found = StepStats(name, op.kind, list(inputs[name]), plan.stages[steps[0].stage].pool.name)
+        ids = [step.id for step in steps]
+        found.rows_failed = failed[name]
+        found.rows_out = sum(counts.rows_out[i] for i in ids)
+        found.setup_seconds = sum(timings.setup.get(i, 0.0) for i in ids) if op.functions else 0.0
+        found.seconds = found.setup_seconds
+        found.seconds += sum(counts.seconds[i] + timings.lost.get(i, 0.0) for i in ids)
+        found.hot_lines = timings.hot_lines(ids) if op.functions else []
+        taking = [s for s in steps if s.sends is not None or not isinstance(op, Exchange)]
+        found.rows_in = sum(counts.rows_in[step.id] for step in taking)
+        if isinstance(op, Source):
+            found.rows_in = found.rows_out + found.rows_failed
+        elif isinstance(op, Join):
+            found.rows_in_right = sum(counts.rows_in[s.id] for s in taking if s.sends == 1)
+        # Until then, rows that it is still holding would look dropped.
+        holds_rows = isinstance(op, Exchange) or op.kind == "map_batches"
+        if not holds_rows or all(step.stage in finished for step in steps):
+            found.rows_dropped = _dropped(op, found)
+        stats.append(found)
+    return stats
+
+
+def _dropped(op: Operation, step: StepStats) -> int:
+    if op.kind in _SELECTING or (isinstance(op, Join) and op.how in ("semi", "anti")):
+        taken = step.rows_in - (step.rows_in_right or 0)
+        return max(0, taken - step.rows_out - step.rows_failed)
+    return 0
+
+
+def _feeders_first(names: Iterable[str], inputs: Mapping[str, Iterable[str]]) -> list[str]:
+    """A filter that was moved before a union has one name in several places, each with an input."""
+    order: dict[str, None] = {}
+    seen: set[str] = set()
+    stack = [(name, False) for name in reversed(list(names))]
+    while stack:
+        name, is_fed = stack.pop()
+        if is_fed:
+            order[name] = None
+        elif name not in seen:
+            seen.add(name)
+            stack += [(name, True), *((feeder, False) for feeder in reversed(list(inputs[name])))]
+    return list(order)

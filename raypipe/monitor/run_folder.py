@@ -1,0 +1,153 @@
+"""A `run_dir` that several actions are given. It shows the latest, and loses none.
+
+<run_dir>/report.json, ...            the latest action's record
+         /log.jsonl                   the events of them all
+         /actions/<time>-<run id>/    each earlier record, and any that began while another ran
+"""
+
+import contextlib
+import fcntl
+import os
+import time
+import uuid
+import weakref
+from collections.abc import Collection, Iterator
+from itertools import islice, takewhile
+
+from raypipe.core.errors import SourceError
+from raypipe.core.failures import FAILURES_FILE
+from raypipe.io.files import Location, locate
+from raypipe.monitor.report import PAGE_FILE, REPORT_FILE, Report
+
+ACTIONS, LOG_FILE = "actions", "log.jsonl"
+REPLAY_FILE, SOURCES_FILE = "replay.json", "sources.json"
+PROCESS = uuid.uuid4().hex[:12]
+MOST_SIBLINGS = 20
+
+_RECORD = (FAILURES_FILE, REPLAY_FILE, SOURCES_FILE, PAGE_FILE, REPORT_FILE)
+_REMOTE_SILENCE_SECONDS = 20  # after which a run on an object store is taken to have been killed
+
+# This process's reports, by run id, so that each can be told where its record has gone.
+reports: weakref.WeakValueDictionary[str, Report] = weakref.WeakValueDictionary()
+
+Record = tuple[Location, Report]
+
+
+def shown(folder: Location) -> str:
+    """What `Report.run_dir` says."""
+    return folder.path if folder.is_local else folder.shown
+
+
+def claim(run_dir: Location, report: Report, held: contextlib.ExitStack) -> Location:
+    """An empty folder for this action's record, until `held` closes: `run_dir`, unless in use."""
+    if run_dir.is_local:
+        os.makedirs(run_dir.path, mode=0o700, exist_ok=True)
+    is_locked_out = run_dir.is_local and not _lock(run_dir / LOG_FILE, held)
+    before = _report_in(run_dir)
+    if is_locked_out or (not run_dir.is_local and before and _seems_alive(before)):
+        return run_dir / ACTIONS / _folder_name(report.started, report.run_id)
+    _set_aside(run_dir, before)
+    return run_dir
+
+
+def _lock(file: Location, held: contextlib.ExitStack) -> bool:
+    opened = held.enter_context(open(file.path, "ab"))  # noqa: SIM115
+    try:
+        fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:  # some shared file systems have no locks
+        return True
+    held.callback(fcntl.flock, opened, fcntl.LOCK_UN)  # a forked child would keep it otherwise
+    return True
+
+
+def _seems_alive(report: Report) -> bool:
+    silence = time.time() - report.started - report.seconds
+    return report.status == "running" and silence < _REMOTE_SILENCE_SECONDS
+
+
+def _folder_name(started: float, run_id: str) -> str:
+    stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(started))
+    return f"{stamp}.{int(started % 1 * 1e6):06}-{run_id}"
+
+
+def _report_in(folder: Location) -> Report | None:
+    with contextlib.suppress(SourceError):
+        return Report.load(folder)
+    return None
+
+
+def _set_aside(run_dir: Location, report: Report | None) -> None:
+    present = [name for name in _RECORD if (run_dir / name).exists()]
+    if not present:
+        return
+    named = (report.started, report.run_id) if report else (time.time(), "unknown")
+    folder = run_dir / ACTIONS / _folder_name(*named)
+    for name in present:
+        old, new = run_dir / name, folder / name
+        new.make_parent()
+        if run_dir.is_local:
+            os.replace(old.path, new.path)
+        else:
+            old.filesystem.copy_file(old.path, new.path)
+            old.remove()
+    if report:
+        _tell_of_move(report, folder)
+
+
+def _tell_of_move(report: Report, folder: Location) -> None:
+    from raypipe.monitor.page import report_page
+
+    report.run_dir = reports.get(report.run_id, report).run_dir = shown(folder)
+    if report.status == "running":
+        report.status, report.error = "stopped", "Its process was killed."
+    (folder / PAGE_FILE).write(report_page(report).encode())
+    report.save(folder)
+
+
+def _action_folders(run_dir: Location) -> list[Location]:
+    names = {entry.base_name for entry in (run_dir / ACTIONS).entries() if not entry.is_file}
+    return [run_dir / ACTIONS / name for name in sorted(names, reverse=True)]
+
+
+def records(run_dir: Location) -> Iterator[Record]:
+    """The latest action's, and then the others, the newest first."""
+    if report := _report_in(run_dir):
+        yield run_dir, report
+    yield from _others(run_dir)
+
+
+def _others(run_dir: Location) -> Iterator[Record]:
+    for folder in _action_folders(run_dir):
+        if report := _report_in(folder):
+            yield folder, report
+
+
+def siblings(run_dir: Location, latest: Report) -> list[Record]:
+    """The other actions of the same script, the newest first, less those that it ran again."""
+    own = takewhile(lambda other: other[1].process == latest.process != "", _others(run_dir))
+    by_steps: dict[tuple[str, ...], Record | None] = {_steps(latest): None}
+    for folder, report in islice(own, MOST_SIBLINGS):
+        by_steps.setdefault(_steps(report), (folder, report))
+    return list(filter(None, by_steps.values()))
+
+
+def _steps(report: Report) -> tuple[str, ...]:
+    return tuple(step.name for step in report.stages)
+
+
+def folder_of(run_dir: Location, run_id: str) -> Location:
+    """Where an action's record is now."""
+    moved = (folder for folder in _action_folders(run_dir) if folder.path.endswith(f"-{run_id}"))
+    return next(moved, run_dir)
+
+
+def last_to_write(run_dir: Location, outputs: Collection[Location]) -> Location:
+    """The record of the newest action that wrote to one of these outputs, or else the latest."""
+    names = {name for output in outputs for name in (output.shown, output.identity)}
+    for folder, report in records(run_dir):
+        local = (locate(path).identity for path in report.outputs if "://" not in path)
+        if not names.isdisjoint([*report.outputs, *local]):
+            return folder
+    return run_dir
