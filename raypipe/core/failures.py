@@ -80,12 +80,15 @@ class Failure:
     node: str
     row: Any
     cause: str | None = None  # the type and message of the error that it was raised from
+    # For a row that a batch function made: the batch's first and last line in the first path.
+    lines: tuple[int, int] | None = None
 
     @property
     def location(self) -> str:
-        first = ":".join(map(str, self.paths[:1] + [self.line] * (self.line is not None)))
+        line = "-".join(map(str, self.lines)) if self.lines and not self.line else self.line
+        first = ":".join(map(str, self.paths[:1] + [line] * (line is not None)))
         if not self.paths:
-            return "a group of in-memory rows" if self.line is None else f"row {first}"
+            return "a group of in-memory rows" if line is None else f"row {first}"
         return " + ".join([first, *self.paths[1:3]])
 
 

@@ -70,6 +70,13 @@ class Budgets:
         rows = ledger.rows_read.total() if finished else self._most_rows(ledger)
         return next((b for b in self._budgets if b.failed(ledger) > b.allowed(rows)), None)
 
+    def most_failures(self, ledger: Ledger) -> dict[int, float]:
+        """By step, how many of its rows may fail before the run is lost for certain."""
+        is_counted = self._records.keys() == self._catalog.by_step.keys()
+        rows = self._most_rows(ledger) if is_counted else math.inf
+        allowed = {name: b.allowed(rows) for b in self._budgets for name in b.steps}
+        return {step.id: allowed[step.name] for step in self._plan.steps if step.op.functions}
+
     def allowance(self, stage: int, ledger: Ledger) -> int:
         """How many more failures a task may see before it should report them."""
         left = [_MOST_UNREPORTED_FAILURES]
@@ -94,8 +101,8 @@ def explain(
     outcome = "Nothing was written. " * writes
     if budget.owner == "strict":
         advice = (
-            "This step feeds only a captured dataset or an anti join, where a lost row would "
-            "change others.\n  To allow that, pass max_failures= to the step itself."
+            "This step feeds a captured dataset, or a left, outer or anti join, where a lost row "
+            "would change others.\n  To allow that, pass max_failures= to the step itself."
         )
     elif not budget.limit:
         advice = "To set failing rows aside and go on, pass max_failures=."
