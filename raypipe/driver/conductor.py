@@ -21,9 +21,7 @@ from raypipe.driver.scheduler import Scheduler
 from raypipe.driver.settings import Settings
 from raypipe.driver.work import Held, Task
 from raypipe.io.column_types import ColumnTypes
-from raypipe.monitor.report import Snapshot, StageProgress
-from raypipe.plan.node import Dag
-from raypipe.plan.stages import Kind, Plan
+from raypipe.plan.stages import Plan
 
 # When the budget is lost, earlier rows get this long, so that the first failure is the one shown.
 _EARLIER_ROWS_SECONDS = 2.0
@@ -58,10 +56,6 @@ class Conductor:
         self._budgets = Budgets(plan, catalog, settings.max_failures)
         self._crashes = Crashes(plan)
         self._names = [plan.stage_name(stage.id) for stage in plan.stages]
-        self._source_bytes = {
-            plan.steps[step].stage: sum(piece.size for piece in pieces)
-            for step, pieces in catalog.by_step.items()
-        }
         self._called_at: dict[int, tuple[float, int]] = {}  # by worker, with the stage
         self.most_workers = 0
 
@@ -133,6 +127,7 @@ class Conductor:
             self.most_workers = max(self.most_workers, scheduler.workers)
         elif isinstance(event, Died):
             self._log("worker lost", "warning", step=step, reason=event.reason)
+            self.ledger.observe_death(event.note)
             if task:
                 self._crashes.record(task, event.note, event.reason)
             scheduler.lose_worker(event.worker)
@@ -144,6 +139,8 @@ class Conductor:
                 task.setbacks += 1
                 if task.setbacks > 3 * MOST_SETBACKS:
                     raise ResourceError(f"The input of {step} keeps being lost.")
+            if task:
+                self.ledger.observe(task, event.result)
             scheduler.receive(*event)
 
     def _enter_segments(self) -> None:
@@ -204,36 +201,10 @@ class Conductor:
                     at = note and self._catalog.where(np.array([note.place, 0, 0]))
                     self._log("slow call", "warning", step=step, at=at, seconds=round(seconds))
 
-    def snapshot(self, dag: Dag, seconds: float) -> Snapshot:
-        plan, flow, ledger = self._plan, self._flow, self.ledger
-        live = {task: task.live for state in flow.stages for task in state.started if task.live}
-        shares = ledger.passed.copy()
-        for task, tally in live.items():
-            shares[task.unit.stage] += tally.share * task.unit.weight
-        stages = []
-        for state, name in zip(flow.stages, self._names):
-            stage = state.stage
-            streamed = any(plan.edges[edge].kind is Kind.STREAM for edge in stage.inputs)
-            has_begun = state.started or shares[stage.id]
-            stages.append(
-                StageProgress(
-                    name,
-                    [plan.steps[step].name for step in stage.steps],
-                    "done" if state.done else "running" if has_begun else "waiting",
-                    1.0 if state.done else None if streamed else min(1.0, shares[stage.id]),
-                    sum(flow.queued[edge] for edge in stage.inputs),
-                )
-            )
-        steps, groups = ledger.step_stats(dag, live.values()), ledger.failing(live.values())
-        return Snapshot(
-            seconds=seconds,
-            workers=self._scheduler.workers,
-            rows_read=sum(step.rows_in for step in steps if not step.inputs),
-            rows_failed=sum(group.count for group in groups),
-            bytes_read=round(sum(n * min(1.0, shares[s]) for s, n in self._source_bytes.items())),
-            bytes_written=ledger.bytes_written,
-            steps=steps,
-            stages=stages,
-            failures={(group.stage, group.error): group.count for group in groups},
-            groups=groups,
-        )
+    @property
+    def flow(self) -> Flow:
+        return self._flow
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return self._scheduler
