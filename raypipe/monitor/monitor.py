@@ -99,16 +99,13 @@ class Monitor:
         """Start the metrics, and the copy of the log that Ray's dashboard serves."""
         import ray
 
+        from raypipe.core import ray_private
         from raypipe.monitor.metrics import Metrics
 
-        # Ray has no public way to this node's logs folder. A Ray Client has no node at all.
-        node = getattr(ray._private.worker, "_global_node", None)
-        if node is None:
-            return
         self._metrics = Metrics(self._report)
         name = f"raypipe-{ray.get_runtime_context().get_job_id()}.log"
         try:
-            self._journal.copy_to_ray(os.path.join(node.get_logs_dir_path(), name))
+            self._journal.copy_to_ray(os.path.join(ray_private.logs_folder(), name))
         except OSError as error:
             self.log("no log in the Ray dashboard", "warning", reason=error)
 
