@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol
 
 from raypipe.core.block import Block, Chunk
 from raypipe.core.errors import SourceError, shortlist
+from raypipe.core.known import KnownColumns
 from raypipe.core.step import Loop, Operation
 from raypipe.io import manifest
 from raypipe.io.files import File, Location, expand
@@ -95,6 +96,10 @@ class Source(Operation):
     def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
         """Read a piece. A bad record goes to `loop.reject`; raising makes it a bad file."""
         raise NotImplementedError
+
+    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+        """The columns that its rows will have, as far as that is known without reading them."""
+        return {}
 
     def for_workers(self) -> "Source":
         """The source without data that its pieces carry."""
