@@ -10,6 +10,7 @@ import click
 
 if TYPE_CHECKING:
     from raypipe.io.files import Location
+    from raypipe.monitor.run_folder import Record
 
 INTERRUPTED = 130
 YAML = (".yaml", ".yml")
@@ -85,6 +86,7 @@ _job = _all_of(
     click.option("--replay", metavar="RUN_DIR", help="Run only the rows that failed in that run."),
     click.option("--workers", type=click.IntRange(1), metavar="N", help="At most this many."),
     _switch("progress", "Show progress."),
+    _switch("quiet", "Log only warnings and errors."),
     _switch("optimize", "Rewrite the graph before running it."),
     _switch("dashboard", "Start Ray's dashboard with an embedded Ray."),
     click.option(
@@ -189,15 +191,19 @@ def submit(
 def failures(
     run_dir: str | None, limit: int | None, with_rows: bool, as_json: bool, **filters: str | None
 ) -> None:
-    """List the rows that failed in a run, by default the latest."""
+    """List the rows that have failed in a run, by default the latest.
+
+    Where a script gave several actions one folder, those of them all are listed.
+    """
     import json
 
     from raypipe.monitor.display import bad_file_lines
     from raypipe.monitor.failure_log import find_failures, listing
-    from raypipe.monitor.report import Report
 
     folder = _run_folder(run_dir)
-    found = find_failures(folder, **filters)
+    records = _actions_in(folder)
+    folders = [place for place, _ in records] or [folder]
+    found = (failure for place in folders for failure in find_failures(place, **filters))
     if as_json:
         # JSON leaves some characters raw that a terminal would obey.
         escape = sys.stdout.isatty()
@@ -209,9 +215,11 @@ def failures(
         return
     for line in listing((f for f, _ in found), 50 if limit is None else limit, with_rows):
         click.echo(line)
-    if not any(filters.values()) and (folder / "report.json").exists():
-        for line in bad_file_lines(Report.load(folder)):
+    for _, loaded in records:
+        for line in () if any(filters.values()) else bad_file_lines(loaded):
             click.echo(line)
+        if loaded.status != "succeeded":
+            click.echo(loaded.headline, err=True)
 
 
 @main.command()
@@ -232,6 +240,8 @@ def report(run_dir: str | None, browse: bool | None, as_json: bool) -> None:
     page = folder / "report.html"
     loaded.run_dir = folder.shown  # it may have been copied here from a cluster
     click.echo(f"{loaded}\nThe page is {page.shown}")
+    for place, earlier in _actions_in(folder)[:-1]:
+        click.echo(f"Before it, in {place.shown}: {earlier.headline}")
     if sys.stdout.isatty() if browse is None else browse:
         _open_in_browser(page)
 
@@ -277,6 +287,17 @@ def _run_folder(path: str | None) -> "Location":
     folder = latest_run_dir()
     click.echo(f"The latest run is {folder.shown}", err=True)
     return folder
+
+
+def _actions_in(folder: "Location") -> list["Record"]:
+    """The records that the latest script left there, the oldest first."""
+    from raypipe.monitor.report import REPORT_FILE, Report
+    from raypipe.monitor.run_folder import siblings
+
+    if not (folder / REPORT_FILE).exists():
+        return []
+    latest = Report.load(folder)
+    return [*reversed(siblings(folder, latest)), (folder, latest)]
 
 
 def _open_in_browser(page: "Location") -> None:

@@ -21,8 +21,9 @@ from raypipe.core.errors import GraphError, OutputError, SourceError
 from raypipe.core.failures import Failure, FailureGroup
 from raypipe.io.files import locate
 from raypipe.monitor import runs
-from raypipe.monitor.diagram import HEIGHT, MOST_STEPS, WIDTH
+from raypipe.monitor.diagram import MOST_STEPS
 from raypipe.monitor.display import print_rows, rows_html
+from raypipe.monitor.layout import HEIGHT, WIDTH
 from raypipe.monitor.logs import configure_logging, log
 from raypipe.monitor.monitor import Monitor
 from raypipe.monitor.page import report_page

@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Generator, Sequence
+import inspect
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
-from raypipe.api.options import settings_for
+from raypipe.api.options import settings_for, unknown_option
 from raypipe.core import post_mortem
 from raypipe.core.block import Block
 from raypipe.core.errors import GraphError, InitError, RaypipeError, RowError
@@ -39,9 +40,21 @@ def brief_errors(fn: Callable[P, T]) -> Callable[P, T]:
             cause = error.__cause__ or (error.__context__ if isinstance(error, InitError) else None)
             if cause and isinstance(error, RowError | InitError):
                 post_mortem.carry(error, cause)
+            if "option" in vars(error):
+                _add_arguments(error, fn)
             raise
 
     return call
+
+
+def _add_arguments(error: RaypipeError, fn: Callable[..., Any]) -> None:
+    """An unknown option has come out through this call, and may be one of its own, misspelt."""
+    parameters = inspect.signature(fn).parameters.values()
+    own = [given.name for given in parameters if given.default is not given.empty]
+    option, inner = vars(error)["option"], vars(error)["arguments"]
+    restated = unknown_option(option, fn.__name__, list(dict.fromkeys([*own, *inner])))
+    error.args = restated.args
+    vars(error).update(vars(restated))
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,7 @@ class Sink:
 
     node: Node
 
+    @brief_errors
     def explain(self, **options: Any) -> str:
         return plan_text(Dag([self.node]), options)
 
@@ -94,3 +108,12 @@ def run(*sinks: Sink | Sequence[Sink], **options: Any) -> Report:
 def last_report() -> Report | None:
     """The report of the action that this process began last."""
     return _last_report[0] if _last_report else None
+
+
+@contextlib.contextmanager
+def keeping_last_report() -> Iterator[None]:
+    kept = list(_last_report)
+    try:
+        yield
+    finally:
+        _last_report[:] = kept

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from raypipe.core.failures import Failure, FailureGroup, printable
 from raypipe.driver.catalog import Catalog
 from raypipe.driver.ledger import Ledger
 from raypipe.plan.stages import Plan
@@ -86,30 +85,3 @@ class Budgets:
             elif budget.limit < 1:
                 left.append(max(4 * _LEAST_EVIDENCE_ROWS, budget.failed(ledger)))
         return max(0, min(left))
-
-
-def explain(
-    budget: Budget, ledger: Ledger, failure: Failure, group: FailureGroup, writes: bool
-) -> str:
-    """The text of a `RowError`."""
-    lines = [
-        f"{printable(failure.stage)} failed on {printable(failure.location)}",
-        f"  {failure.error}: {printable(failure.message, 600)}",
-        *(f"    {frame}" for frame in group.traceback.splitlines()),
-    ]
-    lines += [f"  No row so far has had the column {c!r}." for c in ledger.unseen_by(failure.stage)]
-    outcome = "Nothing was written. " * writes
-    if budget.owner == "strict":
-        advice = (
-            "This step feeds a captured dataset, or a left, outer or anti join, where a lost row "
-            "would change others.\n  To allow that, pass max_failures= to the step itself."
-        )
-    elif not budget.limit:
-        advice = "To set failing rows aside and go on, pass max_failures=."
-    else:
-        whose = "the step's " * (budget.owner == "step")
-        advice = (
-            f"{budget.failed(ledger):,} of the {ledger.rows_read.total():,} rows read had failed, "
-            f"which is over {whose}max_failures={budget.limit}."
-        )
-    return "\n".join([*lines, f"  {outcome}{advice}"])

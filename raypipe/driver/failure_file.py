@@ -80,11 +80,11 @@ class FailureFile:
                 lines = cols.take(lines, np.argsort(places, kind="stable"))
             yield buffers.content(lines)
 
-    def first_of(self, steps: set[str]) -> tuple[FailureGroup, Raised | None]:
-        """The group with these steps' earliest failure, and its error if it was raised here."""
+    def first_of(self, steps: set[str]) -> tuple[FailureGroup, int, Raised | None]:
+        """These steps' earliest failure: its group, its place, and its error if raised here."""
         kind, place, group = self.groups.first_of(steps)
         raised = self._raised.get(kind)
-        return group, raised if raised and raised.place == place else None
+        return group, place, raised if raised and raised.place == place else None
 
     def close(self) -> None:
         self._raised = {}

@@ -16,12 +16,15 @@ from raypipe.driver.failure_file import FailureFile
 from raypipe.driver.gate import Gate
 from raypipe.driver.step_counts import Counts, Timings
 from raypipe.driver.work import Key, Segment, Task
+from raypipe.io import wrong_format
 from raypipe.io.column_types import ColumnTypes
 from raypipe.io.sink import Part
 from raypipe.io.source import Source
 from raypipe.monitor.report import BadFile
 from raypipe.plan.node import Expectation
 from raypipe.plan.stages import Plan, Route, StepSpec
+
+_MOST_DIAGNOSED_FILES = 100  # as the driver opens each
 
 
 class _Unflushed(NamedTuple):
@@ -155,9 +158,17 @@ class Ledger:
             for read in (root.id, *sharers):
                 self.rows_read[read] += int(min(rows, max(0, last - segment.start + 1)))
             for piece, position, error, message in tally.bad_files:
-                if position <= last and (path := self._catalog.path(piece)):
-                    self.bad_files.setdefault(path, BadFile(path, error, message))
+                if position <= last:
+                    self._add_bad_file(root.op, piece, error, message)
         return True
+
+    def _add_bad_file(self, source: Source, piece: int, error: str, message: str) -> None:
+        path, file = self._catalog.path(piece), self._catalog.pieces[piece].file
+        if path and path not in self.bad_files:
+            is_early = len(self.bad_files) < _MOST_DIAGNOSED_FILES
+            if is_early and (diagnosis := wrong_format.diagnose(source.kind, file)):
+                error, message = wrong_format.ERROR, diagnosis
+            self.bad_files[path] = BadFile(path, error, message)
 
     def rows_loaded(self, step: int) -> int:
         """A source's rows so far, with those that a limit may yet turn out not to need."""

@@ -8,18 +8,17 @@ from dataclasses import replace
 from typing import Any
 
 from raypipe.actors.protocol import Job
-from raypipe.core import collector, post_mortem
+from raypipe.core import collector
 from raypipe.core.errors import (
     GraphError,
     OutputError,
     RaypipeError,
     ResourceError,
-    RowError,
     SourceError,
 )
 from raypipe.core.failures import FailureGroup
 from raypipe.core.parcel import Parcel
-from raypipe.driver import budget, choice, replay, snapshot, wind_down
+from raypipe.driver import advice, choice, replay, snapshot, wind_down
 from raypipe.driver.catalog import Catalog
 from raypipe.driver.checkpoint import Checkpoint
 from raypipe.driver.conductor import Conductor, OverBudget
@@ -244,8 +243,8 @@ class Run:
     def _snapshot(self) -> Snapshot:
         conductor, seconds = self._conductor, time.monotonic() - self._began
         assert conductor is not None
-        workers = conductor._scheduler.workers
-        return snapshot.take(conductor._flow, conductor.ledger, self._dag, workers, seconds)
+        workers = conductor.scheduler.workers
+        return snapshot.take(conductor.flow, conductor.ledger, self._dag, workers, seconds)
 
     def _new_failures(self, append: Callable[[Any], None]) -> list[FailureGroup]:
         assert self._conductor is not None
@@ -286,19 +285,22 @@ class Run:
         try:
             self._log_early_events()
             if conductor and self._executor and isinstance(error, KeyboardInterrupt):
-                running = conductor._scheduler.running
+                running = conductor.scheduler.running
                 wind_down.hear_out(running, self._executor, conductor.ledger, error)
             self._release(error)
             if conductor and error is not None:
-                wind_down.enter_the_rest(conductor._flow, conductor.ledger, stopped)
+                wind_down.enter_the_rest(conductor.flow, conductor.ledger, stopped)
             last = self._count_into_report()
             try:
                 self._record_failures(in_a_hurry=stopped)
             except OutputError as unsaved:  # a better error is on its way
                 self.log("failures not saved", "warning", reason=unsaved)
                 error = unsaved if isinstance(error, OverBudget) else error
-            if isinstance(error, OverBudget):
-                error = self._row_error(error.budget)
+            if isinstance(error, OverBudget) and conductor:
+                writes = bool(self._outputs.staging)
+                error = advice.row_error(
+                    error.budget, conductor.ledger, self.catalog, report, writes
+                )
         finally:
             if conductor:
                 conductor.ledger.failures.close()
@@ -330,14 +332,3 @@ class Run:
         if report.status != "succeeded":
             report.progress = Progress(last.share, None, last.stages)
         return last
-
-    def _row_error(self, lost: budget.Budget) -> RaypipeError:
-        assert self._conductor is not None
-        ledger = self._conductor.ledger
-        group, raised = ledger.failures.first_of(lost.steps)
-        failure = group.examples[0]
-        text = budget.explain(lost, ledger, failure, group, bool(self._outputs.staging))
-        error = RowError(text, failure, self.report)
-        if raised:
-            post_mortem.carry(error, raised.error.with_traceback(raised.traceback), raised.row)
-        return error

@@ -1,20 +1,22 @@
 """Rows and reports, for a terminal or a notebook."""
 
 import reprlib
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from raypipe.core.errors import shortlist
-from raypipe.core.failures import FailureGroup, printable
+from raypipe.core.failures import Failure, FailureGroup, printable, shortened
 from raypipe.monitor.markup import table, tag
 from raypipe.monitor.report import Report
-from raypipe.monitor.units import counted
+from raypipe.monitor.units import counted, duration
 
 MOST_COLUMNS = 40
 MOST_CELL_CHARS = 80
 MOST_GROUPS = 10
+MOST_EXAMPLES = 3
 MOST_BAD_FILES = 5
 
 Rows = Sequence[Mapping[str, Any]]
@@ -83,15 +85,18 @@ def print_rows(rows: Rows) -> None:
 
 def report_text(report: Report) -> str:
     lines = [report.headline]
+    lines += [f"  {report.progress}"] if report.progress and report.status != "failed" else []
+    if silence := report.silent_seconds:
+        lines.append(f"  It has been silent for {duration(silence)}: it may have been killed.")
     lines += [f"  {counted(rows, 'row')} in {folder}" for folder, rows in report.outputs.items()]
     if report.error and not report.failures:
         lines += ["", *report.error.splitlines()]
     for group in report.failures[:MOST_GROUPS]:
-        lines += ["", *_group_lines(group)]
+        lines += ["", *_group_lines(report, group)]
     if hidden := report.failures[MOST_GROUPS:]:
         lines += ["", f"and {counted(len(hidden), 'smaller group')}"]
     lines += [*bad_file_lines(report), "", f"Details are in {report.run_dir}"]
-    return "\n".join(printable(line, 400) for line in lines)
+    return "\n".join(printable(line, 600) for line in lines)
 
 
 def bad_file_lines(report: Report) -> list[str]:
@@ -100,12 +105,43 @@ def bad_file_lines(report: Report) -> list[str]:
     return ["", f"{counted(len(files), 'file')} could not be read", *lines] if files else []
 
 
-def _group_lines(group: FailureGroup) -> list[str]:
-    lines = [f"{counted(group.count, 'row')} failed in {group.stage} with {group.error}"]
-    lines += [f"  {example.location}: {example.message[:200]}" for example in group.examples[:3]]
+def failed_count(group: FailureGroup) -> str:
+    if group.rows > group.count:
+        return f"{counted(group.count, 'group')} ({counted(group.rows, 'row')})"
+    return counted(group.count, "row")
+
+
+def listing_command(report: Report, group: FailureGroup) -> str:
+    """The command that lists all of a group's failures."""
+    step = printable(group.stage) == group.stage  # else it could not be typed from what is shown
+    filters = ["--step", group.stage] * step + ["--error", group.error]
+    return shlex.join(["raypipe", "failures", report.run_dir, *filters])
+
+
+def example_text(example: Failure, most: int) -> str:
+    cause = f" (from {shortened(example.cause, most)})" if example.cause else ""
+    return shortened(example.message, most) + cause
+
+
+def worst_files(group: FailureGroup, most: int) -> str:
+    """Files that rows were only joined with come last, and have no count."""
+    counts = group.path_counts
+    files = (f"{path} ({counts[path]:,})" if path in counts else path for path in group.paths)
+    return shortlist(files, most)
+
+
+def _group_lines(report: Report, group: FailureGroup) -> list[str]:
+    lines = [f"{failed_count(group)} failed in {group.stage} with {group.error}"]
+    # One from each file comes before a second from any.
+    firsts = {tuple(example.paths[:1]): example for example in reversed(group.examples)}
+    ranked = sorted(group.examples, key=lambda e: firsts[tuple(e.paths[:1])] is not e)
+    examples = [example for example in group.examples if example in ranked[:MOST_EXAMPLES]]
+    lines += [f"  {example.location}: {example_text(example, 200)}" for example in examples]
     lines += [f"    {frame}" for frame in group.traceback.splitlines()]
     if len(group.paths) > 1:
-        counts = group.path_counts
-        files = (f"{path} ({counts[path]:,})" if path in counts else path for path in group.paths)
-        lines.append(f"  files: {shortlist(files, 3)}")
+        lines.append(f"  files: {worst_files(group, 3)}")
+    if group.count > len(examples):
+        lines.append(
+            f"  {len(examples)} of {group.count:,} shown: {listing_command(report, group)}"
+        )
     return lines

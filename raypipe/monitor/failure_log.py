@@ -54,8 +54,10 @@ def listing(failures: Iterable[Failure], limit: int, with_rows: bool) -> Iterato
         if total <= limit:
             parts = (failure.location, failure.stage, f"{failure.error}: {failure.message}")
             yield "  ".join(map(printable, parts))
+            if failure.cause:
+                yield f"    caused by {printable(failure.cause)}"
             if with_rows:
-                yield f"    {printable(msgspec.json.encode(failure.row).decode(), 2000)}"
+                yield f"    {printable(msgspec.json.encode(failure.row).decode(), 10_000)}"
     if total > limit:
         yield f"... and {total - limit:,} more (see --limit and --json)"
     if total:

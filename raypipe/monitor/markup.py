@@ -32,5 +32,9 @@ def join(children: Iterable[object]) -> Html:
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], class_: str = "") -> Html:
     head = tag("thead", tag("tr", *(tag("th", heading) for heading in headings)))
-    body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
+
+    def cells(row: Sequence[object]) -> Iterable[Html]:  # a narrow screen shows no head
+        return (tag("td", cell, data_heading=heading) for cell, heading in zip(row, headings))
+
+    body = tag("tbody", *(tag("tr", *cells(row)) for row in rows))
     return tag("table", head, body, class_=class_)

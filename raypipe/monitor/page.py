@@ -2,91 +2,84 @@
 
 import time
 from collections import Counter
+from collections.abc import Sequence
 
 import msgspec
 
+from raypipe.core import failure_details
 from raypipe.core.errors import shortlist
-from raypipe.core.failures import FailureGroup
+from raypipe.core.failures import Failure, FailureGroup
+from raypipe.monitor import display
 from raypipe.monitor.diagram import MOST_STEPS, diagram, notable
 from raypipe.monitor.markup import Html, join, table, tag
-from raypipe.monitor.report import Report
-from raypipe.monitor.units import counted, duration, size
+from raypipe.monitor.page_style import STYLE
+from raypipe.monitor.report import Progress, Report, StepStats
+from raypipe.monitor.units import counted, duration, percent, size
 
 MOST_TABLE_STEPS = 500
+MOST_STAGES = 8
 MOST_GROUPS = 50
 MOST_FILES = 10
 MOST_BAD_FILES = 100
+MOST_ROW_CHARS = 400
+REFRESH_SECONDS = 3
 
-_HEAD = Html("""<meta charset="utf-8"><meta name="viewport" content="width=device-width">
+_HEAD = Html(f"""<meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<style>
-:root { color-scheme: light dark; --page: #f6f7f9; --card: #fff; --ink: #1c2330; --soft: #5d6778;
-  --line: #d9dee6; --bad: #c0262d; --good: #18794e; --slow: #b45309; --time: #3b74d9 }
-@media (prefers-color-scheme: dark) { :root { --page: #14171c; --card: #1d2128; --ink: #e6e9ef;
-  --soft: #9aa4b5; --line: #39404d; --bad: #ff8589; --good: #4cc38a; --slow: #f5a94a } }
-body { max-width: 1080px; margin: 0 auto; padding: 24px; background: var(--page);
-  color: var(--ink); font: 14px/1.45 system-ui, sans-serif; overflow-wrap: anywhere }
-h1 { margin: 0; font-size: 22px } h2 { margin: 0 0 8px; font-size: 16px } p { margin: 4px 0 12px }
-h1 span { margin-left: 12px; font-size: 15px } small, th, dt, .soft { color: var(--soft) }
-.succeeded { color: var(--good) } .stopped { color: var(--slow) }
-.failed, .bad { color: var(--bad); fill: var(--bad) }
-section, dl div { padding: 14px 18px; background: var(--card); border: 1px solid var(--line);
-  border-radius: 8px } section { margin-top: 14px; overflow-x: auto }
-dl { display: flex; flex-wrap: wrap; gap: 14px; margin: 0 } dl div { flex: 1; white-space: nowrap }
-dd { margin: 0; font-size: 20px; font-weight: 600 }
-table { width: 100%; margin-top: 8px; border-collapse: collapse }
-th, td { padding: 5px 16px 5px 0; border-bottom: 1px solid var(--line); text-align: left;
-  vertical-align: top } th { font-weight: 500; white-space: nowrap }
-tbody tr:last-child td { border: 0 } td:first-child { min-width: 160px }
-.numbers :is(td, th):not(:first-child), .steps :is(td, th):nth-child(n+3) { text-align: right;
-  white-space: nowrap; font-variant-numeric: tabular-nums }
-.examples td:nth-child(2) { min-width: 160px }
-pre, code { font: 12px/1.5 ui-monospace, monospace; white-space: pre-wrap }
-pre { margin: 8px 0; padding: 10px 12px; background: var(--page); border-radius: 6px }
-details { padding: 8px 0; border-top: 1px solid var(--line) } summary { cursor: pointer }
-svg { display: block; margin: 0 auto } text { fill: var(--soft); font-size: 12px }
-.name { fill: var(--ink); font-size: 13px; font-weight: 600 } .time { fill: var(--time) }
-.box { fill: var(--page); stroke: var(--line) } .slowest .time { fill: var(--slow) }
-.slowest .box { stroke: var(--slow); stroke-width: 2 }
-.edge { fill: none; stroke: var(--soft); stroke-linejoin: round }
-.indirect { stroke-dasharray: 3 3 }
-</style>""")
+<style>{STYLE}</style>""")
+_REFRESH = Html(f'<meta http-equiv="refresh" content="{REFRESH_SECONDS}">')
 
 
-def report_page(report: Report, siblings: object = ()) -> str:
-    started = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(report.started))
-    where = f"{report.executor} executor, {counted(report.workers, 'worker')}"
+def report_page(report: Report, siblings: Sequence[Report] = ()) -> str:
+    """`siblings` are the earlier actions of the same script, under the same `run_dir`."""
+    is_running = report.status == "running"
+    facts = [
+        _time(report.started, "%Y-%m-%d %H:%M:%S"),
+        f"{report.executor} executor, {counted(report.workers, 'worker')}",
+        f"run {report.run_id}",
+        *[f"last heard from at {_time(report.started + report.seconds, '%H:%M:%S')}"] * is_running,
+    ]
+    siblings = [sibling for sibling in siblings if not report.repeats(sibling)]
     body = tag(
         "body",
         tag("h1", report.name, " ", tag("span", report.status, class_=report.status)),
-        tag("p", f"{started} · {where} · run {report.run_id}", class_="soft"),
+        tag("p", " · ".join(facts), class_="soft"),
         _totals(report),
         _section("Why it ended", tag("pre", report.error)) if report.error else None,
-        _graph(report) if report.stages else None,
+        _progress(report.progress) if report.progress and report.status != "failed" else None,
+        _earlier_actions(siblings) if siblings else None,
+        _bottleneck(report, report.bottleneck) if report.bottleneck else None,
         _failures(report) if report.failures else None,
         _worst_files(report),
         _bad_files(report) if report.bad_files else None,
+        _graph(report) if report.stages else None,
         _section("Steps", _steps(report, MOST_TABLE_STEPS)) if report.stages else None,
         _outputs(report) if report.outputs else None,
     )
-    head = tag("head", _HEAD, tag("title", f"{report.name}: raypipe run"))
+    title = tag("title", f"{report.name}: raypipe run")
+    head = tag("head", _HEAD, _REFRESH if is_running else None, title)
     return f"<!doctype html>{tag('html', head, body, lang='en')}"
 
 
 def report_fragment(report: Report) -> str:
     """For a notebook, whose own style it takes."""
-    groups = [_group(group, is_open=False) for group in report.failures[:MOST_FILES]]
+    groups = [_group(report, group, is_open=False) for group in report.failures[:MOST_FILES]]
     return str(
         tag(
             "div",
             tag("p", tag("b", report.headline)),
             tag("pre", report.error) if report.error else None,
             _steps(report, MOST_STEPS),
+            _hot_lines(report.bottleneck) if report.bottleneck else None,
             *groups,
             _bad_files(report) if report.bad_files else None,
             tag("small", f"Details are in {report.run_dir}"),
         )
     )
+
+
+def _time(seconds: float, layout: str) -> str:
+    return time.strftime(f"{layout} UTC", time.gmtime(seconds))
 
 
 def _section(title: str, *content: object) -> Html:
@@ -113,14 +106,47 @@ def _totals(report: Report) -> Html:
     )
 
 
+def _progress(progress: Progress) -> Html:
+    unfinished = [stage for stage in progress.stages if stage.state != "done"]
+    rows = [(stage.name, percent(stage.share)) for stage in unfinished[:MOST_STAGES]]
+    return _section(
+        str(progress),
+        tag("progress", value=round(progress.share, 3)),
+        table(["Stage", "Done"], rows, "numbers") if len(progress.stages) > 1 and rows else None,
+    )
+
+
+def _earlier_actions(siblings: Sequence[Report]) -> Html:
+    rows = [
+        (
+            tag("span", s.headline, class_="bad" if s.rows_failed or s.error else ""),
+            shortlist([step.name for step in s.stages[-1:]]),
+            s.run_dir,
+        )
+        for s in siblings
+    ]
+    return _section(
+        "Earlier actions of this script", table(["Outcome", "Last step", "Folder"], rows)
+    )
+
+
+def _bottleneck(report: Report, slowest: StepStats) -> Html:
+    share = slowest.seconds / sum(step.seconds for step in report.stages)
+    cost = f", with {share:.0%} of the workers' busy time ({duration(slowest.seconds)})."
+    if slowest.setup_seconds > slowest.seconds / 10:
+        cost += f" Setting it up took {duration(slowest.setup_seconds)} of that."
+    verdict = tag("p", "The bottleneck is ", tag("b", slowest.name), cost)
+    return _section("Where the time goes", verdict, _hot_lines(slowest))
+
+
+def _hot_lines(step: StepStats) -> Html | None:
+    rows = [(tag("code", line), f"{line.share:.0%}") for line in step.hot_lines]
+    return table(["Its hottest lines", "Share"], rows, "numbers") if rows else None
+
+
 def _graph(report: Report) -> Html:
-    verdict = None
-    if slowest := report.bottleneck:
-        share = slowest.seconds / sum(step.seconds for step in report.stages)
-        cost = f", with {share:.0%} of the workers' busy time ({duration(slowest.seconds)})."
-        verdict = tag("p", "The bottleneck is ", tag("b", slowest.name), cost)
-    omitted = _omitted(len(report.stages), MOST_STEPS, "step")
-    return _section("Graph", verdict, omitted, diagram(report.stages, slowest))
+    picture = tag("div", diagram(report.stages, report.bottleneck), class_="wide")
+    return _section("Graph", _omitted(len(report.stages), MOST_STEPS, "step"), picture)
 
 
 def _steps(report: Report, most: int) -> Html:
@@ -128,43 +154,59 @@ def _steps(report: Report, most: int) -> Html:
         (
             step.name,
             step.pool,
-            f"{step.rows_in:,}",
+            step.rows_in_text,
             f"{step.rows_out:,}",
+            f"{step.rows_dropped:,}",
             tag("span", f"{step.rows_failed:,}", class_="bad") if step.rows_failed else 0,
             duration(step.seconds),
         )
         for step in notable(report.stages, most)
     ]
-    headings = ["Step", "Pool", "Rows in", "Rows out", "Failed", "Busy time"]
+    headings = ["Step", "Pool", "Rows in", "Rows out", "Dropped", "Failed", "Busy time"]
     return join([_omitted(len(report.stages), most, "step"), table(headings, rows, "steps")])
 
 
 def _failures(report: Report) -> Html:
-    groups = [_group(group, is_open=i < 3) for i, group in enumerate(report.failures[:MOST_GROUPS])]
+    shown = report.failures[:MOST_GROUPS]
+    groups = [_group(report, group, is_open=i < 3) for i, group in enumerate(shown)]
     return _section("Failures", _omitted(len(report.failures), MOST_GROUPS, "group"), *groups)
 
 
-def _group(group: FailureGroup, is_open: bool) -> Html:
-    count = tag("b", counted(group.count, "row"), class_="bad")
+def _group(report: Report, group: FailureGroup, is_open: bool) -> Html:
+    count = tag("b", display.failed_count(group), class_="bad")
     examples = [
-        (example.location, example.message, tag("code", _row_text(example.row)))
+        (example.location, display.example_text(example, 600), _row(example, group.columns))
         for example in group.examples
     ]
-    places = [f"Files: {shortlist(group.paths)}."] if group.paths else []
-    places += [f"Nodes: {shortlist(group.nodes)}."] if group.nodes else []
+    notes: list[object] = [f"Files: {display.worst_files(group, 5)}. "] if group.paths else []
+    notes += [f"Nodes: {shortlist(group.nodes)}. "] if group.nodes else []
+    if group.count > len(examples):
+        command = tag("code", display.listing_command(report, group))
+        notes += [f"{len(examples)} of {group.count:,} are shown. For the rest: ", command]
     return tag(
         "details",
         tag("summary", count, " in ", tag("b", group.stage), f": {group.error}"),
         tag("pre", group.traceback) if group.traceback else None,
         table(["Example", "Message", "Row"], examples, "examples"),
-        tag("small", " ".join(places)),
+        tag("small", *notes),
         **({"open": ""} if is_open else {}),
     )
 
 
-def _row_text(row: object) -> str:
-    text = msgspec.json.format(msgspec.json.encode(row, enc_hook=repr), indent=0).decode()
-    return text if len(text) <= 600 else f"{text[:600]}..."
+def _row(example: Failure, named: list[str]) -> Html:
+    """As JSON, with the columns that the failing code names picked out."""
+    row = failure_details.brief(example.row, MOST_ROW_CHARS, named, example.message)
+    if not isinstance(row, dict):
+        return tag("code", _json(row))
+    parts: list[object] = []
+    for name, value in row.items():
+        pair = f"{_json(name)}: {_json(value)}"
+        parts += [", ", tag("mark", pair) if name in named else pair]
+    return tag("code", "{", *parts[1:], "}")
+
+
+def _json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
 
 
 def _worst_files(report: Report) -> Html | None:

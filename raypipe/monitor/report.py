@@ -45,6 +45,12 @@ class StepStats:
     setup_seconds: float = 0.0  # the part of `seconds` that went on constructors
     hot_lines: list[HotLine] = field(default_factory=list)  # the hottest first
 
+    @property
+    def rows_in_text(self) -> str:
+        if self.rows_in_right is None:
+            return f"{self.rows_in:,}"
+        return f"{self.rows_in - self.rows_in_right:,} left + {self.rows_in_right:,} right"
+
 
 @dataclass
 class StageProgress:
@@ -130,6 +136,9 @@ class Report:
         """How long a run that never said that it had ended has been silent, if that is too long."""
         silence = time.time() - self.started - self.seconds
         return silence if self.status == "running" and silence > _SILENT_SECONDS else None
+
+    def repeats(self, other: "Report") -> bool:
+        return [step.name for step in self.stages] == [step.name for step in other.stages]
 
     def show(self) -> None:
         """Print the results, and the failure groups with their files and lines."""

@@ -127,14 +127,11 @@ def _others(run_dir: Location) -> Iterator[Record]:
 def siblings(run_dir: Location, latest: Report) -> list[Record]:
     """The other actions of the same script, the newest first, less those that it ran again."""
     own = takewhile(lambda other: other[1].process == latest.process != "", _others(run_dir))
-    by_steps: dict[tuple[str, ...], Record | None] = {_steps(latest): None}
+    found: list[Record] = []
     for folder, report in islice(own, MOST_SIBLINGS):
-        by_steps.setdefault(_steps(report), (folder, report))
-    return list(filter(None, by_steps.values()))
-
-
-def _steps(report: Report) -> tuple[str, ...]:
-    return tuple(step.name for step in report.stages)
+        if not any(map(report.repeats, [latest, *(later for _, later in found)])):
+            found.append((folder, report))
+    return found
 
 
 def folder_of(run_dir: Location, run_id: str) -> Location:

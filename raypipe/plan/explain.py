@@ -2,11 +2,18 @@
 
 from collections.abc import Mapping
 
-from raypipe.core.errors import shortlist
+from raypipe.core.errors import escaped, shortlist
 from raypipe.core.step import Exchange
 from raypipe.io.source import Source
 from raypipe.plan.stages import Kind, Plan, Pool, StepSpec
 from raypipe.transforms.shared_read import SharedRead
+
+
+class Text(str):
+    """Lines that a notebook or a prompt shows as they are, without quotes and escapes."""
+
+    def __repr__(self) -> str:
+        return str(self)
 
 
 def _pool_text(pool: Pool) -> str:
@@ -48,4 +55,5 @@ def explain(plan: Plan, rewrites: Mapping[str, bool]) -> str:
             branch = (indent + "- ", indent + "  ") if len(step.children) > 1 else (indent, indent)
             stack += [(child, *branch) for child in reversed(step.children)]
     fired = [name for name, changed in rewrites.items() if changed]
-    return "\n".join([*lines, f"Rewrites that changed the graph: {', '.join(fired) or 'none'}"])
+    lines.append(f"Rewrites that changed the graph: {', '.join(fired) or 'none'}")
+    return Text("\n".join(map(escaped, lines)))
