@@ -70,7 +70,9 @@ class Task:
     careful: bool = False
     setbacks: int = 0  # deaths and losses since it last got anywhere
     live: Tally | None = None
-    seconds_left: float = 0.0  # as it last reported
+    seconds_left: float = 0.0  # as it last reported, as are the next two
+    position: int = 0
+    parts: int = 1  # the most that the rest could be cut into
 
     @property
     def key(self) -> Key:

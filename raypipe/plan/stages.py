@@ -33,6 +33,7 @@ class Pool(NamedTuple):
     gpus: float = 0
     memory: int = 0
     workers: int | None = None
+    resources: tuple[tuple[str, float], ...] = ()  # others, by Ray's names for them
 
 
 DEFAULT_POOL = Pool()
@@ -114,7 +115,8 @@ def _own_pool(node: Node) -> Pool | None:
     if not options.asks_for_resources:
         return None
     cpus = options.cpus if options.cpus is not None else 0 if options.gpus else 1
-    return Pool(node.name, cpus, options.gpus or 0, int(options.memory or 0), options.workers)
+    shape = cpus, options.gpus or 0, int(options.memory or 0)
+    return Pool(node.name, *shape, options.workers, options.named_resources)
 
 
 def _is_barrier(node: Node) -> bool:
