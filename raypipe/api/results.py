@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from raypipe.api import actions, arguments
+from raypipe.api import actions, arguments, preview
 from raypipe.api.actions import Sink, brief_errors
+from raypipe.api.options import settings_for
 from raypipe.api.prefetch import prefetched
 from raypipe.core import batches, collector, declared
 from raypipe.core import block as blocks
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
 MODES = ("error", "overwrite", "append")
 SCHEMA_ROWS = 1000
-PREVIEW_ROWS = 10
 
 
 def _rows(started: Run) -> list[Row]:
@@ -86,6 +86,7 @@ class Results(arguments.HasNode):
         """The first rows. Little more of the input is read than they need."""
         return _rows(self._deliver(options, n))
 
+    @brief_errors
     def show(self, n: int = 20, **options: Any) -> None:
         """Print the first rows as a table."""
         display.print_rows(self.take(n, **options))
@@ -159,6 +160,7 @@ class Results(arguments.HasNode):
         """The stages, their pools and the rewrites that fired. Nothing is run."""
         return actions.plan_text(Dag([Node(Deliver(), (self._node,))]), options)
 
+    @brief_errors
     def write_parquet(
         self,
         folder: PathLike,
@@ -173,6 +175,7 @@ class Results(arguments.HasNode):
         """
         return self._write(ParquetFormat(compression=compression), folder, mode, *layout, **options)
 
+    @brief_errors
     def write_jsonl(
         self,
         folder: PathLike,
@@ -184,6 +187,7 @@ class Results(arguments.HasNode):
         """Write a folder of JSON Lines parts. See `write_parquet`."""
         return self._write(JsonlFormat(compression=compression), folder, mode, *layout, **options)
 
+    @brief_errors
     def write_csv(
         self,
         folder: PathLike,
@@ -197,6 +201,7 @@ class Results(arguments.HasNode):
 
         return self._write(CsvFormat(compression=compression), folder, mode, *layout, **options)
 
+    @brief_errors
     def write_with(
         self,
         writer: "Writer",
@@ -247,9 +252,9 @@ class Results(arguments.HasNode):
             return actions.run(Sink(arguments.node(write, [self], {"name": name})), **options)
         own = {"name": name, "max_failures": options.pop("max_failures", None)}
         if options:
+            settings_for(options)  # which knows a misspelt name from a misplaced one
             raise GraphError(f"A lazy write takes no {next(iter(options))}=. Options go to rp.run.")
         return Sink(arguments.node(write, [self], own))
 
     def _repr_html_(self) -> str:
-        rows = self.take(PREVIEW_ROWS + 1, progress=False)
-        return display.rows_html(rows[:PREVIEW_ROWS], len(rows) > PREVIEW_ROWS)
+        return preview.as_html(self._node, self.take, self.explain)
