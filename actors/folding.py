@@ -2,19 +2,23 @@
 
 import sys
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
+from raypipe.actors.untouched import left_untouched
 from raypipe.core import columns as cols
 from raypipe.core import failures
+from raypipe.core.block import VALUE_ROWS
 from raypipe.core.step import Errors, Members
 
 _NO_STATE: Any = object()
+_ERRORS_KEPT_WHOLE = 4
 
 Guard = Callable[..., Any]
 Backoff = Callable[[int, BaseException], float | None]
@@ -22,6 +26,13 @@ Backoff = Callable[[int, BaseException], float | None]
 # A first state that `init` still holds, such as a captured list, must not be shared between keys.
 _CONTAINERS = frozenset({list, dict, set, Counter, np.ndarray})
 _HELD_BY_ONE_NAME = (lambda state: sys.getrefcount(state))([])
+
+
+def hold(errors: Errors, index: int, error: BaseException) -> None:
+    """Keep an error. But for the first few, without its frames' variables, which may be large."""
+    errors[index] = failures.caught(error)
+    if len(errors) > _ERRORS_KEPT_WHOLE:
+        traceback.clear_frames(error.__traceback__)
 
 
 def _cannot_change(state: Any) -> bool:
@@ -57,12 +68,21 @@ def fold(
                 states.append(state)
                 continue
             except (Exception, SystemExit) as error:
-                left = list(own)
-                failed = {stop - len(left) - 1: failures.caught(error)}
+                first_error = failures.caught(error)
+            # The rows that are left are held only if they are few, and else made again.
+            left = list(islice(own, VALUE_ROWS))
+            index, failed = stop - 1 - len(left) - sum(1 for _ in own), {}
             if state is _NO_STATE:
-                state, group_errors[len(states)] = None, failed.popitem()[1]
-                left = []
-            state = _carry_on(reduce, state, left, stop - len(left), failed)
+                state, group_errors[len(states)] = None, first_error
+            else:
+                failed[index] = first_error
+                rest = chain(left, members.rows(index + 1 + len(left), stop))
+                is_intact = _is_intact(state, reduce, first_error)
+                state = (
+                    _carry_on(reduce, state, rest, index + 1, failed) if is_intact else _NO_STATE
+                )
+            if len(row_errors) > _ERRORS_KEPT_WHOLE:
+                traceback.clear_frames(first_error.__traceback__)
             if state is not _NO_STATE:
                 states.append(state)
                 row_errors |= failed
@@ -81,16 +101,18 @@ def fold(
     return states, group_errors, row_errors
 
 
-def _carry_on(reduce: Any, state: Any, rows: list[Any], first: int, failed: Errors) -> Any:
+def _is_intact(state: Any, reduce: Any, error: BaseException) -> bool:
+    return _cannot_change(state) or left_untouched(state, reduce, error)
+
+
+def _carry_on(reduce: Any, state: Any, rows: Iterator[Any], first: int, failed: Errors) -> Any:
     """Fold the rows after a failed one, if no failed row can have changed the state."""
-    if not _cannot_change(state):
-        return _NO_STATE
     for index, row in enumerate(rows, first):
         try:
             state = reduce(state, row)
         except (Exception, SystemExit) as error:
-            failed[index] = failures.caught(error)
-            if not _cannot_change(state):
+            hold(failed, index, error)
+            if not _is_intact(state, reduce, error):
                 return _NO_STATE
     return state
 
@@ -127,16 +149,17 @@ class _Refold:
                     except (Exception, SystemExit) as error:
                         pause = self.backoff(self.tries[index], failures.caught(error))
                         row = self._row(index)
-                        self.doubtful.add(index)
+                        if not _is_intact(given, self.reduce, error):
+                            self.doubtful.add(index)
                         if spoiled:
                             # Going on finds the other bad rows in this pass, not one in each.
                             if pause is None and self._fails_alone(index, error):
-                                failed[index] = error
+                                hold(failed, index, error)
                             break
-                        spoiled = not copied and not _cannot_change(state)
+                        spoiled = not copied and not _is_intact(state, self.reduce, error)
                         self.tries[index] += 1
                         if pause is None:
-                            failed[index] = error
+                            hold(failed, index, error)
                         time.sleep(pause or 0)
                         if spoiled:
                             break

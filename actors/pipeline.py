@@ -11,6 +11,7 @@ from raypipe.actors.outlet import LARGE_ROWS, Outlet
 from raypipe.actors.protocol import Job, Order, Tally
 from raypipe.actors.row_loop import RowLoop
 from raypipe.core import origins as orig
+from raypipe.core.awaited import Awaited
 from raypipe.core.block import Block, Gatherer
 from raypipe.core.failures import merge_batches
 from raypipe.core.parcel import Parcel
@@ -47,7 +48,7 @@ class _Running:
             size = _GATHER_TO_COMBINE if op.combines else _GATHER
         elif isinstance(op, Step):
             size = op.gather()
-            if hasattr(loop.function("fn"), "coroutine"):
+            if isinstance(loop.function("fn"), Awaited):
                 rows, most_bytes = size or (_CALLS_PER_SLOT, 64 << 20)
                 size = rows * step.options.concurrency, most_bytes
             if size and not op.needs_full_batches:
@@ -154,6 +155,14 @@ class Pipeline:
         return any(running.unseen for running in self._steps.values())
 
     @property
+    def gave_up(self) -> bool:
+        return any(running.loop.gave_up for running in self._steps.values())
+
+    @property
+    def function_seconds(self) -> float:
+        return sum(running.loop.seconds for running in self._steps.values())
+
+    @property
     def writes(self) -> bool:
         return any(running.writer for running in self._steps.values())
 
@@ -208,7 +217,12 @@ class Pipeline:
             seen = {expected for expected in running.unseen if block.has(expected.column)}
             running.unseen -= seen
             self.tally.seen |= seen
-            self.tally.names.setdefault(running.step.id, block.slice(0, 16).names()[:200])
+            if not running.step.notes_columns:
+                self.tally.names.setdefault(running.step.id, block.slice(0, 16).names()[:200])
+
+    def _note_columns(self, step: StepSpec, block: Block) -> None:
+        known = self.tally.names.get(step.id, ())
+        self.tally.names[step.id] = list(dict.fromkeys([*known, *block.names()]))
 
     def _enter(self, running: _Running, block: Block) -> Iterator[tuple[_Running, Block] | None]:
         self._look(running, block)
@@ -236,6 +250,8 @@ class Pipeline:
             counts[step.id] = counts.get(step.id, 0) + rows
             if isinstance(output, int) or not rows:
                 continue
+            if step.notes_columns:
+                self._note_columns(step, output)
             for outlet in running.outlets:
                 shared = len(running.outlets) > 1 or running.children
                 as_it_is = isinstance(step.op, Deliver) and not self._job.remote

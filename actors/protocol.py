@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from raypipe.actors.profiling import Profile
 from raypipe.core.errors import RaypipeError
 from raypipe.core.failures import FailureBatch
+from raypipe.core.known import KnownColumns
 from raypipe.core.origins import Ints, Origins, place
 from raypipe.io.column_types import ColumnTypes
 from raypipe.io.files import Location
@@ -65,7 +66,10 @@ class Order:
     bounds: Sequence[Any] = (None, None)  # of a shuffle's range; more than two regroups it
     detail: Any = None
     sides: Mapping[int, Sequence[Any]] = field(default_factory=dict)  # handles, by edge
-    first_pieces: Sequence[int] = ()  # the number of each source's first piece
+    first_pieces: Sequence[int] = ()
+    salts: Sequence[int] = ()  # of each piece's first record
+    columns: Mapping[int, KnownColumns] = field(default_factory=dict)  # of a step's input, by step
+    budgets: Mapping[int, float] = field(default_factory=dict)  # the most rows that a step may fail
     sent: Mapping[int, int] = field(default_factory=dict)  # rows already delivered, by edge
     window: Window | None = None
     quota: int | None = None  # the rows after which a limit needs no more
@@ -112,7 +116,7 @@ class Tally:
     seconds: dict[int, float] = field(default_factory=dict)
     share: float = 0.0  # of the unit
     seen: set[Expectation] = field(default_factory=set)
-    names: dict[int, list[str]] = field(default_factory=dict)  # seen where a column is awaited
+    names: dict[int, list[str]] = field(default_factory=dict)  # made for a join, or else to suggest
     failures: list[FailureBatch] = field(default_factory=list)
     bad_files: list[tuple[int, int, str, str]] = field(default_factory=list)  # piece, rank, why
     lines: dict[int, int] = field(default_factory=dict)  # of the pieces read to their end
@@ -125,6 +129,7 @@ class Result:
     flushed: bool = False
     done: bool = False
     cut_short: bool = False  # done because a limit had enough
+    gave_up: bool = False  # done, with rows left undone, because too many have failed
     outputs: list[Output] = field(default_factory=list)
     # Unless flushed: only the counts so far, and the failures since the last result.
     tally: Tally = field(default_factory=Tally)

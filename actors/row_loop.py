@@ -1,11 +1,12 @@
 """The one place that calls users' code, for every step and on both executors."""
 
 import functools
+import math
 import random
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import compress
+from itertools import compress, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -16,26 +17,42 @@ from raypipe.actors.functions import Built
 from raypipe.actors.note import Note
 from raypipe.actors.protocol import Order
 from raypipe.core import columns as cols
-from raypipe.core import failures
+from raypipe.core import failures, snapshots
 from raypipe.core import origins as orig
+from raypipe.core.awaited import Awaited
 from raypipe.core.block import Block
 from raypipe.core.failures import FailureBatch
-from raypipe.core.origins import Hashes, Ints, Origins
-from raypipe.core.step import Arguments, Errors, Members, failures_kept_on_interrupt, survivors
+from raypipe.core.origins import Ints, Origins
+from raypipe.core.step import (
+    Arguments,
+    Calls,
+    Errors,
+    Members,
+    failures_kept_on_interrupt,
+    survivors,
+)
 from raypipe.core.unpacked import Unpacked
 from raypipe.plan.stages import StepSpec
 
 FIRST_BACKOFF_SECONDS = 0.1
 LONGEST_BACKOFF_SECONDS = 30.0
+_MOST_RUN_BYTES = 16 << 20
+_UNMEASURED_CALLS = 61  # a prime, so that it is unlikely to miss every nth row
+_RUN_CALLS_PER_SLOT = 32
 
 
-def _each(fn: Callable[..., Any], results: list[Any], arguments: Sequence[Arguments]) -> Errors:
-    """Append each call's result, or None where it raised.
+def _each(
+    fn: Callable[..., Any],
+    results: list[Any],
+    arguments: Sequence[Arguments],
+    errors: Errors,
+    count: int | None = None,
+) -> None:
+    """Append the results of the next `count` calls, or of all, with None where one raised.
 
     A loop, unlike `map`, cannot mistake a function's StopIteration for the end of the rows.
     """
-    errors: Errors = {}
-    calls = iter(arguments[0]) if len(arguments) == 1 else zip(*arguments)
+    calls = islice(arguments[0] if len(arguments) == 1 else zip(*arguments), count)
     while True:
         try:
             if len(arguments) == 1:
@@ -47,13 +64,28 @@ def _each(fn: Callable[..., Any], results: list[Any], arguments: Sequence[Argume
             else:
                 for values in calls:
                     results.append(fn(*values))
-            return errors
+            return
         except (Exception, SystemExit) as error:
-            errors[len(results)] = failures.caught(error)
+            folding.hold(errors, len(results), error)
             results.append(None)
         except KeyboardInterrupt as interrupt:
             vars(interrupt)["errors"] = errors  # for `failures_kept_on_interrupt`
             raise
+
+
+def _until_large(
+    fn: Callable[..., Any], results: list[Any], arguments: Sequence[Arguments], errors: Errors
+) -> None:
+    """Like `_each` on iterators, but it stops once a sample shows that the results are large."""
+    count, size = 1, 0
+    while size < _MOST_RUN_BYTES:
+        due = len(results) + count
+        _each(fn, results, arguments, errors, count)
+        if len(results) < due:
+            return
+        each = cols.value_size(results[-1])
+        size += each * count
+        count = _UNMEASURED_CALLS if each < 1 << 16 else (_MOST_RUN_BYTES >> 2) // each + 1
 
 
 def _forget_frames(errors: Errors) -> None:
@@ -63,7 +95,7 @@ def _forget_frames(errors: Errors) -> None:
 
 
 def _without(results: list[Any], errors: Errors) -> list[Any]:
-    # In place, as the errors' tracebacks hold this list, and `map` asks who else holds a result.
+    # In place, as the errors' tracebacks hold this list.
     if errors:
         results[:] = compress(results, survivors(len(results), errors).tobytes())
     return results
@@ -86,7 +118,12 @@ class RowLoop:
         # The pipeline sets these two, as they depend on the steps after this one.
         self.prefers_columns = False
         self.dicts_follow = False  # so this step may as well make them
+        self.known_columns = order.columns.get(step.id, {})
+        self.seconds = 0.0  # spent in the user's functions
+        self.gave_up = False  # whether it has left rows undone, because the run is lost
+        self._room = math.inf if order.window else order.budgets.get(step.id, math.inf)
         self._sites: dict[tuple[type, Any], FailureSite] = {}
+        self._memories: dict[str, bool] = {}
         self._blamed = {mark: blame for (s, mark), blame in order.blamed.items() if s == step.id}
         self._guarded = bool(order.careful or step.options.timeout or step.options.retries)
         self._guarded = bool(step.op.functions) and (self._guarded or bool(self._blamed))
@@ -97,7 +134,18 @@ class RowLoop:
     def unpacked(self, role: str, block: Block) -> Unpacked | None:
         unpacker = self._functions.unpackers.get(role)
         found = unpacker.for_columns(block.names()) if unpacker and block.is_columnar else None
-        return None if found and found.shape and self.dicts_follow else found
+        if not (found and found.shape):
+            return found
+        # A column that is handed on is not among its results, which alone are kept as they stood.
+        is_edited_later = found.shape.keeps and (found.shape.is_lazy or self.has_memory(role))
+        if is_edited_later and any(snapshots.can_change(block.column(n)) for n in found.inputs):
+            return None
+        return None if self.dicts_follow else found
+
+    def has_memory(self, role: str) -> bool:
+        if role not in self._memories:
+            self._memories[role] = snapshots.has_memory(self.function(role))
+        return self._memories[role]
 
     @property
     def needs_dicts(self) -> bool:
@@ -105,36 +153,57 @@ class RowLoop:
         unpackers = map(self._functions.unpackers.get, self._step.op.row_takers())
         return not all(unpacker and unpacker.for_columns(None) for unpacker in unpackers)
 
+    def runs(self, fn: Callable[..., Any], calls: Calls) -> Iterator[tuple[list[Any], Block]]:
+        block, start = calls.block, 0
+        arguments: list[Arguments] = list(map(iter, calls.arguments))
+        most = self._options.concurrency * _RUN_CALLS_PER_SLOT if isinstance(fn, Awaited) else None
+        while start < len(block):
+            some = [islice(values, most) for values in arguments] if most else arguments
+            origins = block.origins[start:][:most]
+            with failures_kept_on_interrupt(block.slice(start, len(block)), self):
+                results, errors = self._attempt(fn, origins, repeat(1), some, True, _until_large)
+            stop = start + len(results)
+            kept = self.reject(block.slice(start, stop), errors)
+            if calls.edited is not None:
+                kept = calls.edited.slice(start, stop).keep(survivors(stop - start, errors))
+            yield _without(results, errors), kept
+            start = stop
+
     def attempt(
         self, fn: Callable[..., Any], origins: Origins, *arguments: Arguments
     ) -> tuple[list[Any], Errors]:
-        results, errors = self._attempt(fn, origins, [1] * len(origins), arguments, True)
+        results, errors = self._attempt(fn, origins, repeat(1), arguments, True)
         return _without(results, errors), errors
 
     def _attempt(
         self,
         fn: Any,
         origins: Origins,
-        sizes: Sequence[int],
+        sizes: Iterable[int],
         arguments: Sequence[Arguments],
         retry: bool,
+        each: Callable[..., None] = _each,
     ) -> tuple[list[Any], Errors]:
         """One call for each origin, on `sizes` rows. A failed call's result is None."""
         results: list[Any] = []
+        errors: Errors = {}
         if not len(origins):
-            return results, {}
+            return results, errors
         attempts = functools.partial(self._attempts, retries=self._options.retries * retry)
+        began = time.perf_counter()
         try:
-            if hasattr(fn, "coroutine") and not self._is_suspect(origins):
+            if isinstance(fn, Awaited) and not self._is_suspect(origins):
                 place, mark = self._tags(origins[:1])[0]
-                self._note.begin(self._step.id, place, mark, (sum(sizes) + 1) * self._order.careful)
+                rows = sum(islice(sizes, len(origins)))
+                self._note.begin(self._step.id, place, mark, (rows + 1) * self._order.careful)
                 options = self._options
                 outcomes = fn.each(zip(*arguments), options.concurrency, options.timeout, attempts)
                 errors = {i: error for i, (_, error) in enumerate(outcomes) if error is not None}
                 return [result for result, _ in outcomes], errors
             if not self._guarded:
                 self._note.begin_batch(self._step.id, origins, results)
-                return results, _each(fn, results, arguments)
+                each(fn, results, arguments, errors)
+                return results, errors
             with self._note.alarms(self._options.timeout) as timed:
 
                 def guarded(tag: tuple[int, int], size: int, *values: Any) -> Any:
@@ -146,8 +215,10 @@ class RowLoop:
                                 raise
                         time.sleep(pause)
 
-                return results, _each(guarded, results, [self._tags(origins), sizes, *arguments])
+                each(guarded, results, [iter(self._tags(origins)), sizes, *arguments], errors)
+                return results, errors
         finally:
+            self.seconds += time.perf_counter() - began
             self._note.end()
 
     def _tags(self, origins: Origins) -> list[tuple[int, int]]:
@@ -199,7 +270,8 @@ class RowLoop:
         self, fn: Callable[..., Any], block: Block, *arguments: Arguments
     ) -> tuple[list[Any], Block]:
         results: list[Any] = []
-        errors = _each(fn, results, arguments)
+        errors: Errors = {}
+        _each(fn, results, arguments, errors)
         return _without(results, errors), self.reject(block, errors)
 
     def isolate(self, fn: Callable[[Block], Any], blocks: Sequence[Block]) -> Iterable[Any]:
@@ -212,6 +284,12 @@ class RowLoop:
         return self._isolate(fn, blocks, True)
 
     def _isolate(self, fn: Any, blocks: Sequence[Block], retry: bool) -> Iterator[Any]:
+        for some in [blocks] if isinstance(fn, Awaited) else ([block] for block in blocks):
+            self.gave_up = self._room < 0
+            if not self.gave_up:
+                yield from self._halve_failing(fn, some, retry)
+
+    def _halve_failing(self, fn: Any, blocks: Sequence[Block], retry: bool) -> Iterator[Any]:
         firsts = np.array([block.origins[0, : orig.FURTHER] for block in blocks])
         results, errors = self._attempt(fn, firsts, list(map(len, blocks)), [blocks], retry)
         for index, (block, result) in enumerate(zip(blocks, results)):
@@ -222,7 +300,8 @@ class RowLoop:
             else:
                 _forget_frames({0: errors[index]})
                 halves = list(block.batches(-(-len(block) // 2)))
-                yield from self._isolate(fn, halves, retry=len(block) <= 3)
+                for half in halves:
+                    yield from self._isolate(fn, [half], retry=len(block) <= 3)
 
     def fold(
         self,
@@ -231,6 +310,7 @@ class RowLoop:
         keys: Sequence[Any],
         members: Members,
     ) -> tuple[list[Any], Errors, Errors]:
+        began = time.perf_counter()
         try:
             if not self._guarded:
                 self._note.begin_batch(self._step.id, members.origins[members.indexes[:1]], ())
@@ -245,21 +325,29 @@ class RowLoop:
 
                 return folding.fold(init, reduce, keys, members, guard, self._backoff)
         finally:
+            self.seconds += time.perf_counter() - began
             self._note.end()
 
     def values(self, block: Block, names: Sequence[str] | None) -> tuple[list[list[Any]], Block]:
         def convert(rows: Block) -> list[list[Any]]:
-            return [rows.rows()] if names is None else [cols.to_list(rows.column(n)) for n in names]
+            if names is None:
+                return [rows.own_rows()]
+            return [snapshots.own_values(rows.column(name)) for name in names]
 
         try:
             return convert(block), block
-        except (ValueError, OverflowError):  # such as a date that Python cannot hold
+        except (
+            ValueError,
+            OverflowError,
+            RecursionError,
+        ):  # such as a date that Python cannot hold
             _, block = self.check(convert, block, list(block.batches(1)))
             return convert(block), block
 
     def reject(self, block: Block, errors: Errors, weights: Ints | None = None) -> Block:
         if not errors:
             return block
+        self._room -= len(errors)
         by_cause: dict[tuple[type, Any], list[int]] = {}
         for index, error in sorted(errors.items()):
             by_cause.setdefault((type(error), failures.site(error)), []).append(index)
@@ -273,14 +361,6 @@ class RowLoop:
             self._record(self._sites[kind].batch(alike, rows, failed.origins, sizes))
         _forget_frames(errors)
         return block.keep(survivors(len(block), errors))
-
-    def identities(self, origins: Origins) -> Hashes:
-        firsts = np.asarray(self._order.first_pieces or [0])
-        pieces = orig.piece_of(origins[:, orig.PLACE])
-        shift = firsts[np.searchsorted(firsts, pieces, "right") - 1]
-        own = orig.renumbered(origins[:, : orig.FURTHER], -shift)
-        own[origins[:, orig.PLACE] & orig.NO_LINE != 0, orig.PLACE] = 0
-        return orig.marks(own)
 
 
 _JITTER = random.Random()

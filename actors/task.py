@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from raypipe.actors import inputs
+from raypipe.actors.batch_sizing import BATCH_SECONDS, BatchSize
 from raypipe.actors.outlet import Outlet
 from raypipe.actors.pipeline import SHUFFLE_BYTES, Pipeline
 from raypipe.actors.protocol import PATIENT_ROWS, Call, Job, Order, Output, Result, Tally
@@ -16,19 +17,18 @@ from raypipe.actors.row_loop import RowLoop
 from raypipe.core import origins as orig
 from raypipe.core import parcel as parcels
 from raypipe.core.block import CACHE_ROWS, Block, Chunk, concat
-from raypipe.core.errors import RaypipeError
-from raypipe.core.failures import FailureBatch, merge_batches, message_of
+from raypipe.core.errors import RaypipeError, SourceError
+from raypipe.core.failures import FailureBatch, merge_batches, message_of, printable
 from raypipe.core.origins import INDEX_BITS, INDEX_MASK, place
 from raypipe.core.step import Exchange
+from raypipe.io.memory import Materialized
 from raypipe.plan.stages import Kind, StepSpec
 from raypipe.transforms.routing import Repartition
 
 Reply = tuple[Result, dict[int, Any]]  # with parcels by slot
 
-# Batches start at one row and grow while they stay quick, so slow or large rows come few at a time.
-BATCH_SECONDS = 0.02
+_FIXED_BATCH_ROWS = 512
 _TINY_ROWS = 256
-MOST_BATCH_ROWS = 1 << 16
 _WORTH_SPLITTING_SECONDS = 0.04
 
 
@@ -55,12 +55,18 @@ class Task:
             outlet.skip = order.sent.get(outlet.slot, 0)
             if order.window:
                 outlet.skip, outlet.most = order.window.skip, order.window.rows or outlet.most
+        targets = (job.plan.edges[edge].target for edge in job.plan.stages[order.stage].outputs)
+        self._feeds_fixed_stage = any(
+            t is not None and job.plan.stages[t].fixed_rows for t in targets
+        )
         self._position = order.start
         self._records = 1.0  # how many the current piece is thought to have
         self._scanned_records = 0
         self._scan_seconds = 0.0  # per record, to pass over it without loading it
         self._share = self._first_share = self._flushed_share = -1.0
-        self._batch_rows, self._rows, self._failures = job.block_rows or 1, 0, 0
+        self._fixed_rows = job.plan.stages[order.stage].fixed_rows
+        self._batch = BatchSize(job.block_rows or (self._fixed_rows and _FIXED_BATCH_ROWS))
+        self._rows = self._failures = 0
         self._busy_seconds = self._flushed_at = self._slowest_batch = 0.0
         self._stored: list[Output] = []
         self._reported_batches = 0
@@ -103,21 +109,26 @@ class Task:
         order, pipeline = self._order, self._pipeline
         cut_short = False
         for batch, began in self._batches():
+            before = pipeline.function_seconds
             yield from self._feed(batch)
             seconds = perf_counter() - max(began, self._began)
             self._slowest_batch = max(self._slowest_batch, seconds)
-            if not self._job.block_rows:
-                self._resize_batch(seconds)
-            if cut_short := self._has_enough():
+            in_functions = min(seconds, pipeline.function_seconds - before)
+            self._batch.record(seconds, in_functions, self._batch_was_full)
+            if pipeline.gave_up or (cut_short := self._has_enough()):
                 break
+            if self._fixed_rows and self._is_at_fixed_cut():
+                yield from self._watch_outlets(pipeline.drain())
             if order.window is None and self._must_flush():
                 yield from self._watch_outlets(pipeline.drain())
+                if pipeline.gave_up:
+                    break
                 yield self._reply(flushed=True)
             elif self._is_due_to_report():
                 yield self._reply()
         yield from self._watch_outlets(pipeline.drain())
         reply = self._reply(flushed=True, done=True)
-        reply[0].cut_short = cut_short
+        reply[0].cut_short, reply[0].gave_up = cut_short, pipeline.gave_up
         yield reply
 
     def _feed(self, batch: list[Block]) -> Iterator[Reply]:
@@ -138,10 +149,10 @@ class Task:
             held.append(block)
             rows += len(block)
             del block
-            self._batch_was_full |= rows >= self._batch_rows
+            self._batch_was_full |= rows >= self._batch.rows
             is_quick = perf_counter() - began < BATCH_SECONDS / 4
             is_tiny = len(held[-1]) < _TINY_ROWS and rows < CACHE_ROWS and not self._batch_was_full
-            if not (is_tiny and is_quick and not self._root.limits):
+            if not (is_tiny and is_quick) or self._root.limits or self._fixed_rows:
                 yield held, began
                 held, rows = [], 0
         if held:
@@ -159,6 +170,12 @@ class Task:
                 if piece is None or piece.file is None or isinstance(error, RaypipeError):
                     raise
                 why = type(error).__name__, message_of(error)
+                if self._root.strict and self._root.options.max_failures is None:
+                    raise SourceError(
+                        f"{printable(piece.file.location.shown)} cannot be read: "
+                        f"{printable(why[1])}\n  Its lost rows would change others, so "
+                        "max_bad_files= covers it only if its read has a max_failures= of its own."
+                    ) from None
                 self._pipeline.tally.bad_files.append((piece.number, self._position, *why))
             self._move_to(place(index + 1, 0))
 
@@ -175,7 +192,7 @@ class Task:
             self._scan_seconds = scanned / self._scanned_records
             while self._position < end:
                 start = self._position
-                stop = min(end, start + self._batch_rows, self._call.stop)
+                stop = min(end, start + self._batch.rows, self._call.stop, self._next_cut(start))
                 if stop <= start:
                     return False
                 yield self._load(chunk, first, start, stop)
@@ -187,8 +204,11 @@ class Task:
     def _load(self, chunk: Chunk, first: int, start: int, stop: int) -> Block:
         self._move_to(start)
         self._batch_began = perf_counter()
-        self._batch_was_full = stop - start == self._batch_rows
-        block = self._ranked(chunk.load(start - first, stop - first), start, stop)
+        self._batch_was_full = stop - start == self._batch.rows
+        block = chunk.load(start - first, stop - first)
+        if self._order.salts and not isinstance(self._root.op, Materialized):
+            orig.identify(block.origins, self._order.salts[start >> INDEX_BITS])
+        block = self._ranked(block, start, stop)
         self._pipeline.add_time(self._root, self._batch_began)
         self._move_to(stop)
         return block
@@ -222,12 +242,13 @@ class Task:
         if self._first_share < 0:
             self._first_share = self._flushed_share = self._share
 
-    def _resize_batch(self, seconds: float) -> None:
-        if seconds > 2 * BATCH_SECONDS:
-            self._batch_rows = max(1, int(self._batch_rows * max(0.25, BATCH_SECONDS / seconds)))
-        elif seconds < BATCH_SECONDS / 2 and self._batch_was_full:
-            growth = 8 if seconds < BATCH_SECONDS / 16 else 2
-            self._batch_rows = min(self._batch_rows * growth, MOST_BATCH_ROWS)
+    def _next_cut(self, position: int) -> int:
+        """The next position at which a stage with fixed batches may be cut."""
+        rows = self._fixed_rows or 1 << INDEX_BITS
+        return position + rows - (position & INDEX_MASK) % rows
+
+    def _is_at_fixed_cut(self) -> bool:
+        return self._next_cut(self._position - 1) == self._position
 
     def _has_enough(self) -> bool:
         order = self._order
@@ -240,6 +261,8 @@ class Task:
     def _must_flush(self) -> bool:
         if any(outlet.passed < outlet.skip for outlet in self._outlets):
             return False  # a retry has yet to pass what the attempt before it delivered
+        if self._fixed_rows and (self._feeds_fixed_stage or not self._is_at_fixed_cut()):
+            return self._is_at_fixed_cut()
         if self._failures > self._call.allowance:
             return True
         if any(outlet.size >= outlet.full_bytes for outlet in self._outlets):
@@ -311,7 +334,7 @@ class Task:
             return None
         stop, left = self._stop, self._share_at(self._stop) - self._share
         index, last = self._position >> INDEX_BITS, (stop - 1) >> INDEX_BITS
-        if index < last:
+        if index < last and not self._fixed_rows:
             middle = (self._share + left / 2) * self._passed_before[-1]
             return place(min(max(bisect_left(self._passed_before, middle), index + 1), last), 0)
         record = self._position & INDEX_MASK
@@ -321,6 +344,8 @@ class Task:
         # The other worker first has to pass over all the records before its own.
         work = seconds_left / (end - record)
         cut = int((end + record) * work / (2 * work - min(self._scan_seconds, work)))
+        if self._fixed_rows:
+            cut = self._next_cut(max(record, cut - self._fixed_rows // 2))
         worth_it = cut > record and (end - cut) * work > _WORTH_SPLITTING_SECONDS
         return place(index, cut) if worth_it else None
 

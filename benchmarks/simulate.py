@@ -86,6 +86,7 @@ def simulate(workers: int, blocks: int, shuffles: bool, call_seconds: float = 0.
     catalog, block = Catalog(), Piece(None, MOST_UNIT_BYTES - 1)
     source: Any = plan.steps[0].op
     catalog.add(0, source, [replace(block, start=index) for index in range(blocks)])
+    catalog.identify(0, None)
     executor: Any = SimulatedExecutor(plan, workers, call_seconds)
     conductor = Conductor(plan, catalog, executor, Settings(), {}, None, print)
     for _ in conductor.results(lambda: None, fetch=False):

@@ -95,5 +95,5 @@ def test_a_filter_keeps_what_is_true_and_drops_null():
 
 def test_a_copied_column_is_a_copy():
     rows = of([[1]]).with_column("y", X).with_column("z", X.fill_null(0))
-    (row,) = rows.map(lambda x: x.append(2), "x", "_").drop("_").collect()
+    (row,) = rows.map(lambda row: row["x"].append(2) or row).collect()
     assert row == {"x": [1, 2], "y": [1], "z": [1]}

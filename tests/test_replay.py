@@ -106,8 +106,8 @@ def test_changed_inputs_and_replaced_outputs_are_refused(source, tmp_path):
         source.write_parquet(tmp_path / "out", mode="overwrite")
         with pytest.raises(rp.CheckpointError, match="no longer holds"):
             source.write_parquet(tmp_path / "out", replay=first.run_dir)
-        (tmp_path / "in" / "b.jsonl").write_text("{}\n")
-        with pytest.raises(rp.CheckpointError, match=r"b\.jsonl changed"):
+        (tmp_path / "in" / "a.jsonl").write_text("{}\n")
+        with pytest.raises(rp.CheckpointError, match=r"a\.jsonl changed"):
             source.write_parquet(tmp_path / "out", replay=first.run_dir)
 
 

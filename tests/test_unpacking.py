@@ -254,15 +254,14 @@ def test_a_retry_keeps_what_changed_inside_a_value(executor, source):
     assert source.map(changes_inside, retries=1).to_arrow()["items"][1].as_py() == [1, 1]
 
 
-def test_a_later_filter_still_adds_to_a_mapped_row(executor, source):
+def test_a_later_filter_adds_nothing_to_a_mapped_row(executor, source):
     def scores(row):
         row["score"] = row["a"] * 2
         return row["score"] > 70
 
-    assert (
-        source.map(shifted(0)).map(Scale(2).__call__).filter(scores).to_arrow()["score"][0].as_py()
-        == 72
-    )
+    kept = source.map(shifted(0)).map(Scale(2).__call__).filter(scores).to_arrow()
+    assert kept["a"][0].as_py() == 36
+    assert "score" not in kept.column_names
 
 
 def test_a_debugger_finds_the_row(source):

@@ -12,6 +12,10 @@ from raypipe.core import origins as orig
 from raypipe.core.block import Block, Chunk
 from raypipe.core.columns import plain_scalars
 from raypipe.core.keys import Groups
+from raypipe.core.known import (
+    UNTYPED,
+    KnownColumns,
+)
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Errors, Loop, survivors, with_python_values
 from raypipe.transforms.aggregates import Aggregate, Count, CountDistinct, Mean, Std
@@ -35,6 +39,17 @@ class AggregateByKey(Keyed):
 
     def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str]:
         return frozenset(self.named_columns())
+
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        results = {
+            name: aggregate.result(inputs[0].get(aggregate.column or "", UNTYPED))
+            for name, aggregate in self.aggregates.items()
+        }
+        return {name: inputs[0].get(name, UNTYPED) for name in self.keys} | results
+
+    @property
+    def is_divisible(self) -> bool:
+        return bool(self.keys)  # with none, a range that was sent nothing gives a row too
 
     def prepare(self, block: Block, loop: Loop, side: int) -> Iterable[Block]:
         block = block.select(self.named_columns()).compact()

@@ -1,8 +1,11 @@
 """The built-in aggregates. Each makes partial results from rows, and a result from those."""
 
 import decimal
+import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import chain, pairwise
 from typing import Any, ClassVar
 
@@ -14,6 +17,7 @@ from raypipe.core import columns as cols
 from raypipe.core import keys as keying
 from raypipe.core.columns import Column
 from raypipe.core.keys import Groups
+from raypipe.core.known import KnownColumn
 from raypipe.transforms import ordering
 
 
@@ -29,6 +33,21 @@ def _floats(column: Column) -> NDArray[np.float64]:
         return np.array([0.0 if value is None else float(value) for value in column])
     floats = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
     return np.asarray(floats.fill_null(0.0) if floats.null_count else floats)
+
+
+def _rounded_away(column: Column, floats: NDArray[np.float64]) -> Any:
+    """What each value lost in becoming a float."""
+    if not isinstance(column, list) and not pa.types.is_decimal(column.type):
+        if not pa.types.is_integer(column.type) or np.abs(floats).max(initial=0) < 2**53:
+            return 0.0
+        values = np.asarray(column.fill_null(0))
+        return (values >> 32) * 2.0**32 - floats + (values & 0xFFFFFFFF)
+    return np.array(
+        [
+            float(Fraction(value) - Fraction(near)) if value and math.isfinite(near) else 0.0
+            for value, near in zip(cols.to_list(column), floats.tolist())
+        ]
+    )
 
 
 def _add(values: NDArray[Any], groups: Groups) -> NDArray[Any]:
@@ -98,12 +117,17 @@ class Aggregate:
 
     column: str | None
     parts: ClassVar[int] = 1
+    result_type: ClassVar[pa.DataType | None] = None
 
     def doubts(self, column: Column) -> tuple[Any, list[Any]] | None:
         """A check and the values to try it on, when some values might be unusable."""
         tests = (cols.is_number_type, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
         plain = not isinstance(column, list) and any(test(column.type) for test in tests)
         return None if plain else (_check_number, cols.to_list(column))
+
+    def result(self, column: KnownColumn) -> KnownColumn:
+        """What is known of the results, from what is known of the column."""
+        return KnownColumn(self.result_type)
 
     def partial(self, column: Column, groups: Groups) -> list[Column]:
         raise NotImplementedError
@@ -114,6 +138,8 @@ class Aggregate:
 
 
 class Count(Aggregate):
+    result_type = pa.int64()
+
     def doubts(self, column: Column) -> None:
         return None
 
@@ -134,6 +160,7 @@ class Sum(Aggregate):
 
 class Mean(Aggregate):
     parts = 2
+    result_type = pa.float64()
 
     def partial(self, column: Column, groups: Groups) -> list[Column]:
         return [pa.array(_count(column, groups)), pa.array(_add(_floats(column), groups))]
@@ -144,23 +171,32 @@ class Mean(Aggregate):
 
 
 class Std(Aggregate):
-    """Partials are a count, a mean and a sum of squared deviations, which keeps precision."""
+    """Partials are a count, a base, the mean's distance from it, and a sum of squared deviations.
 
-    parts = 3
+    The base is one of the group's values, so that large values that lie close keep their spread.
+    """
 
-    def _pool(self, counts: Any, means: Any, squares: Any, groups: Groups) -> list[NDArray[Any]]:
+    parts = 4
+    result_type = pa.float64()
+
+    def _pool(self, parts: Sequence[Any], groups: Groups) -> list[NDArray[Any]]:
+        counts, bases, distances, squares = parts
+        present, base = counts > 0, np.zeros(groups.total)
+        base[groups.codes[present]] = bases[present]
         with np.errstate(all="ignore"):
+            means = np.where(present, bases - base[groups.codes] + distances, 0.0)
             total = _add(counts, groups)
             mean = _add(counts * means, groups) / np.maximum(total, 1)
-            return [total, mean, _add(squares + counts * (means - mean[groups.codes]) ** 2, groups)]
+            squares = _add(squares + counts * (means - mean[groups.codes]) ** 2, groups)
+        return [total, base, mean, squares]
 
     def partial(self, column: Column, groups: Groups) -> list[Column]:
-        counts = (~cols.null_mask(column)).astype(np.int64)
-        return list(map(pa.array, self._pool(counts, _floats(column), 0.0, groups)))
+        counts, floats = (~cols.null_mask(column)).astype(np.int64), _floats(column)
+        parts = counts, floats, _rounded_away(column, floats), 0.0
+        return list(map(pa.array, self._pool(parts, groups)))
 
     def final(self, parts: list[Column], groups: Groups) -> Column:
-        counts, means, squares = map(np.asarray, parts)
-        counts, _, squares = self._pool(counts, means, squares, groups)
+        counts, _, _, squares = self._pool(list(map(np.asarray, parts)), groups)
         return pa.array(np.sqrt(squares / np.maximum(counts - 1, 1)), mask=counts < 2)
 
 
@@ -172,6 +208,9 @@ class Min(Aggregate):
     def doubts(self, column: Column) -> tuple[Any, list[Any]] | None:
         values = ordering.doubtful_values(column)
         return (ordering.order_key, values) if values else None
+
+    def result(self, column: KnownColumn) -> KnownColumn:
+        return KnownColumn(column.type)
 
     def _extreme(self, column: Column, groups: Groups, greatest: bool) -> Column:
         import pyarrow.compute as pc
@@ -209,6 +248,8 @@ class Max(Min):
 
 
 class CountDistinct(Aggregate):
+    result_type = pa.int64()
+
     def doubts(self, column: Column) -> tuple[Any, list[Any]] | None:
         return (keying.canonical, column) if keying.may_be_unusable(column) else None
 

@@ -8,15 +8,23 @@ import functools
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
 
+from raypipe.core import categories
 from raypipe.core import columns as cols
 from raypipe.core.block import Block
 from raypipe.core.columns import Column
-from raypipe.core.errors import GraphError
+from raypipe.core.errors import GraphError, SchemaError, suggest
+from raypipe.core.keys import by_instant
+from raypipe.core.known import (
+    UNTYPED,
+    KnownColumn,
+    KnownColumns,
+)
 from raypipe.core.step import Errors, Loop
 
 _RUN_ROWS = 64
@@ -24,6 +32,9 @@ _RUN_ROWS = 64
 
 class _NotOnArrow(Exception):
     pass
+
+
+_DECLINED = (_NotOnArrow, pa.ArrowException, ArithmeticError, TypeError)
 
 
 def _kernel(name: str, *arrays: Any) -> Any:
@@ -84,6 +95,14 @@ def _invert(value: Any) -> Any:
     return not value if isinstance(value, bool) else ~value
 
 
+def _by_instant(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def run(a: Any, b: Any) -> Any:
+        are_aware = isinstance(a, datetime) and isinstance(b, datetime) and a.tzinfo and b.tzinfo
+        return compare(by_instant(a), by_instant(b)) if are_aware else compare(a, b)
+
+    return run
+
+
 def _is_in(array: Any, choices: "_Choices") -> Any:
     import pyarrow.compute as pc
 
@@ -94,7 +113,7 @@ def _is_in(array: Any, choices: "_Choices") -> Any:
 
 class _Choices:
     def __init__(self, values: Iterable[Any]) -> None:
-        self.values = frozenset(map(cols.plain_scalar, values))
+        self.values = frozenset(by_instant(cols.plain_scalar(value)) for value in values)
         array = cols.exact(list(self.values))
         self.array = None if isinstance(array, list) else array
 
@@ -128,20 +147,22 @@ _OPERATORS = {
     "({} ** {})": _Operator(operator.pow, _in_python),
     "-{}": _Operator(operator.neg, _arithmetic("negate_checked")),
     "abs({})": _Operator(abs, _arithmetic("abs_checked")),
-    "({} == {})": _Operator(operator.eq, _comparison("equal")),
-    "({} != {})": _Operator(operator.ne, _comparison("not_equal")),
-    "({} < {})": _Operator(operator.lt, _comparison("less")),
-    "({} <= {})": _Operator(operator.le, _comparison("less_equal")),
-    "({} > {})": _Operator(operator.gt, _comparison("greater")),
-    "({} >= {})": _Operator(operator.ge, _comparison("greater_equal")),
+    "({} == {})": _Operator(_by_instant(operator.eq), _comparison("equal")),
+    "({} != {})": _Operator(_by_instant(operator.ne), _comparison("not_equal")),
+    "({} < {})": _Operator(_by_instant(operator.lt), _comparison("less")),
+    "({} <= {})": _Operator(_by_instant(operator.le), _comparison("less_equal")),
+    "({} > {})": _Operator(_by_instant(operator.gt), _comparison("greater")),
+    "({} >= {})": _Operator(_by_instant(operator.ge), _comparison("greater_equal")),
     "({} & {})": _Operator(_connective(False, operator.and_), _logic("and_kleene"), True),
     "({} | {})": _Operator(_connective(True, operator.or_), _logic("or_kleene"), True),
     "~{}": _Operator(_invert, _logic("invert")),
     "{}.is_null()": _Operator(lambda a: a is None, _logic("is_null"), True),
     "{}.fill_null({})": _Operator(lambda a, b: b if a is None else a, _fill_null, True),
-    "{}.is_in({})": _Operator(lambda a, choices: a in choices.values, _is_in),
+    "{}.is_in({})": _Operator(lambda a, choices: by_instant(a) in choices.values, _is_in),
 }
 _COLUMN, _LITERAL = "column", "literal"
+_ORDERINGS = ("({} < {})", "({} <= {})", "({} > {})", "({} >= {})")
+_RANKS = "\0ranks of "
 
 
 def _binary(symbol: str, flipped: bool = False) -> Callable[["Expression", Any], "Expression"]:
@@ -226,25 +247,73 @@ class Expression:
         text: str = self._run(str, repr, lambda form, operands: form.format(*operands))
         return text[1:-1] if self.program[-1][0].startswith("(") else text
 
+    def result(self, columns: KnownColumns) -> KnownColumn:
+        """What is known of its values, from what is known of the columns."""
+        known = {name: columns.get(name, UNTYPED) for name in self.columns}
+        if len(self.program) == 1 and known:
+            return known[self.columns[0]]
+        try:
+            kind = self._on_arrow(lambda name: pa.array([], known[name].type)).type
+        except _DECLINED:
+            return UNTYPED
+        keeps_nulls = not any(_OPERATORS[f].sees_null for f, _ in self.program if f in _OPERATORS)
+        return KnownColumn(kind, keeps_nulls and any(c.has_nulls for c in known.values()))
+
+    def _on_arrow(self, column: Callable[[str], Column]) -> Any:
+        return self._run(
+            lambda name: _on_arrow(cols.exact(column(name))),
+            lambda v: v if isinstance(v, _Choices) else _on_arrow(cols.exact([v]))[0],
+            lambda form, operands: _OPERATORS[form].arrow(*operands),
+        )
+
+    def _by_categories(self, block: Block) -> tuple["Expression", dict[str, Column]]:
+        """With ordered categoricals compared by their places, and the columns of those places."""
+        program, ranks = list(self.program), dict[str, Column]()
+        for index in range(2, len(program)) if block.is_columnar else ():
+            operands = program[index - 2 : index]
+            names = [name for form, name in operands if form == _COLUMN]
+            if program[index][0] not in _ORDERINGS or any(f in _OPERATORS for f, _ in operands):
+                continue
+            orders = [categories.of(block.column(name)) for name in names]
+            if not (orders and all(orders)) or not (
+                order := categories.merged(filter(None, orders))
+            ):
+                continue
+            for at, (form, operand) in enumerate(operands, index - 2):
+                if form == _COLUMN:
+                    program[at] = _COLUMN, f"{_RANKS}{at}"
+                    ranks[f"{_RANKS}{at}"] = categories.ranks(block.column(operand), order)
+                elif operand in order:
+                    program[at] = _LITERAL, order.index(operand)
+                else:
+                    raise SchemaError(
+                        f"{names[0]!r} is compared with {operand!r}, which is not one of its "
+                        f"categories. {suggest(operand, order)}"
+                    )
+        return Expression(tuple(program)), ranks
+
     def evaluate(self, block: Block, loop: Loop) -> tuple[Column, Block]:
         """The value for each row that has one, and those rows."""
         if len(self.program) == 1 and self.columns:
             return cols.copy_values(block.column(self.columns[0])), block
+        program, ranks = self._by_categories(block)
+
+        def column(name: str) -> Column:
+            return ranks[name] if name in ranks else categories.decoded(block.column(name))
+
         try:
-            result = self._run(
-                lambda name: _on_arrow(cols.exact(block.column(name))),
-                lambda v: v if isinstance(v, _Choices) else _on_arrow(cols.exact([v]))[0],
-                lambda form, operands: _OPERATORS[form].arrow(*operands),
-            )
+            result = program._on_arrow(column)
             return pa.repeat(result, len(block)) if isinstance(result, pa.Scalar) else result, block
-        except (_NotOnArrow, pa.ArrowException, ArithmeticError, TypeError):
+        except _DECLINED:
             pass
         values, block = loop.values(block, self.columns)
+        ranks = self._by_categories(block)[1]
         # NumPy's scalars would wrap, and divide by zero without raising.
         lists = dict(zip(self.columns, map(cols.plain_scalars, values)))
+        lists |= {name: cols.to_list(places) for name, places in ranks.items()}
 
         def between(start: int, stop: int) -> list[Any]:
-            results: list[Any] = self._run(
+            results: list[Any] = program._run(
                 lambda name: lists[name][start:stop], lambda v: [v] * (stop - start), _on_lists
             )
             return results

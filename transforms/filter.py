@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,27 @@ import pyarrow as pa
 
 from raypipe.core.block import Block
 from raypipe.core.columns import to_list
+from raypipe.core.errors import wrong_result
+from raypipe.core.known import (
+    KnownColumns,
+    maybe_without_nulls,
+)
 from raypipe.core.step import Loop, Step
 from raypipe.transforms.expressions import Expression
 from raypipe.transforms.map import ColumnStep
+
+
+def _truth(verdict: Any) -> bool:
+    if isinstance(verdict, GeneratorType):
+        raise wrong_result(verdict, "a truth value")
+    return bool(verdict)
 
 
 def _keep_true(block: Block, verdicts: list[Any], loop: Loop) -> Block:
     try:
         flags = bytes(verdicts)  # takes truth values and small integers, and nothing else
     except (TypeError, ValueError):
-        verdicts, block = loop.check(bool, block, verdicts)
+        verdicts, block = loop.check(_truth, block, verdicts)
         flags = bytes(verdicts)
     return block.keep(np.frombuffer(flags, np.uint8) != 0)
 
@@ -27,8 +39,15 @@ def _keep_true(block: Block, verdicts: list[Any], loop: Loop) -> Block:
 class Filter(ColumnStep):
     kind = "filter"
 
+    @property
+    def makes_columns(self) -> bool:
+        return False
+
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        return maybe_without_nulls(inputs[0], self.inputs or inputs[0])
+
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
-        for verdicts, batch, _ in self.calls(block, loop, loop.unpacked("fn", block)):
+        for verdicts, batch in self.calls(block, loop, loop.unpacked("fn", block), False):
             yield _keep_true(batch, verdicts, loop)
 
 
@@ -46,6 +65,9 @@ class Where(Step):
 
     def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
         return None if wanted is None else wanted.union(self.condition.columns)
+
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        return maybe_without_nulls(inputs[0], self.condition.columns)
 
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         verdicts, block = self.condition.evaluate(block, loop)

@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Any
@@ -11,12 +11,18 @@ import numpy as np
 
 from raypipe.core import origins as orig
 from raypipe.core import pickling
-from raypipe.core.block import VALUE_ROWS, Block, Row
+from raypipe.core.awaited import Awaited
+from raypipe.core.block import VALUE_ROWS, Block, Row, with_categories
 from raypipe.core.columns import chained, value_size
 from raypipe.core.errors import wrong_result
+from raypipe.core.known import (
+    KnownColumns,
+)
 from raypipe.core.origins import Ints
 from raypipe.core.row_syntax import Gives, Shape
+from raypipe.core.snapshots import snapshot, snapshotting
 from raypipe.core.step import Loop, Step, not_a_row, row_batches
+from raypipe.core.unpacked import given_columns
 
 # Rows that were made, with each one's parent and its number among that parent's.
 _Run = tuple[list[Any], Ints, Ints]
@@ -50,8 +56,12 @@ def _as_row(value: Any) -> Row:
 
 
 def _own_rows(values: Iterable[Any]) -> list[Row]:
-    # Copied as they come, since a function may give one dict many times.
-    return [value.copy() if type(value) is dict else _as_row(value) for value in values]
+    # Copied as they come, since a generator may change what it has given.
+    return [snapshot(value if type(value) is dict else _as_row(value)) for value in values]
+
+
+def _own_values(values: Iterable[Any]) -> list[Any]:
+    return list(map(snapshot, values))
 
 
 def _collect(result: Any) -> list[Row] | _Spool:
@@ -83,15 +93,25 @@ def _drain(values: Iterator[Any], own: Callable[[Any], list[Any]]) -> list[Any] 
 
 
 def _collecting(fn: Callable[[Any], Any], shape: Shape | None) -> Callable[[Any], Any]:
-    """The function, giving all of a row's output at once. An unpacked one's needs no copy."""
+    """The function, giving all of a row's output at once."""
+    if isinstance(fn, Awaited):
+
+        async def collect(row: Row) -> Any:
+            results, yielded = await fn.results([row], snapshot)
+            return _collect(results if yielded else results[0])
+
+        return fn.like(collect)
     if shape is None:
         return lambda row: _collect(fn(row))
-    return (lambda row: _drain(iter(fn(row)), list)) if shape.is_lazy else fn
+    return (lambda row: _drain(iter(fn(row)), _own_values)) if shape.is_lazy else fn
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FlatMap(Step):
     kind = "flat_map"
+
+    def likely_columns(self, inputs: Sequence[KnownColumns]) -> Iterable[str]:
+        return given_columns(self.functions["fn"], Gives.ROWS, inputs[0])
 
     def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
         return {"fn": (0, Gives.ROWS)}
@@ -99,21 +119,20 @@ class FlatMap(Step):
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         unpacked = loop.unpacked("fn", block)
         fn, shape = (unpacked.fn, unpacked.shape) if unpacked else (loop.function("fn"), None)
+        if loop.has_memory("fn") and not isinstance(fn, Awaited):
+            fn = snapshotting(fn)
+        fn = _collecting(fn, shape)
         # Batches are kept small, as each row may give many.
-        for part in block.batches():
-            for batch, rows in row_batches(part, unpacked, loop):
-                if hasattr(fn, "coroutine"):
-                    results, batch = loop.call(fn, batch, rows)
-                    results, batch = loop.check(_collect, batch, results)
+        batches = (calls for part in block.batches() for calls in row_batches(part, unpacked, loop))
+        for results, batch in (run for calls in batches for run in loop.runs(fn, calls)):
+            for made, parents, ordinals in _outputs(results):
+                origins = orig.siblings(batch.origins.take(parents, 0), ordinals)
+                if unpacked and shape:
+                    kept = (batch if shape.keeps else batch.select(())).take(parents)
+                    rows = unpacked.block_of(made, kept.with_origins(origins))
                 else:
-                    results, batch = loop.call(_collecting(fn, shape), batch, rows)
-                for made, parents, ordinals in _outputs(results):
-                    origins = orig.siblings(batch.origins.take(parents, 0), ordinals)
-                    if unpacked and shape:
-                        kept = (batch if shape.keeps else batch.select(())).take(parents)
-                        yield unpacked.block_of(made, kept.with_origins(origins))
-                    else:
-                        yield Block(made, origins)
+                    rows = Block(made, origins)
+                yield with_categories(rows, batch)
 
 
 def _cut(made: list[Any], parents: Ints, ordinals: Ints) -> Iterator[_Run]:

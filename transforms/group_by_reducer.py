@@ -1,22 +1,30 @@
 """`group_by_reducer`: fold each key's rows with the user's functions."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from raypipe.core import block as blocks
 from raypipe.core import columns as cols
 from raypipe.core import origins as orig
+from raypipe.core import pickling
 from raypipe.core.block import CACHE_ROWS, VALUE_ROWS, Block, Chunk
 from raypipe.core.buffers import from_indexes
 from raypipe.core.functions import check_call
-from raypipe.core.keys import Groups
+from raypipe.core.keys import Groups, canonical
+from raypipe.core.known import (
+    UNTYPED,
+    KnownColumns,
+)
 from raypipe.core.origins import Ints
 from raypipe.core.parcel import Parcel
 from raypipe.core.row_syntax import Gives
+from raypipe.core.snapshots import own_values, snapshotting
 from raypipe.core.step import Errors, Loop, Members, row_batches, survivors, with_python_values
 from raypipe.core.unpacked import Unpacked, unpacked_arguments
 from raypipe.transforms.keyed import Keyed, with_usable_keys
@@ -110,6 +118,9 @@ class GroupByReducer(Keyed):
     def named_columns(self, side: int = 0) -> Sequence[str]:
         return () if "key" in self.functions else self.keys
 
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        return {"key" if n == KEY else n: inputs[0].get(n, UNTYPED) for n in self.keys}
+
     def prepare(self, block: Block, loop: Loop, side: int) -> Iterable[Block]:
         if block.is_columnar:
             block = with_python_values(block, block.names(), loop)
@@ -119,21 +130,42 @@ class GroupByReducer(Keyed):
 
     def _with_keys(self, block: Block, loop: Loop) -> Iterator[Block]:
         unpacked = loop.unpacked("key", block)
-        for batch, rows in row_batches(block, unpacked, loop):
-            keys, batch = loop.call(unpacked.fn if unpacked else loop.function("key"), batch, rows)
+        fn = unpacked.fn if unpacked else loop.function("key")
+        fn = snapshotting(fn) if loop.has_memory("key") else fn
+        for keys, batch in (
+            r for c in row_batches(block, unpacked, loop) for r in loop.runs(fn, c)
+        ):
             yield batch.with_columns({KEY: keys})
 
     def send(self, block: Block, loop: Loop, side: int) -> Iterable[Parcel]:
         groups = self.group_if_repeated(block) if self.merges else None
         if groups is not None:
             indexes, counts = groups.order(), groups.counts()
-            partials, errors = self._fold(block, indexes, counts, loop)
-            started = survivors(len(partials), errors)
-            yield self.parcel(partials.keep(started & (np.asarray(partials.column(ROWS)) > 0)))
-            # Where `init` raised, the rows go on as they are, to fail as one group later.
-            block = block.take(indexes[np.repeat(~started, counts)] if errors else indexes[:0])
+            merging = self._can_merge(self._keys_at(block, groups.firsts()), loop)
+            is_folded = np.repeat(merging, counts)
+            left = [indexes[~is_folded]]
+            if merging.any():
+                indexes, counts = indexes[is_folded], counts[merging]
+                partials, errors = self._fold(block, indexes, counts, loop)
+                started = survivors(len(partials), errors)
+                yield self.parcel(partials.keep(started & (np.asarray(partials.column(ROWS)) > 0)))
+                # Where `init` raised, the rows go on as they are, to fail as one group later.
+                left += [indexes[np.repeat(~started, counts)]] if errors else []
+            block = block.take(np.concatenate(left))
         if len(block):
             yield self.parcel(block.compact())
+
+    def _init_keys(self, firsts: Block) -> list[Any]:
+        columns = list(map(own_values, self.key_columns(firsts)))
+        return list(zip(*columns)) if self.tuple_key else columns[0]
+
+    def _can_merge(self, firsts: Block, loop: Loop) -> NDArray[np.bool_]:
+        """For each key, whether it may be folded in parts. If not, one worker folds it all."""
+        test = _neutrality_test(loop.function("init"), loop.function("merge"))
+        verdicts, errors = loop.attempt(test, firsts.origins, self._init_keys(firsts))
+        merging = survivors(len(firsts), errors)
+        merging[merging] = verdicts
+        return merging
 
     def _fold(self, block: Block, indexes: Ints, counts: Ints, loop: Loop) -> tuple[Block, Errors]:
         """A partial result for each group of the rows at `indexes`, and the errors of `init`."""
@@ -141,8 +173,7 @@ class GroupByReducer(Keyed):
             block, indexes = block.take(indexes), np.arange(len(indexes))
         starts = np.cumsum(counts) - counts
         firsts = self._keys_at(block, indexes[starts])
-        columns = [cols.to_list(column) for column in self.key_columns(firsts)]
-        keys = list(zip(*columns)) if self.tuple_key else columns[0]
+        keys = self._init_keys(firsts)
         plain = block.only(lambda name: name != KEY) if KEY in self.keys else block
         unpacked = loop.unpacked("reduce", plain)
         init, reduce = loop.function("init"), unpacked.fn if unpacked else loop.function("reduce")
@@ -170,6 +201,8 @@ class GroupByReducer(Keyed):
         runs = [(partial, blocks.concat(list(run))) for partial, run in by_kind]
         groups = self.group(blocks.concat([run.select(self.keys) for _, run in runs]))
         codes = np.split(groups.codes, np.cumsum([len(run) for _, run in runs])[:-1])
+        if len(runs) > 1:
+            runs, codes = _with_unmerged_together(runs, codes, groups.total)
         arranged = [_Sorted.of(run, Groups(c, groups.total)) for (_, run), c in zip(runs, codes)]
 
         def load(start: int, stop: int) -> Block:
@@ -218,9 +251,59 @@ class GroupByReducer(Keyed):
             states = list(compress(states, kept[survivors(len(heads), failed)].tolist()))
             heads, weights = loop.reject(heads, errors, weights), weights[kept]
         if loop.function("finalize"):
-            states, errors = loop.attempt(loop.function("finalize"), heads.origins, states)
+            finalize = loop.function("finalize")
+            finalize = snapshotting(finalize) if loop.has_memory("finalize") else finalize
+            states, errors = loop.attempt(finalize, heads.origins, states)
             heads = loop.reject(heads, errors, weights)
         return _with_results(heads, states)
+
+
+def _with_unmerged_together(
+    runs: list[tuple[bool, Block]], codes: list[Ints], total: int
+) -> tuple[list[tuple[bool, Block]], list[Ints]]:
+    """Move the rows of keys that have no partial result to one last run, to be folded at once."""
+    has_partial = np.zeros(total, bool)
+    has_partial[np.concatenate([own for (partial, _), own in zip(runs, codes) if partial])] = True
+    stays = [has_partial[own] for own in codes]
+    moved = blocks.concat([run.keep(~mask) for (_, run), mask in zip(runs, stays)])
+    return (
+        [*((partial, run.keep(mask)) for (partial, run), mask in zip(runs, stays)), (False, moved)],
+        [
+            *(c[mask] for c, mask in zip(codes, stays)),
+            np.concatenate([c[~m] for c, m in zip(codes, stays)]),
+        ],
+    )
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    """Whether two states can be shown to be equal. Their class need not define equality."""
+    with contextlib.suppress(Exception):
+        if a == b:
+            return True
+    with contextlib.suppress(Exception):
+        return canonical(a) == canonical(b) or pickling.dumps(a) == pickling.dumps(b)
+    return False
+
+
+def _neutrality_test(init: Any, merge: Any) -> Callable[[Any], bool]:
+    """Each part begins with `init`, so merging two first states must give the same one again."""
+    neutral: list[Any] = []  # the last one that was, as most keys begin alike
+
+    def is_neutral(key: Any) -> bool:
+        try:
+            state = init(key)
+        except Exception:  # folding its rows will report it
+            return False
+        if neutral and _are_equal(state, neutral[0]):
+            return True
+        try:
+            merged = merge(cols.copy_value(state), cols.copy_value(state))
+        except Exception:  # it has no meaning for no rows, as with a mean
+            merged = state
+        neutral[:] = [cols.copy_value(state)] * _are_equal(merged, state)
+        return bool(neutral)
+
+    return is_neutral
 
 
 def _merger(merge: Callable[[Any, Any], Any]) -> Callable[[list[Any]], Any]:

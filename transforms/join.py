@@ -1,6 +1,6 @@
 """`join`: match rows of two datasets by key. Null keys match nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,18 @@ from raypipe.core import columns as cols
 from raypipe.core import origins as orig
 from raypipe.core.block import Block, Chunk
 from raypipe.core.columns import Column
+from raypipe.core.errors import SchemaError
 from raypipe.core.keys import Groups
+from raypipe.core.known import (
+    OTHERS,
+    UNTYPED,
+    KnownColumns,
+    maybe_without_nulls,
+    untyped,
+)
 from raypipe.core.origins import Ints
-from raypipe.core.step import Loop, Survey
+from raypipe.core.step import Loop, Sent, Survey
+from raypipe.transforms import ordering
 from raypipe.transforms.keyed import Keyed
 
 HOWS = ("inner", "left", "outer", "semi", "anti")
@@ -46,7 +55,10 @@ class _Left:
 class Join(Keyed):
     kind = "join"
 
+    needs_known_columns = True
+
     how: str
+    earlier_names: Sequence[Sequence[str]] = ((), ())  # of each side, in the run that is replayed
 
     def label(self) -> str:
         return f"{self.how} on {super().label()}"
@@ -62,21 +74,58 @@ class Join(Keyed):
     def may_broadcast(self, side: int) -> bool:
         return self.how == "inner" or (side == 1 and self.how != "outer")
 
-    def sample(self, block: Block) -> list[str]:
-        return block.names()
+    def guards(self, side: int) -> bool:
+        return self.how == "outer" or (side == 1 and self.how in ("left", "anti"))
 
-    def survey(self, sides: list[list[tuple[Any, int]]]) -> Survey:
-        """Name the output's columns from all rows, so that every range gives the same ones."""
-        left, right = (dict.fromkeys(n for names, _ in side for n in names) for side in sides)
-        left |= dict.fromkeys(self.keys)
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        left, right = inputs
+        columns = left | {name: left.get(name, UNTYPED) for name in self.keys}
+        if self.how == "outer":
+            columns |= untyped(self.keys)
+        elif self.how in ("inner", "semi"):
+            columns = maybe_without_nulls(columns, self.keys)
+        if self.how in ("semi", "anti"):
+            return columns
+        if OTHERS in left:  # so any of the right side's names may be taken
+            return columns
+        return columns | {new: right[name] for name, new in self._renamed(left, right).items()}
+
+    def _renamed(self, left: Iterable[str], right: Iterable[str]) -> dict[str, str]:
+        """The name that each of the right side's columns is given."""
+        taken, others = {*left, *self.keys}, dict.fromkeys(right)
         renamed: dict[str, str] = {}
-        for name in right:
+        for name in (name for name in others if name not in self.keys):
             new = name
-            while new in left or (new != name and (new in right or new in renamed.values())):
+            while new in taken or (new != name and new in others):
                 new += SUFFIX
-            if name not in self.keys:
-                renamed[name] = new
-        return Survey(detail=(list(left), renamed))
+            renamed[name] = new
+            taken.add(new)
+        return renamed
+
+    def sample(self, block: Block) -> tuple[list[str], list[set[str]]]:
+        return block.names(), [set(ordering.count_kinds(c)) for c in self.key_columns(block)]
+
+    def survey(self, sides: Sequence[Sent]) -> Survey:
+        """Name the output's columns once, so that every range gives the same ones."""
+        # Checkpoint format 1 sampled only the names.
+        samples = [[s if type(s) is tuple else (s, []) for s, _ in side.samples] for side in sides]
+        kinds = [[set().union(*some) for some in zip(*(k for _, k in s if k))] for s in samples]
+        for name, on_left, on_right in zip(self.keys, *kinds):
+            self._check_comparable(name, on_left, on_right)
+        left, right = (
+            dict.fromkeys([*earlier, *side.names, *(name for names, _ in own for name in names)])
+            for earlier, side, own in zip(self.earlier_names, sides, samples)
+        )
+        return Survey(detail=(list(left | dict.fromkeys(self.keys)), self._renamed(left, right)))
+
+    def _check_comparable(self, name: str, left: set[str], right: set[str]) -> None:
+        if left and right and left.isdisjoint(right) and left | right <= ordering.PLAIN_KINDS:
+            shown = [" and ".join(sorted(kinds)) for kinds in (left, right)]
+            raise SchemaError(
+                f"join cannot match on {name!r}: its keys are of type {shown[0]} on the left and "
+                f"{shown[1]} on the right, and those are never equal.\n  Convert one side first, "
+                "with map or with read_csv's schema=."
+            )
 
     def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
         right = blocks.concat(sides[1])
@@ -107,7 +156,7 @@ class Join(Keyed):
         first_matches = order[np.where(sizes > 0, starts, -1)]
         # One row more, which the index -1 picks where nothing matched.
         right_origins = orig.concat([right.origins, np.full((1, orig.FURTHER), orig.NOWHERE)])
-        right_marks = loop.identities(right_origins)
+        right_marks = orig.identities(right_origins)
         right_places = right_origins[:, orig.place_columns(right_origins)].copy()
         right_columns = {new: right.column(name) for name, new in detail[1].items()}
 

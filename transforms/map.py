@@ -1,42 +1,21 @@
 """`map`: one row to one row, or some columns to others."""
 
 import inspect
-import operator
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress, repeat
 from typing import Any
 
-from raypipe.core.block import VALUE_ROWS, Block
-from raypipe.core.columns import copy_value
-from raypipe.core.row_syntax import Gives
-from raypipe.core.step import (
-    Arguments,
-    Loop,
-    Step,
-    check_rows,
-    failures_kept_on_interrupt,
-    row_batches,
-    survivors,
+from raypipe.core.block import VALUE_ROWS, Block, with_categories
+from raypipe.core.known import (
+    KnownColumns,
+    maybe_without_nulls,
+    untyped,
 )
+from raypipe.core.row_syntax import Gives
+from raypipe.core.snapshots import snapshotting
+from raypipe.core.step import Calls, Loop, Step, check_rows, row_batches
 from raypipe.core.tensors import Tensor
-from raypipe.core.unpacked import Unpacked
-
-_HELD_BY_ONE_LIST = max(map(sys.getrefcount, [object()]))
-
-
-def _unshared(results: list[Any], given: Sequence[Any]) -> list[Any]:
-    """Copy the rows that a function still holds, as in a lookup table: later steps change rows."""
-    if not results or (given and all(map(operator.is_, results, given))):
-        return results
-    holders = list(map(sys.getrefcount, results))
-    if max(holders) <= _HELD_BY_ONE_LIST:
-        return results
-    return [
-        result if result is row or count <= _HELD_BY_ONE_LIST else copy_value(result)
-        for result, row, count in zip(results, given or repeat(None), holders)
-    ]
+from raypipe.core.unpacked import Unpacked, given_columns
 
 
 def _refuse_coroutine(result: Any) -> Any:
@@ -64,34 +43,39 @@ class ColumnStep(Step):
             return None
         return wanted.difference(self.outputs or ()).union(self.inputs)
 
+    @property
+    def makes_columns(self) -> bool:
+        return self.outputs is None
+
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        if self.outputs is None:
+            return {}
+        # Rows with nulls often fail.
+        return maybe_without_nulls(inputs[0], self.inputs or inputs[0]) | untyped(self.outputs)
+
     def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
         return {"fn": (0, Gives.VALUE)} if self.inputs is None else {}
 
     def calls(
-        self, block: Block, loop: Loop, unpacked: Unpacked | None
-    ) -> Iterator[tuple[list[Any], Block, list[Any]]]:
-        """For each batch: the function's results, their rows, and any dicts that it was given."""
+        self, block: Block, loop: Loop, unpacked: Unpacked | None, keeps_results: bool = True
+    ) -> Iterator[tuple[list[Any], Block]]:
+        """For each batch: the function's results, and their rows."""
         fn = unpacked.fn if unpacked else loop.function("fn")
-        for batch, arguments in self._arguments(block, loop, unpacked):
-            with failures_kept_on_interrupt(batch, loop):
-                results, errors = loop.attempt(fn, batch.origins, *arguments)
-            given = arguments[0] if isinstance(arguments[0], list) else []
-            if errors:
-                given = given and list(compress(given, survivors(len(batch), errors).tobytes()))
-                batch = loop.reject(batch, errors)
-            if results and inspect.iscoroutine(results[0]):
-                (results, batch), given = loop.check(_refuse_coroutine, batch, results), []
-            yield results, batch, given
+        if keeps_results and loop.has_memory("fn"):
+            fn = snapshotting(fn)
+        for calls in self._arguments(block, loop, unpacked):
+            for results, batch in loop.runs(fn, calls):
+                if results and inspect.iscoroutine(results[0]):
+                    results, batch = loop.check(_refuse_coroutine, batch, results)
+                yield results, batch
 
-    def _arguments(
-        self, block: Block, loop: Loop, unpacked: Unpacked | None
-    ) -> Iterator[tuple[Block, Sequence[Arguments]]]:
+    def _arguments(self, block: Block, loop: Loop, unpacked: Unpacked | None) -> Iterator[Calls]:
         if self.inputs is None:
-            yield from ((batch, [rows]) for batch, rows in row_batches(block, unpacked, loop))
+            yield from row_batches(block, unpacked, loop)
             return
         for batch in block.batches(VALUE_ROWS):
             columns, batch = loop.values(batch, self.inputs)
-            yield batch, columns
+            yield Calls(batch, columns)
 
     def per_output(self, result: Any) -> Sequence[Any]:
         """A result as one value for each output."""
@@ -108,16 +92,19 @@ class ColumnStep(Step):
 class Map(ColumnStep):
     kind = "map"
 
+    def likely_columns(self, inputs: Sequence[KnownColumns]) -> Iterable[str]:
+        return given_columns(self.functions["fn"], Gives.ROW, inputs[0])
+
     def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
         return {"fn": (0, Gives.ROW)} if self.outputs is None else super().row_takers()
 
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         unpacked = loop.unpacked("fn", block)
-        for results, batch, given in self.calls(block, loop, unpacked):
+        for results, batch in self.calls(block, loop, unpacked):
             if unpacked and unpacked.shape:
-                yield unpacked.block_of(results, batch)
+                yield with_categories(unpacked.block_of(results, batch), batch)
             elif self.outputs is None:
-                yield check_rows(_unshared(results, given), batch, loop)
+                yield with_categories(check_rows(results, batch, loop), batch)
             elif list(self.outputs.values()) == [None]:
                 yield batch.with_columns(dict.fromkeys(self.outputs, results))
             else:

@@ -2,22 +2,35 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from types import GeneratorType
 from typing import Any
 
-from raypipe.core import batches
+import numpy as np
+import pyarrow as pa
+
+from raypipe.core import batches, tensors
 from raypipe.core import columns as cols
 from raypipe.core import origins as orig
+from raypipe.core.awaited import Awaited
+from raypipe.core.batch_call import BatchCall
 from raypipe.core.block import Block
+from raypipe.core.columns import Column
+from raypipe.core.known import UNTYPED, KnownColumn, KnownColumns, maybe_without_nulls
 from raypipe.core.step import Loop
 from raypipe.transforms.map import ColumnStep
 
 DEFAULT_ROWS = 16384
 DEFAULT_BYTES = 16 << 20
+# What NumPy and pandas raise when an array of objects stands where they need numbers.
+_OF_OBJECTS = (TypeError, ValueError, IndexError, AttributeError)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MapBatches(ColumnStep):
     kind = "map_batches"
+
+    needs_known_columns = True
 
     format: str = "numpy"
     batch_size: int | None = None
@@ -32,34 +45,75 @@ class MapBatches(ColumnStep):
     def needs_full_batches(self) -> bool:
         return self.batch_size is not None
 
+    @property
+    def loses_track_of_rows(self) -> bool:
+        return self.outputs is None
+
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         fn = loop.function("fn")
 
-        def run(batch: Block) -> Block:
-            return self._output(fn(*self._input(batch)), batch)
+        def run(batch: Block, known: KnownColumns = loop.known_columns) -> list[Block]:
+            try:
+                with self._call(batch, known) as call:
+                    result = fn(*call.arguments)
+                    results = result if isinstance(result, GeneratorType) else [result]
+                    return self._output([self._taken(r, call) for r in results], call, batch)
+            except _OF_OBJECTS:
+                if (narrower := self._narrower(batch, known)) is None:
+                    raise
+            return run(batch, narrower)
 
-        async def run_async(batch: Block) -> Block:
-            return self._output(await fn.coroutine(*self._input(batch)), batch)
+        async def run_async(batch: Block, known: KnownColumns = loop.known_columns) -> list[Block]:
+            try:
+                with self._call(batch, known) as call:
+                    results, _ = await fn.results(call.arguments, partial(self._taken, call=call))
+                    return self._output(results, call, batch)
+            except _OF_OBJECTS:
+                if (narrower := self._narrower(batch, known)) is None:
+                    raise
+            return await run_async(batch, narrower)
 
         parts = list(block.batches(self.gather()[0]))
-        yield from loop.isolate(fn.like(run_async) if hasattr(fn, "coroutine") else run, parts)
+        for made in loop.isolate(fn.like(run_async) if isinstance(fn, Awaited) else run, parts):
+            yield from made
 
-    def _input(self, batch: Block) -> list[Any]:
-        if self.inputs is None:
-            return [batches.to_batch(batch, self.format)]
-        return [batches.COLUMN_FORMATS[self.format](batch.column(name)) for name in self.inputs]
+    def _narrower(self, batch: Block, known: KnownColumns) -> KnownColumns | None:
+        """A function that cannot take a column with nulls must not fail the rows that have none."""
+        given = self.inputs or batch.names()
+        whole = [n for n in given if _is_widened(known.get(n, UNTYPED), batch.column(n))]
+        return maybe_without_nulls(known, whole) if whole and self.format != "arrow" else None
 
-    def _output(self, result: Any, batch: Block) -> Block:
+    def _call(self, batch: Block, known: KnownColumns) -> BatchCall:
+        return BatchCall(batch, self.format, known, self.inputs, self.outputs)
+
+    def _taken(self, result: Any, call: BatchCall) -> Any:
+        """One result, before the function can change it."""
         if self.outputs is None:
-            data, count = batches.from_batch(result)
-            if count == len(batch):
-                return Block(data, batch.origins)
-            return Block(data, orig.pooled(batch.origins, count, orig.marks(batch.origins[:1])))
-        added = dict(zip(self.outputs, map(batches.from_column, self.per_output(result))))
-        for name, tensor in self.outputs.items():
-            if len(added[name]) != len(batch):
-                raise ValueError(f"{name!r} has {len(added[name])} values for {len(batch)} rows")
+            return call.rows(result)
+        return list(map(call.column, self.per_output(result)))
+
+    def _output(self, results: list[Any], call: BatchCall, batch: Block) -> list[Block]:
+        if self.outputs is None:
+            if not results:
+                return []
+            made, parents = zip(*results)
+            origins = orig.of_batch(batch.origins, np.concatenate(parents))
+            cuts = np.cumsum(list(map(len, made)))[:-1]
+            return list(map(Block.with_origins, made, np.split(origins, cuts)))
+        added = {}
+        for index, (name, tensor) in enumerate(self.outputs.items()):
+            column = cols.concat([result[index] for result in results] or [[]])
+            if len(column) != len(batch):
+                raise ValueError(f"{name!r} has {len(column)} values for {len(batch)} rows")
             if tensor is not None:
-                for value in batches.numpy_column(added[name]):
+                for value in batches.numpy_column(column):
                     tensor.check(value, name)
-        return batch.with_columns({name: cols.exact(column) for name, column in added.items()})
+            added[name] = cols.exact(call.restored(name, column))
+        return [batch.with_columns(added)]
+
+
+def _is_widened(known: KnownColumn, column: Column) -> bool:
+    """Whether its dtype is another only for the sake of nulls in other batches."""
+    if not known.has_nulls or known.type is None or cols.null_mask(column).any():
+        return False
+    return bool(pa.types.is_primitive(known.type) or tensors.is_tensor(known.type))

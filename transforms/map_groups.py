@@ -1,14 +1,17 @@
 """`map_groups`: a function over each whole group."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
-from raypipe.core import batches
 from raypipe.core import block as blocks
 from raypipe.core import origins as orig
+from raypipe.core.awaited import Awaited
+from raypipe.core.batch_call import BatchCall
 from raypipe.core.block import Block, Chunk
 from raypipe.core.origins import Hashes
 from raypipe.core.step import Loop
@@ -22,9 +25,17 @@ def _is_one_row(result: Any) -> bool:
     )
 
 
+def _as_batch(result: Any) -> Any:
+    if hasattr(type(result), "iloc") and result.ndim == 1:  # a Series, such as one of the rows
+        return [result.to_dict()]
+    return [result] if _is_one_row(result) else result
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MapGroups(Keyed):
     kind = "map_groups"
+
+    needs_known_columns = True
 
     format: str = "pandas"
 
@@ -34,13 +45,16 @@ class MapGroups(Keyed):
         whole, counts = whole.take(groups.order()), groups.counts()
         starts = np.append(0, np.cumsum(counts))
         fn = loop.function("fn")
+        yields = isinstance(fn, Awaited) and inspect.isasyncgenfunction(fn.fn)
 
         def run(group: Block, salt: Hashes) -> Block:
-            result = fn(batches.to_batch(group, self.format))
-            if hasattr(result, "iloc") and result.ndim == 1:  # a Series, such as one of the rows
-                result = [result.to_dict()]
-            data, count = batches.from_batch([result] if _is_one_row(result) else result)
-            return Block(data, orig.pooled(group.origins, count, salt))
+            with BatchCall(group, self.format, loop.known_columns) as call:
+                result = fn(*call.arguments)
+                is_many = isinstance(result, GeneratorType) or yields
+                made = blocks.concat(
+                    [call.rows(_as_batch(r))[0] for r in (result if is_many else [result])]
+                )
+            return made.with_origins(orig.of_group(group.origins, len(made), salt))
 
         def load(start: int, stop: int) -> Block:
             heads = self.heads(whole.select(self.keys).take(starts[start:stop]))

@@ -8,8 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from raypipe.core import categories
 from raypipe.core import columns as cols
 from raypipe.core.columns import Column
+from raypipe.core.keys import by_instant
+
+# No value of one of these kinds equals a value of another.
+PLAIN_KINDS = frozenset(
+    ["number", "str", "bytes", "date", "timedelta", "list", "dict", "UUID"]
+    + [f"{name}{zone}" for name in ("datetime", "time") for zone in ("", " with a time zone")]
+)
 
 
 def kind_of(value: Any) -> str:
@@ -28,6 +36,7 @@ def kind_of(value: Any) -> str:
 
 
 def count_kinds(column: Column) -> Counter[str]:
+    column = categories.decoded(column)
     if not cols.is_flat(column):
         return Counter(kind_of(value) for value in cols.to_list(column) if not cols.is_null(value))
     present = column.drop_null()
@@ -46,12 +55,12 @@ def order_key(value: Any) -> tuple[Any, ...]:
         return (1,)
     _ = value < value
     value = cols.plain_scalar(value)  # NumPy compares an integer with a float by rounding it
-    return 0, kind_of(value), value
+    return 0, kind_of(value), by_instant(value)
 
 
 def sortable(column: Column) -> pa.Array:
     """An array that Arrow puts in the same order as this column."""
-    column = cols.exact(column)
+    column = column.indices if categories.is_ordered(column) else cols.exact(column)
     if cols.is_flat(column):
         is_unsortable = column.type in (pa.null(), pa.float16())
         return cols.as_type(column, pa.float32()) if is_unsortable else column
@@ -63,7 +72,7 @@ def sortable(column: Column) -> pa.Array:
 
 def doubtful_values(column: Column) -> list[Any] | None:
     """The column's values, when some of them might have no order."""
-    if cols.is_flat(column):
+    if cols.is_flat(column) or categories.is_ordered(column):
         return None
     values = cols.to_list(column)
     return None if cols.IMMUTABLE.issuperset(map(type, values)) else values

@@ -6,6 +6,10 @@ from typing import Any
 
 from raypipe.core.block import Block
 from raypipe.core.errors import SchemaError, shortlist
+from raypipe.core.known import (
+    UNTYPED,
+    KnownColumns,
+)
 from raypipe.core.step import Loop, Step
 
 
@@ -34,6 +38,9 @@ class Select(Projection):
     def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str]:
         return frozenset(self.names)
 
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        return {name: inputs[0].get(name, UNTYPED) for name in self.names}
+
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         yield block.select(self.names)
 
@@ -44,6 +51,9 @@ class Drop(Projection):
 
     def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
         return wanted
+
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        return {name: column for name, column in inputs[0].items() if self.leaves_alone(name)}
 
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         yield block.only(self.leaves_alone)
@@ -60,6 +70,10 @@ class Rename(Projection):
 
     def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
         return None if wanted is None else wanted.union(self.names, self.new_names)
+
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        mapping = dict(zip(self.names, self.new_names))
+        return {mapping.get(name, name): column for name, column in inputs[0].items()}
 
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         mapping = dict(zip(self.names, self.new_names))

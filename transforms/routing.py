@@ -1,7 +1,14 @@
 """`union`, `limit` and `repartition`: the scheduler carries these out, by how it routes blocks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from raypipe.core.known import (
+    OTHERS,
+    KnownColumns,
+    united,
+    untyped,
+)
 from raypipe.core.step import Operation
 
 
@@ -14,6 +21,10 @@ class Routing(Operation):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Union(Routing):
     kind = "union"
+
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        columns = united(inputs)
+        return untyped(columns) if OTHERS in columns else columns
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,34 +8,17 @@ from typing import Any
 import numpy as np
 
 from raypipe.core import block as blocks
-from raypipe.core import columns as cols
 from raypipe.core import keys as keying
 from raypipe.core import origins as orig
-from raypipe.core import tensors
 from raypipe.core.block import Block, Chunk
 from raypipe.core.origins import Hashes
 from raypipe.core.parcel import Parcel
-from raypipe.core.step import Exchange, Loop, Step, buckets_of, with_python_values
+from raypipe.core.step import Exchange, Loop, Step, buckets_of
 from raypipe.transforms.keyed import with_usable_keys
 
 
 def _draws(identities: Hashes, *seed: Any) -> Hashes:
     return orig.mix(identities ^ orig.mix(np.array([zlib.crc32(repr(seed).encode())])))
-
-
-def _stand_in(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype != object:
-        return value.tobytes()  # far quicker to hash than its elements
-    try:
-        keying.canonical(value)
-    except TypeError:
-        return None
-    return value
-
-
-def _hashable(column: cols.Column) -> cols.Column:
-    is_plain = not isinstance(column, list) and not tensors.is_tensor(column.type)
-    return column if is_plain else list(map(_stand_in, cols.to_list(column)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,8 +31,6 @@ class Sample(Step):
     high: float
     seed: int
     by: tuple[str, ...] = ()
-    # After a batch function, origins depend on how batches were cut, and values do not.
-    by_content: bool = False
 
     def label(self) -> str:
         return f"{self.high - self.low:.4g}"
@@ -58,18 +39,18 @@ class Sample(Step):
         return self.by
 
     def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
-        return None if wanted is None or self.by_content else wanted.union(self.by)
+        return None if wanted is None else wanted.union(self.by)
+
+    @property
+    def draws(self) -> bool:
+        return not self.by
 
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         if self.by:
             block = with_usable_keys(block, self.by, loop)
             identities = keying.stable_hashes(list(map(block.column, self.by)), len(block))
-        elif self.by_content:
-            block = with_python_values(block, block.names(), loop)
-            columns = map(_hashable, block.columns().values())
-            identities = keying.content_hashes(columns, len(block))
         else:
-            identities = loop.identities(block.origins)
+            identities = orig.identities(block.origins)
         draws = (_draws(identities, self.kind, self.seed) >> np.uint64(11)) / 2**53
         block = block.keep((self.low <= draws) & (draws < self.high))
         # Salted, so that a second draw with the same seed is independent of this one.
@@ -90,13 +71,17 @@ class Shuffle(Exchange):
     def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
         return wanted
 
-    def _draws(self, block: Block, loop: Loop) -> Hashes:
-        return _draws(loop.identities(block.origins), self.kind, self.seed)
+    @property
+    def draws(self) -> bool:
+        return True
+
+    def _draws(self, block: Block) -> Hashes:
+        return _draws(orig.identities(block.origins), self.kind, self.seed)
 
     def send(self, block: Block, loop: Loop, side: int) -> Iterable[Parcel]:
-        yield Parcel(block, buckets_of(self._draws(block, loop)))
+        yield Parcel(block, buckets_of(self._draws(block)))
 
     def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
         whole = blocks.concat(sides[0])
-        order = np.argsort(self._draws(whole, loop), kind="stable")
+        order = np.argsort(self._draws(whole), kind="stable")
         return Chunk(len(whole), lambda start, stop: whole.take(order[start:stop]))

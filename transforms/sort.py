@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,24 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raypipe.core import block as blocks
+from raypipe.core import categories
 from raypipe.core import columns as cols
 from raypipe.core import keys as keying
 from raypipe.core import origins as orig
 from raypipe.core.block import Block, Chunk
+from raypipe.core.categories import Categories
 from raypipe.core.columns import Column
 from raypipe.core.origins import Ints
 from raypipe.core.parcel import Parcel
-from raypipe.core.step import Errors, Loop, Survey, survivors, with_python_values
+from raypipe.core.step import Errors, Loop, Sent, Survey, survivors, with_python_values
 from raypipe.transforms import ordering
 from raypipe.transforms.keyed import Keyed
 
 LEFT_OUT = "\0left out"
+# What a key's values are in most rows: of one kind, or among categories. None if all are alike.
+Usual = str | Categories | None
+
+_MOST_CATEGORIES = 1024
 _SAMPLE_ROWS = 64
 _MOST_SAMPLES = 4096  # blocks whose samples are used
 
@@ -32,6 +39,30 @@ def _tiers(array: pa.Array) -> NDArray[Any]:
     if pa.types.is_floating(array.type):
         tiers += np.asarray(array.is_nan().fill_null(False))
     return tiers
+
+
+def _few_values(column: Column) -> frozenset[Any] | None:
+    """Its distinct values, if they are few enough to be categories."""
+    if not cols.is_flat(column) or len(column[: 4 * _MOST_CATEGORIES].unique()) > _MOST_CATEGORIES:
+        return None
+    values = column.unique().drop_null()
+    return frozenset(cols.to_list(values)) if len(values) <= _MOST_CATEGORIES else None
+
+
+def _common_order(sampled: Sequence[Categories | frozenset[Any] | None]) -> Categories | None:
+    """The categories of a key's blocks, if they agree, and hold the values of those with none."""
+    orders = [order for order in sampled if isinstance(order, tuple)]
+    order = categories.merged(orders) if orders else None
+    known = set(order or ())
+    return order if all(some is not None and known.issuperset(some) for some in sampled) else None
+
+
+def _ranked(columns: Sequence[Column], usual: Sequence[Usual]) -> list[Column]:
+    """Key columns that compare by value, with categoricals as their places in the common order."""
+    return [
+        categories.ranks(column, order) if isinstance(order, tuple) else categories.decoded(column)
+        for column, order in zip_longest(columns, usual)
+    ]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -84,13 +115,14 @@ class Sort(Keyed):
     def _best(self, block: Block, count: int) -> Block:
         """The rows that may be among the first. The best stands for those that are left out."""
         columns, left_out = self.key_columns(block), np.zeros(len(block), np.int64)
-        if any(len(ordering.count_kinds(column)) > 1 for column in columns):
+        # Whether values go by their own order or by categories is known only from all the blocks.
+        if any(len(ordering.count_kinds(c)) > 1 or categories.is_ordered(c) for c in columns):
             return block.with_columns({LEFT_OUT: pa.array(left_out)})
         order = self._order(columns)
         left_out[order[0]] = np.count_nonzero(~cols.null_mask(columns[0])[order[count:]])
         return block.with_columns({LEFT_OUT: pa.array(left_out)}).take(np.sort(order[:count]))
 
-    def sample(self, block: Block) -> tuple[list[Any], list[Counter[str]]]:
+    def sample(self, block: Block) -> tuple[list[Any], list[Counter[str]], list[Any]]:
         columns = self.key_columns(block)
         picked = np.random.default_rng(0).integers(len(block), size=_SAMPLE_ROWS)
         keys = list(zip(*(cols.to_list(cols.take(column, picked)) for column in columns)))
@@ -99,19 +131,25 @@ class Sort(Keyed):
             for counts, column in zip(kinds, columns):
                 own = ordering.count_kinds(column[index : index + 1])
                 counts.update(dict.fromkeys(own, int(left_out[index])))
-        return keys, kinds
+        return keys, kinds, [categories.of(column) or _few_values(column) for column in columns]
 
-    def survey(self, sides: list[list[tuple[Any, int]]]) -> Survey:
-        if not sides[0]:
+    def survey(self, sides: Sequence[Sent]) -> Survey:
+        if not (samples := sides[0].samples):
             return Survey()
-        kinds = [sum(counts, Counter[str]()) for counts in zip(*(s[1] for s, _ in sides[0]))]
-        usual = [min(k, key=lambda name: (-k[name], name)) if len(k) > 1 else None for k in kinds]
-        used = sides[0][:: len(sides[0]) // _MOST_SAMPLES + 1]
-        keys = [key for (sample, _), _ in used for key in sample]
-        order = self._order([list(column) for column in zip(*keys)])
+        kinds = [sum(counts, Counter[str]()) for counts in zip(*(s[1] for s, _ in samples))]
+        usual: list[Usual] = [
+            min(k, key=lambda name: (-k[name], name)) if len(k) > 1 else None for k in kinds
+        ]
+        # Checkpoint format 1 sampled no categories.
+        for index, sampled in enumerate(zip(*(s[2] if s[2:] else () for s, _ in samples))):
+            usual[index] = usual[index] or _common_order(sampled)
+        used = samples[:: len(samples) // _MOST_SAMPLES + 1]
+        keys = [key for sample, _ in used for key in sample[0]]
+        columns = _ranked([list(column) for column in zip(*keys)], usual)
+        order, keys = self._order(columns), list(zip(*map(cols.to_list, columns)))
         passed = np.cumsum(np.repeat([rows for _, rows in used], _SAMPLE_ROWS)[order])
 
-        def bound(share: float) -> tuple[Any, list[str | None]]:
+        def bound(share: float) -> tuple[Any, list[Usual]]:
             return keys[order[np.searchsorted(passed, share * passed[-1])]], usual
 
         return Survey(bound, usual)
@@ -120,13 +158,13 @@ class Sort(Keyed):
         import pyarrow.compute as pc
 
         key, usual = bound
-        first = parcel.block.column(self.keys[0])
+        first, *_ = columns = _ranked(self.key_columns(parcel.block), usual)
         if len(key) == 1 and type(key[0]) is int and _is_whole_int64(first) and not usual[0]:
             compare = np.greater if self.descending[0] else np.less
             return np.asarray(compare(first.to_numpy(), key[0]))
         before = ~survivors(len(parcel.block), self._misfits(parcel.block, usual))
         tied = ~before
-        for column, value, down in zip(self.key_columns(parcel.block), key, self.descending):
+        for column, value, down in zip(columns, key, self.descending):
             array = ordering.sortable(cols.concat([column, _like(column, value)]))
             tiers, edge = _tiers(array), array[-1]
             ahead = np.asarray((pc.greater if down else pc.less)(array, edge).fill_null(False))
@@ -137,7 +175,7 @@ class Sort(Keyed):
 
     def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
         whole = blocks.concat(sides[0])
-        order = self._order(self.key_columns(whole))
+        order = self._order(_ranked(self.key_columns(whole), detail or ()))
         if misfits := self._misfits(whole, detail or ()):
             fits = survivors(len(whole), misfits)[order]
             order = np.append(order[~fits], order[fits])
@@ -152,10 +190,11 @@ class Sort(Keyed):
 
         return Chunk(len(whole), load)
 
-    def _misfits(self, block: Block, usual_kinds: Sequence[str | None]) -> Errors:
+    def _misfits(self, block: Block, usual_kinds: Sequence[Usual]) -> Errors:
         errors: Errors = {}
         for name, usual in zip(self.keys, usual_kinds):
-            for index, value in enumerate(cols.to_list(block.column(name)) if usual else ()):
+            values = cols.to_list(block.column(name)) if isinstance(usual, str) else ()
+            for index, value in enumerate(values):
                 if not cols.is_null(value) and (kind := ordering.kind_of(value)) != usual:
                     message = f"{name!r} is a {kind} here, and a {usual} in most rows"
                     errors.setdefault(index, TypeError(message))

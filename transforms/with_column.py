@@ -4,6 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from raypipe.core.block import Block
+from raypipe.core.known import (
+    KnownColumns,
+)
 from raypipe.core.step import Loop, Step
 from raypipe.transforms.expressions import Expression
 
@@ -23,6 +26,9 @@ class WithColumn(Step):
 
     def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
         return None if wanted is None else (wanted - {self.column}).union(self.value.columns)
+
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        return inputs[0] | {self.column: self.value.result(inputs[0])}
 
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         values, block = self.value.evaluate(block, loop)

@@ -1,12 +1,15 @@
 """Checking what users pass to steps, and turning it into nodes."""
 
 import dataclasses
+import functools
+import inspect
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from raypipe.core.errors import GraphError, suggest
-from raypipe.core.functions import Captured, capture
+from raypipe.core.functions import Captured, capture, is_async
 from raypipe.core.step import Operation
 from raypipe.core.step_options import StepOptions
 from raypipe.core.tensors import Tensor
@@ -22,7 +25,7 @@ class HasNode:
         self._node = node
 
     def __reduce__(self) -> Any:
-        raise TypeError("a Dataset is passed to a function by rp.capture(fn, name=dataset)")
+        return type(self), (self._node,)
 
 
 def checked(kind: type[Any], given: dict[str, Any], what: str = "option") -> dict[str, Any]:
@@ -60,6 +63,50 @@ def column_arguments(inputs: Any, outputs: Any, needs_outputs: bool = True) -> d
     }
 
 
+def is_awaited(function: Captured) -> bool:
+    target = function.target
+    while isinstance(target, functools.partial):
+        target = target.func
+    return is_async(target.__call__ if isinstance(target, type) else target)
+
+
+def _ignored_options(op: Operation, given: Mapping[str, Any]) -> dict[str, str]:
+    """The options that would have no effect on this step, each with why."""
+    ignored = {}
+    if not op.functions:
+        about_calls = ["retries", "retry_on", "timeout", "concurrency"]
+        about_calls += ["version"] * (op.kind != "read_with")
+        ignored = dict.fromkeys(about_calls, "it is for steps that call a function for rows")
+        if op.kind.startswith(("read_", "from_")):
+            ignored["path_column"] = "a record that cannot be read has no columns"
+    elif op.kind == "map_groups" or not any(map(is_awaited, op.functions.values())):
+        ignored["concurrency"] = "it is for async functions of rows or batches. See workers="
+    if op.functions and not given.get("retries"):
+        ignored["retry_on"] = "it needs retries="
+    return ignored
+
+
+def _check_options(op: Operation, given: Mapping[str, Any]) -> None:
+    ignored = _ignored_options(op, given)
+    defaults = {field.name: field.default for field in dataclasses.fields(StepOptions)}
+    for name, value in given.items():
+        if name not in defaults:
+            own = ["name", *(n for n in defaults if n not in ignored or op.functions)]
+            own += _arguments_of(op.kind)
+            raise GraphError(f"{op.kind} has no option {name!r}. {suggest(name, own)}")
+        if name in ignored and value != defaults[name]:
+            raise GraphError(f"{op.kind} would ignore {name}=: {ignored[name]}.")
+
+
+def _arguments_of(call: str) -> list[str]:
+    """The arguments of the public call of this name, apart from its step options."""
+    public: Any = sys.modules["raypipe"]
+    found = getattr(public.Dataset, call, None) or getattr(public, call, None)
+    parameters = inspect.signature(found).parameters.values() if found else ()
+    names = [p.name for p in parameters if p.default is not p.empty]
+    return names + ["filesystem", "include_path"] * call.startswith("read_")
+
+
 def node(
     op: Operation,
     inputs: Sequence[HasNode] = (),
@@ -80,6 +127,7 @@ def node(
         sides |= {(role, key): side for key, side in datasets.items()}
         values = {key: value for key, value in function.values.items() if key not in datasets}
         plain[role] = replace(function, values=values)
-    step_options = StepOptions(**checked(StepOptions, options, f"option of {op.kind} called"))
     op = replace(op, functions=plain) if plain else op
+    _check_options(op, options)
+    step_options = StepOptions(**options)
     return Node(op, tuple(given._node for given in inputs), sides, str(name), step_options)

@@ -15,8 +15,7 @@ from raypipe.core.errors import GraphError, suggest
 from raypipe.core.functions import Captured, capture
 from raypipe.core.step import Operation
 from raypipe.core.step_options import check_count
-from raypipe.io.memory import Materialized
-from raypipe.plan.node import in_order
+from raypipe.io.memory import Materialize, Materialized
 from raypipe.transforms import group_by_reducer, join, projection, routing, sampling
 from raypipe.transforms.aggregate import AggregateByKey
 from raypipe.transforms.aggregates import Aggregate
@@ -68,8 +67,11 @@ class Dataset(Results):
         if not fn:
             raise GraphError("map takes at least one function.")
         dataset, name = self, options.get("name")
+        awaited = [arguments.is_awaited(capture(one)) for one in fn]
         for index, one in enumerate(fn):
             own = {**options, "name": name and f"{name} [{capture(one).name}]"}
+            if any(awaited) and not awaited[index]:
+                own.pop("concurrency", None)
             if index and outputs is not None:
                 inputs = list(outputs) if isinstance(outputs, Mapping) else outputs
             is_last = index == len(fn) - 1
@@ -80,7 +82,11 @@ class Dataset(Results):
     def filter(self, fn: Any, inputs: Names | None = None, **options: Any) -> "Dataset":
         """Keep the rows for which a function or an expression is true."""
         if isinstance(fn, Expression):
+            if inputs is not None:
+                raise GraphError("filter would ignore inputs=: an expression names its columns.")
             return self._then(Where(condition=fn), options)
+        if inspect.isasyncgenfunction(capture(fn).target):
+            raise GraphError("filter needs a truth value for each row, and this is a generator.")
         return self._then(Filter(**column_arguments(inputs, None, False)), options, fn=fn)
 
     def flat_map(self, fn: Any, **options: Any) -> "Dataset":
@@ -196,8 +202,7 @@ class Dataset(Results):
     ) -> "Dataset":
         """Keep each row, or with `by` each key's rows, with this probability.
 
-        A row's draw goes by where it came from. After a `map_batches` with no `outputs`, which may
-        add or remove rows, it goes by the row's values. `split` is alike.
+        A row's draw goes by its file's name and its line there. `split` is alike.
         """
         if not isinstance(share, int | float) or not 0 <= share <= 1:
             raise GraphError(f"sample takes a share from 0 to 1, not {share!r}.")
@@ -205,9 +210,7 @@ class Dataset(Results):
 
     def _drawing(self, seed: int | None, by: Names) -> dict[str, Any]:
         keys = names(by, "by=", may_be_empty=True)
-        steps = (node.op for node in in_order([self._node]))
-        by_content = not keys and any(isinstance(op, MapBatches) and not op.outputs for op in steps)
-        return {"seed": _seed(seed), "by": keys, "by_content": by_content}
+        return {"seed": _seed(seed), "by": keys}
 
     def split(
         self, shares: Sequence[float], seed: int | None = None, by: Names = (), **options: Any
@@ -225,11 +228,10 @@ class Dataset(Results):
     @brief_errors
     def materialize(self, **options: Any) -> "Dataset":
         """Compute the rows now and hold them, in Ray's object store or in this process."""
-        started = self._deliver(options, as_python=False)
+        started = self._deliver(options, kind=Materialize, as_python=False)
         held = [(h.handle, h.output.rows, h.output.size) for h, _ in started.results(fetch=False)]
-        return Dataset(
-            arguments.node(Materialized(held=held, pieces=started.catalog.lasting_pieces()))
-        )
+        pieces, columns = started.catalog.lasting_pieces(), started.catalog.delivered
+        return Dataset(arguments.node(Materialized(held=held, pieces=pieces, data=columns)))
 
 
 class Grouped:

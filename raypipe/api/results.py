@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from raypipe.core import batches, collector, declared
 from raypipe.core import block as blocks
 from raypipe.core.block import VALUE_ROWS, Block, Gatherer, Row
 from raypipe.core.errors import GraphError, SchemaError, suggest
+from raypipe.core.known import OTHERS, maybe_without_nulls
 from raypipe.core.step_options import check_count
 from raypipe.driver.run import Run
 from raypipe.driver.settings import PathLike
@@ -34,11 +36,26 @@ MODES = ("error", "overwrite", "append")
 SCHEMA_ROWS = 1000
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DeliverTyped(Deliver):
+    """Rows for batches or a table, whose types must not depend on which rows arrive."""
+
+    needs_known_columns = True
+
+
+def _no_rows(started: Run) -> Block:
+    """The known columns of a result that is empty."""
+    known = started.catalog.delivered
+    columns = {name: pa.nulls(0, c.type) for name, c in known.items() if name != OTHERS}
+    return Block(columns, Block.empty().origins)
+
+
 def _rows(started: Run) -> list[Row]:
-    made, rows = list(actions.blocks_of(started)), []
+    made, rows = list(actions.blocks_of(started))[::-1], []
     with collector.paused():
-        for batch in (batch for block in made for batch in block.batches(VALUE_ROWS)):
-            rows += batch.rows()
+        while made:  # each is let go once it is copied
+            for batch in made.pop().batches(VALUE_ROWS):
+                rows += batch.own_rows()
     return rows
 
 
@@ -58,7 +75,7 @@ def _tables(started: Run, made: Iterable[Block]) -> tuple[list[pa.Table], pa.Sch
         for block in made:
             tables.append(typed_table(block, refuse)[0])
             types.observe(tables[-1].schema, block)
-        schema = pa.schema(types.types)
+        schema = pa.schema(types.types) if tables else pa.table(_no_rows(started).columns()).schema
         return [types.conform(table, schema) for table in tables], schema
     except TypeClash as clash:
         raise clash.explained(started.catalog.where) from None
@@ -69,12 +86,18 @@ class Results(arguments.HasNode):
 
     __slots__ = ()
 
-    def _deliver(self, options: dict[str, Any], first: int | None = None, **how: Any) -> Run:
+    def _deliver(
+        self,
+        options: dict[str, Any],
+        first: int | None = None,
+        kind: type[Deliver] = Deliver,
+        **how: Any,
+    ) -> Run:
         node = self._node
         if first is not None:
             check_count("The number of rows", first, 0)
             node = Node(Limit(count=first), (node,))
-        return actions.new_run(Dag([Node(Deliver(**how), (node,))]), options)
+        return actions.new_run(Dag([Node(kind(**how), (node,))]), options)
 
     @brief_errors
     def collect(self, **options: Any) -> list[Row]:
@@ -99,7 +122,7 @@ class Results(arguments.HasNode):
     @brief_errors
     def schema(self, **options: Any) -> pa.Schema:
         """The Arrow schema that the first 1,000 rows would be written with."""
-        started = self._deliver(options, SCHEMA_ROWS, as_python=False)
+        started = self._deliver(options, SCHEMA_ROWS, DeliverTyped, as_python=False)
         return _tables(started, actions.blocks_of(started))[1]
 
     @brief_errors
@@ -111,7 +134,7 @@ class Results(arguments.HasNode):
             with contextlib.closing(actions.blocks_of(started)) as made:
                 for block in made:
                     for batch in block.batches():
-                        yield from batch.rows()
+                        yield from batch.own_rows()
 
         return rows()
 
@@ -128,11 +151,17 @@ class Results(arguments.HasNode):
         check_count("batch_size", batch_size, 1)
         check_count("prefetch", prefetch, 0)
         batches.check_format(format)
-        started = self._deliver(options, streams=True, as_python=format != "arrow")
+        started = self._deliver(
+            options, kind=DeliverTyped, streams=True, as_python=format != "arrow"
+        )
 
         def convert(block: Block) -> Any:
-            is_arrow = format == "arrow"
-            return _tables(started, [block])[0][0] if is_arrow else batches.to_batch(block, format)
+            if format == "arrow":  # for its error on a value that fits no type
+                table = _tables(started, [block])[0][0]
+                block = Block(
+                    {n: table[n].combine_chunks() for n in table.column_names}, block.origins
+                )
+            return batches.to_batch(block, format, started.catalog.delivered)
 
         def made() -> Generator[Any]:
             gatherer = Gatherer(batch_size)
@@ -146,12 +175,14 @@ class Results(arguments.HasNode):
 
     @brief_errors
     def to_pandas(self, **options: Any) -> Any:
-        everything = blocks.concat(list(actions.blocks_of(self._deliver(options))))
-        return batches.to_batch(everything, "pandas")
+        started = self._deliver(options, kind=DeliverTyped)
+        everything = blocks.concat(list(actions.blocks_of(started)) or [_no_rows(started)])
+        known = started.catalog.delivered
+        return batches.to_batch(everything, "pandas", maybe_without_nulls(known, known))
 
     @brief_errors
     def to_arrow(self, **options: Any) -> pa.Table:
-        started = self._deliver(options, as_python=False)
+        started = self._deliver(options, kind=DeliverTyped, as_python=False)
         tables, schema = _tables(started, actions.blocks_of(started))
         return pa.concat_tables(tables) if tables else schema.empty_table()
 

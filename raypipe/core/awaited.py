@@ -16,6 +16,10 @@ class Awaited:
     def __call__(self, *arguments: Any) -> Any:
         raise NotImplementedError
 
+    def each(self, calls: Any, concurrency: int, timeout: float | None, attempts: Any) -> list[Any]:
+        """Each call's result and error, in order."""
+        raise NotImplementedError
+
     async def results(self, arguments: Any, own: Callable[[Any], Any]) -> tuple[list[Any], bool]:
         """What one call returns or yields, each through `own` as it comes, and if it yielded."""
         result = self.fn(*arguments)

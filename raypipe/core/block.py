@@ -1,7 +1,7 @@
 """A block is some rows with their origins, held as a list of dicts or as columns.
 
 Columns may be Arrow arrays or lists, so a function's results sit beside untouched Arrow data
-without being converted.
+without being converted. Nothing changes a block or its values once it is made.
 """
 
 import functools
@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raypipe.core import categories, pandas_types, snapshots
 from raypipe.core import columns as cols
 from raypipe.core import origins as orig
 from raypipe.core.columns import Column
@@ -58,6 +59,7 @@ class Block:
 
     @classmethod
     def from_arrow(cls, table: pa.Table | pa.RecordBatch, origins: Origins) -> "Block":
+        table = pandas_types.recognised(table)
         return cls(dict(zip(table.schema.names, map(cols.adopt, table.columns))), origins)
 
     @classmethod
@@ -110,6 +112,12 @@ class Block:
         rows: list[Row] = self._build_rows("[{}]")
         return rows
 
+    def own_rows(self) -> list[Row]:
+        """Rows that share nothing with the block or each other, for a function or the caller."""
+        if isinstance(self.data, list):
+            return snapshots.own_rows(self.data)
+        return self._per_column(snapshots.own_values, self.origins).rows()
+
     def iter_rows(self) -> Iterable[Row]:
         """Rows made one at a time, which is faster when each is dropped before the next."""
         return self._build_rows("({})") if self.is_columnar and self.data else self.rows()
@@ -148,19 +156,20 @@ class Block:
         return Block([{n: v for n, v in r.items() if n in kept} for r in self.data], self.origins)
 
     def with_columns(self, added: Mapping[str, Column]) -> "Block":
-        """Add or replace columns. A list of dicts is changed in place."""
+        """Add or replace columns."""
         if isinstance(self.data, dict):
             return Block({**self.data, **added}, self.origins)
+        rows = list(map(dict.copy, self.data))
         for name, column in added.items():
-            for row, value in zip(self.data, cols.to_list(column)):
+            for row, value in zip(rows, cols.to_list(column)):
                 row[name] = value
-        return self
+        return Block(rows, self.origins)
 
     def with_origins(self, origins: Origins) -> "Block":
         return Block(self.data, origins)
 
     def copy(self) -> "Block":
-        """A block that a function can change without this one seeing it."""
+        """A block that shares nothing changeable with this one, objects of any class included."""
         if isinstance(self.data, list):
             values = chain.from_iterable(map(dict.values, self.data))
             if cols.IMMUTABLE.issuperset(map(type, values)):
@@ -192,6 +201,18 @@ def concat(blocks: Sequence[Block]) -> Block:
             {n: cols.concat([block.column(n) for block in blocks]) for n in names}, origins
         )
     return Block(list(chain.from_iterable(block.rows() for block in blocks)), origins)
+
+
+def with_categories(made: Block, given: Block) -> Block:
+    """What a function made, with the categoricals that it was given as plain values put back."""
+    ordered = given.is_columnar and {
+        n: c for n, c in given.columns().items() if categories.is_ordered(c)
+    }
+    columns = ordered and (made.data if isinstance(made.data, dict) else even_columns(made.data))
+    if not (ordered and columns):
+        return made
+    encoded = {n: categories.encoded(columns[n], c) for n, c in ordered.items() if n in columns}
+    return Block(columns | encoded, made.origins)
 
 
 class Gatherer:

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raypipe.core import buffers, tensors, times
+from raypipe.core import buffers, categories, pandas_types, tensors, times
 
 Column = Any  # pa.Array | list[Any]
 
@@ -81,26 +81,64 @@ def is_flat(column: Column) -> bool:
     return not (
         isinstance(column, list)
         or pa.types.is_nested(column.type)
+        or pa.types.is_dictionary(column.type)
         or isinstance(column.type, pa.BaseExtensionType)
     )
 
 
+def _usual(kind: pa.DataType) -> pa.DataType:
+    """The type with the same values in layouts that every kernel takes."""
+    if pa.types.is_dictionary(kind):
+        return _usual(kind.value_type)
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        return pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary()
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:
+        return pa.decimal128(kind.precision, kind.scale)
+    if not kind.num_fields or isinstance(kind, pa.BaseExtensionType):
+        return kind
+    fields = [kind.field(i) for i in range(kind.num_fields)]
+    usual = [field.with_type(_usual(field.type)) for field in fields]
+    if usual == fields:
+        return kind
+    if pa.types.is_struct(kind):
+        return pa.struct(usual)
+    if pa.types.is_map(kind):
+        return pa.map_(*usual[0].type)
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(usual[0], kind.list_size)
+    return pa.large_list(usual[0]) if is_list_type(kind) else kind
+
+
 def adopt(array: Any) -> Column:
     """An outside Arrow array as a column: one chunk, in a layout that every kernel takes."""
-    if pa.types.is_dictionary(array.type):
-        array = array.cast(array.type.value_type)
-    if pa.types.is_string_view(array.type):
-        array = array.cast(pa.large_string())
-    elif pa.types.is_binary_view(array.type):
-        array = array.cast(pa.large_binary())
+    kind = array.type
     if isinstance(array, pa.ChunkedArray):
-        return concat(array.chunks) if array.num_chunks else pa.nulls(0, array.type)
-    return array
+        return concat(list(map(adopt, array.chunks or [pa.nulls(0, kind)])))
+    if kind.id in _ALWAYS_PYTHON:
+        return array
+    if pa.types.is_dictionary(kind):
+        values, indexes = adopt(array.dictionary), array.indices.cast(pa.int32())
+        if isinstance(values, list):
+            return take_or_null(values, np.asarray(indexes.fill_null(-1)))
+        if not (kind.ordered and is_flat(values)) or values.null_count:
+            return values.take(indexes)
+        values = values.cast(pa.string()) if is_text_type(values.type) else values
+        return pa.DictionaryArray.from_arrays(indexes, values, ordered=True)
+    if pa.types.is_run_end_encoded(kind):
+        import pyarrow.compute as pc
+
+        return adopt(pc.run_end_decode(array))
+    if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
+        ends = np.append(0, np.cumsum(array.value_lengths().fill_null(0).to_numpy()))
+        return adopt(pa.LargeListArray.from_arrays(ends, array.flatten(), mask=array.is_null()))
+    if pandas_types.is_stored(kind):
+        return pandas_types.to_python(array)
+    return as_type(array, _usual(kind))
 
 
 def _needs_unpacking(kind: pa.DataType) -> bool:
     if not kind.num_fields:
-        return tensors.is_tensor(kind)
+        return tensors.is_tensor(kind) or pandas_types.is_stored(kind)
     fields = [kind.field(i) for i in range(kind.num_fields)]
     return any(f.name == EMPTY_STRUCT_FIELD or _needs_unpacking(f.type) for f in fields)
 
@@ -111,6 +149,10 @@ def to_list(column: Column) -> list[Any]:
         return column
     kind = column.type
     values: list[Any]
+    if pa.types.is_dictionary(kind):
+        return to_list(categories.decoded(column))
+    if pandas_types.is_stored(kind):
+        return pandas_types.to_python(column)
     if tensors.is_tensor(kind):
         return tensors.to_numpy(column)
     if not _needs_unpacking(kind):
@@ -179,6 +221,11 @@ def exact(column: Column) -> Column:
         return column
 
 
+def comparable(column: Column) -> Column:
+    """The column in the form in which its values are quickest to match."""
+    return categories.decoded(exact(column))
+
+
 class Taker:
     """Takes the same rows from any number of columns."""
 
@@ -231,6 +278,9 @@ def concat(columns: Sequence[Column]) -> Column:
     if len(columns) == 1:
         return columns[0]
     if not any(isinstance(column, list) for column in columns):
+        if any(map(categories.is_ordered, columns)):
+            ordered = categories.concat(columns)
+            return concat(list(map(categories.decoded, columns))) if ordered is None else ordered
         kind = _holding_all({column.type for column in columns} - {pa.null()})
         if kind in (pa.string(), pa.binary()) and sum(c.nbytes for c in columns) >= 2**31:
             kind = pa.large_string() if kind == pa.string() else pa.large_binary()
@@ -263,6 +313,8 @@ def copy_value(value: Any) -> Any:
         return {k: v if type(v) in IMMUTABLE else copy_value(v) for k, v in value.items()}
     if kind is list:
         return [v if type(v) in IMMUTABLE else copy_value(v) for v in value]
+    if kind is set:
+        return value.copy()  # what it holds is hashable, and so is not changed
     try:
         return copy.deepcopy(value)
     except TypeError:  # a handle, such as a lock or an open file, which can only be shared
@@ -277,13 +329,19 @@ def copy_values(column: Column) -> Column:
 
 def value_size(value: Any, depth: int = 4) -> int:
     """Roughly how many bytes a value holds. Long containers are sampled."""
-    if isinstance(value, np.ndarray):
-        return value.nbytes + 100
-    if depth and value.__class__ in (dict, list, tuple, set) and value:
-        items = list(value.values() if isinstance(value, dict) else value)
-        sample = items if isinstance(value, dict) and len(items) < 256 else spread(items)
-        return 56 + sum(value_size(v, depth - 1) for v in sample) * len(items) // len(sample)
-    return sys.getsizeof(value)
+    kind = type(value)
+    if kind in IMMUTABLE:
+        return sys.getsizeof(value)
+    if not (depth and kind in (dict, list, tuple, set) and value):
+        held = getattr(kind, "nbytes", None) and value.nbytes  # arrays and tensors
+        return held + 100 if type(held) is int else sys.getsizeof(value)
+    items = value.values() if kind is dict else value
+    is_record = len(items) < (256 if kind is dict else 16 if kind is tuple else 5)
+    sample = items if is_record else spread(items if kind is list else list(items))
+    total = 0
+    for item in sample:
+        total += sys.getsizeof(item) if type(item) in IMMUTABLE else value_size(item, depth - 1)
+    return 56 + total * len(items) // len(sample)
 
 
 def spread(items: list[Any]) -> list[Any]:

@@ -1,6 +1,7 @@
 """Keys match by Python equality, in Arrow columns and in lists alike.
 
-`5`, `5.0` and `np.int64(5)` are one key. None is a key, and NaN is another.
+`5`, `5.0` and `np.int64(5)` are one key. None is a key, and NaN is another. Times that have a
+zone match by instant.
 """
 
 import dataclasses
@@ -28,6 +29,7 @@ _MOST_VECTOR_BYTES = 64
 _DENSE_SPREAD = 8
 _PLAIN = frozenset({int, str, bool, bytes, NoneType})
 _EPOCH = datetime.datetime(1970, 1, 1)
+_UTC_EPOCH = _EPOCH.replace(tzinfo=datetime.UTC)
 
 
 class _Tag(enum.Enum):
@@ -35,6 +37,19 @@ class _Tag(enum.Enum):
     LIST = 1
     DICT = 2
     ARRAY = 3
+
+
+@dataclasses.dataclass(frozen=True, order=True, slots=True)
+class Instant:
+    """Python compares two times of one zone by their clocks, and so mixes up a repeated hour."""
+
+    since_epoch: datetime.timedelta
+
+
+def by_instant(value: Any) -> Any:
+    """A time that has a zone as an `Instant`, and any other value as it is."""
+    is_aware = isinstance(value, datetime.datetime) and value.utcoffset() is not None
+    return Instant(value - _UTC_EPOCH) if is_aware else value
 
 
 def canonical(value: Any) -> Hashable:
@@ -52,10 +67,10 @@ def canonical(value: Any) -> Hashable:
         return _Tag.DICT, frozenset((k, canonical(v)) for k, v in value.items())
     if isinstance(value, np.ndarray):
         return _Tag.ARRAY, value.shape, canonical(value.ravel().tolist())
-    if isinstance(value, set):
-        return frozenset(value)
+    if isinstance(value, set | frozenset):
+        return frozenset(map(canonical, value))
     hash(value)
-    return value  # type: ignore[no-any-return]
+    return by_instant(value)  # type: ignore[no-any-return]
 
 
 class Groups(NamedTuple):
@@ -145,7 +160,7 @@ def _group_column(column: Column) -> Groups:
 def group(columns: Sequence[Column], rows: int) -> Groups:
     if not columns:
         return Groups(np.zeros(rows, np.int64), min(1, rows))
-    columns = list(map(cols.exact, columns))
+    columns = list(map(cols.comparable, columns))
     if found := packed(columns):
         is_dense = found[1] <= _DENSE_SPREAD * rows
         return _group_dense(*found) if is_dense else _group_by_hash(from_indexes(found[0]))
@@ -171,6 +186,8 @@ def _hash_value(key: Any) -> int:
         return hash(tuple(map(_hash_value, key)))
     if isinstance(key, frozenset):
         return sum(map(_hash_value, key)) % _PRIME
+    if isinstance(key, Instant):
+        return _hash_value(key.since_epoch)
     if isinstance(key, datetime.datetime):
         since = key.replace(tzinfo=None) - _EPOCH - (key.utcoffset() or datetime.timedelta())
         return _hash_value(since)
@@ -213,7 +230,7 @@ def _hash_texts(array: pa.Array) -> Ints:
 
 
 def _hash_column(column: Column) -> Ints:
-    column = cols.exact(column)
+    column = cols.comparable(column)
     if cols.is_flat(column):
         if cols.is_text_type(column.type):
             return _hash_texts(column)

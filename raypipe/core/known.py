@@ -15,6 +15,7 @@ class KnownColumn(NamedTuple):
 
 KnownColumns = dict[str, KnownColumn]
 UNTYPED = KnownColumn()
+OTHERS = "\0others"  # is among the names when there may be more than are known
 
 
 def untyped(names: Iterable[str]) -> KnownColumns:

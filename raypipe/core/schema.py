@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raypipe.core import buffers, tensors
+from raypipe.core import buffers, categories, pandas_types, tensors
 from raypipe.core import columns as cols
 from raypipe.core.block import even_columns
 from raypipe.core.columns import Column
@@ -165,7 +165,8 @@ def infer(column: Column, depth: int = 0) -> pa.Array:
         if all(issubclass(kind, family) for kind in kinds):
             return convert(column, depth + 1)
     if len(kinds) == 1:
-        return pa.array(column)
+        is_of_pandas = pandas_types.is_value_type(*kinds)
+        return pandas_types.to_arrow(column) if is_of_pandas else pa.array(column)
     raise Clash(*sorted(kind.__name__ for kind in kinds)[:2])
 
 
@@ -207,6 +208,8 @@ def widen(a: pa.DataType, b: pa.DataType) -> pa.DataType:
         return a
     if pa.types.is_null(a):
         return b
+    if pa.types.is_dictionary(a) or pa.types.is_dictionary(b):
+        return widen(*(k.value_type if pa.types.is_dictionary(k) else k for k in (a, b)))
     if both(cols.is_number_type):
         return _widen_numbers(a, b)
     if both(lambda kind: pa.types.is_decimal(kind) or pa.types.is_integer(kind)):
@@ -254,6 +257,7 @@ def conform(array: pa.Array, kind: pa.DataType) -> pa.Array:
     """The array in a wider type. Raises Clash if a value would change."""
     if array.type == kind or array.null_count == len(array):
         return cols.as_type(array, kind)
+    array = categories.decoded(array)
     nulls = array.is_null() if array.null_count else None
     if isinstance(kind, TensorType):
         return tensors.to_arrow(tensors.to_numpy(array), kind.shaped)

@@ -16,6 +16,7 @@ from raypipe.core.block import VALUE_ROWS, Block, Chunk, Row
 from raypipe.core.columns import has_python_values, types_in
 from raypipe.core.errors import wrong_result
 from raypipe.core.functions import Captured
+from raypipe.core.known import KnownColumns
 from raypipe.core.origins import Hashes, Ints, Origins
 from raypipe.core.parcel import Buckets, Parcel
 from raypipe.core.row_syntax import Gives
@@ -35,17 +36,33 @@ class Members(NamedTuple):
     rows: Callable[[int, int], Iterator[Any]]
 
 
+class Calls(NamedTuple):
+    """One call for each row of a block."""
+
+    block: Block  # as a failure shows it
+    arguments: Sequence[Arguments]
+    edited: Block | None = None  # the rows that go on, if they hold the values that are passed
+
+
 class Loop(Protocol):
     """One step's view of the worker that runs it."""
 
     # Whether a source should give columns where it has the choice, as no step needs dicts.
     prefers_columns: bool
+    # What is known of the step's input, for a step that `needs_known_columns`.
+    known_columns: KnownColumns
 
     def unpacked(self, role: str, block: Block) -> Unpacked | None:
         """The function in this role, if it can run on this block's columns without dicts."""
 
     def function(self, role: str) -> Any:
         """The built function that has this role in the step, or None."""
+
+    def has_memory(self, role: str) -> bool:
+        """Whether the function in this role may be able to change what it has returned."""
+
+    def runs(self, fn: Callable[..., Any], calls: "Calls") -> Iterator[tuple[list[Any], Block]]:
+        """Like `call`, in runs that are cut short where the results grow large."""
 
     def attempt(
         self, fn: Callable[..., Any], origins: Origins, *arguments: Arguments
@@ -75,13 +92,10 @@ class Loop(Protocol):
         """Call `fn` on each block, halving one until the rows that make it raise are set aside."""
 
     def values(self, block: Block, names: Sequence[str] | None) -> tuple[list[list[Any]], Block]:
-        """These columns as Python lists, or `[rows]` for None. Unconvertible rows fail."""
+        """Copies of these columns as lists, or `[rows]` for None. Unconvertible rows fail."""
 
     def reject(self, block: Block, errors: Errors, weights: Ints | None = None) -> Block:
         """Record failures and give the other rows. A group's weight is its number of rows."""
-
-    def identities(self, origins: Origins) -> Hashes:
-        """A number per row that is the same in every job that reads its source."""
 
 
 @contextlib.contextmanager
@@ -110,6 +124,8 @@ class Operation:
     # Whether its failures need no place among its rows, for a limit to tell if they count.
     ranks_its_failures: ClassVar[bool] = False
 
+    needs_known_columns: ClassVar[bool] = False
+
     functions: Mapping[str, Captured] = field(default_factory=dict)
 
     def label(self) -> str:
@@ -136,6 +152,33 @@ class Operation:
         """The input columns needed to give the `wanted` output columns. None means all."""
         return None
 
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        """What is known of its output's columns, from what is known of each input's."""
+        return inputs[0] if inputs and not self.makes_columns else {}
+
+    @property
+    def makes_columns(self) -> bool:
+        """Whether its rows may have columns that only running it shows."""
+        return bool(self.functions)
+
+    def likely_columns(self, inputs: Sequence[KnownColumns]) -> Iterable[str]:
+        """The columns that it would have made, asked when it gave no row."""
+        return ()
+
+    @property
+    def draws(self) -> bool:
+        """Whether its output depends on its rows' identities."""
+        return False
+
+    @property
+    def loses_track_of_rows(self) -> bool:
+        """Whether its rows' identities may depend on how its input was cut into batches."""
+        return False
+
+    def guards(self, side: int) -> bool:
+        """Whether a row lost on the way to this input would change other rows."""
+        return False
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Step(Operation):
@@ -152,6 +195,13 @@ class Step(Operation):
 
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         raise NotImplementedError
+
+
+class Sent(NamedTuple):
+    """What the driver knows of one side of an exchange."""
+
+    samples: list[tuple[Any, int]]  # of each block, with its number of rows
+    names: Sequence[str] = ()  # its columns, whichever rows arrived
 
 
 class Survey(NamedTuple):
@@ -191,12 +241,17 @@ class Exchange(Operation):
         """Work on one range, given each side's blocks in source order."""
         raise NotImplementedError
 
+    @property
+    def is_divisible(self) -> bool:
+        """Whether what is sent may be cut into several ranges."""
+        return True
+
     def sample(self, block: Block) -> Any:
         """What `survey` needs to know about a block that is sent."""
         return None
 
-    def survey(self, sides: list[list[tuple[Any, int]]]) -> Survey:
-        """Called on the driver, with each sent block's sample and number of rows."""
+    def survey(self, sides: Sequence[Sent]) -> Survey:
+        """Called on the driver, once every side has been sent."""
         return Survey()
 
     def may_broadcast(self, side: int) -> bool:
@@ -219,18 +274,17 @@ def with_python_values(block: Block, names: Sequence[str], loop: Loop) -> Block:
     return loop.values(block, doubtful)[1] if doubtful else block
 
 
-def row_batches(
-    block: Block, unpacked: Unpacked | None, loop: Loop
-) -> Iterator[tuple[Block, Arguments]]:
+def row_batches(block: Block, unpacked: Unpacked | None, loop: Loop) -> Iterator[Calls]:
     """Cache-sized batches, each with what a row function is given for its rows."""
     if unpacked is None:
         for batch in block.batches():
-            (rows,), batch = loop.values(batch, None)
-            yield batch, rows
+            arguments, batch = loop.values(batch, None)
+            yield Calls(batch, arguments)
         return
     for batch in unpacked.ready(with_python_values(block, block.names(), loop)).batches(VALUE_ROWS):
         columns, batch = loop.values(batch, unpacked.inputs)
-        yield batch, unpacked_arguments(columns, len(batch))
+        edited = unpacked.edited(batch, columns)
+        yield Calls(batch, [unpacked_arguments(columns, len(batch))], edited)
 
 
 def check_rows(results: list[Any], block: Block, loop: Loop) -> Block:

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from raypipe.core import categories, recompile
 from raypipe.core import columns as cols
-from raypipe.core import recompile
 from raypipe.core.block import Block
 from raypipe.core.columns import Column
+from raypipe.core.functions import Captured
 from raypipe.core.row_syntax import Gives, NeedsDict, RowRewriter, Shape
 
 # Calls that can find the row among the caller's variables, without being given it.
@@ -49,6 +50,16 @@ class Unpacked(NamedTuple):
             return block
         columns = {n: _through_python(c, n in self.inputs) for n, c in block.columns().items()}
         return Block(columns, block.origins)
+
+    def edited(self, block: Block, given: list[list[Any]]) -> Block | None:
+        """The block with the copies that the function is given, if it hands on their edits."""
+        if not (self.shape and self.shape.keeps):
+            return None
+        pairs = zip(self.inputs, given)
+        copies = {
+            n: c for n, c in pairs if isinstance(own := block.column(n), list) and c is not own
+        }
+        return block.with_columns(copies) if copies else None
 
     def block_of(self, results: list[Any], parents: Block) -> Block:
         """The rows that it gave, where `parents` has the row that each was made from."""
@@ -87,7 +98,7 @@ def _type_through_python(array: pa.Array) -> pa.DataType | None:
 
 
 def _through_python(column: Column, is_read: bool) -> Column:
-    if isinstance(column, list):
+    if isinstance(column, list) or categories.is_ordered(column):
         return column
     if column.null_count == len(column):
         return pa.nulls(len(column))
@@ -133,3 +144,14 @@ class Unpacker:
             new = _compiled(code, code.co_filename, bound + self._position, present, self._gives)
             self._made[present] = new and Unpacked(recompile.with_code(self._fn, new[0]), *new[1:])
         return self._made.get(present)
+
+
+def given_columns(function: Captured, gives: Gives, names: Iterable[str]) -> list[str]:
+    """The columns of the rows that a function gives, where its source shows them."""
+    call = (
+        functools.partial(function.target.__call__, None) if function.is_class else function.target
+    )
+    unpacked = Unpacker(call, 0, gives).for_columns(None)
+    if not (unpacked and unpacked.shape):
+        return []
+    return [*(names if unpacked.shape.keeps else ()), *unpacked.shape.outputs]

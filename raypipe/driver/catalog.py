@@ -1,7 +1,9 @@
 """A run's pieces of input, numbered, so that an origin can be turned into a path and a line."""
 
+import hashlib
 import math
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
@@ -11,9 +13,10 @@ import numpy as np
 
 from raypipe.core import origins as orig
 from raypipe.core.errors import SourceError
+from raypipe.core.known import KnownColumns
 from raypipe.core.origins import Ints, Origins
-from raypipe.driver.work import Unit
-from raypipe.io.source import Piece, Source
+from raypipe.driver.work import FIXED_WORKERS, Unit
+from raypipe.io.source import Piece, Planner, Source
 from raypipe.plan.stages import Plan, Pool, Stage
 
 MOST_UNIT_BYTES = 128 << 20
@@ -36,6 +39,9 @@ class Catalog:
         self.by_step: dict[int, list[Piece]] = {}
         self.lines: dict[int, int] = {}  # by piece, as they are counted
         self.first_pieces: list[int] = []
+        self.salts: dict[int, int] = {}  # of each piece's first record
+        self.delivered: KnownColumns = {}  # what is known of the columns that go to the caller
+        self._names: list[str] = []
         self._sources: list[Source] = []
         self._first_lines: dict[int, int] = {}
 
@@ -47,8 +53,30 @@ class Catalog:
         self.by_step[step] = list(pieces)
         self.pieces += pieces
         self._sources += [source] * len(pieces)
+        self._names += _names_to_draw_by(pieces)
         if len(self.pieces) >= orig.piece_of(orig.NOWHERE):
-            raise SourceError("A run can read at most 67 million files or pieces of files.")
+            raise SourceError("A run can read at most 33 million files or pieces of files.")
+
+    def count_lines(self, pieces: Sequence[Piece], planner: Planner) -> None:
+        """Have the workers count the lines that stand before these pieces in their files."""
+        uncounted: dict[int, None] = {}
+        for number in (piece.number for piece in pieces):
+            while self.pieces[number].first_line is None and number - 1 not in uncounted:
+                uncounted[number := number - 1] = None
+        numbers = [number for number in uncounted if number not in self.lines]
+        calls = [(self._sources[n].for_workers(), self.pieces[n]) for n in numbers]
+        self.lines |= zip(numbers, planner.map(count_records, calls))
+
+    def identify(self, step: int, counter: Planner | None) -> None:
+        """Give a source's pieces their salts. Draws need them by line, which takes a `counter`."""
+        if counter:
+            self.count_lines(self.by_step[step], counter)
+        for piece in self.by_step[step]:
+            name = self._names[piece.number]
+            line = self.first_line(piece.number) if counter else piece.first_line
+            data = (name if line else f"{name} {piece.start}").encode(errors="surrogatepass")
+            name_hash = int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())
+            self.salts[piece.number] = orig.first_salt(name_hash, line or 0)
 
     def first_line(self, number: int) -> int:
         """The line of a piece's first record. Pieces before it are counted now if no task has."""
@@ -69,10 +97,30 @@ class Catalog:
     def lines_of(self, origins: Origins) -> Ints:
         """Each row's line, or 0 where it has none."""
         places = origins[:, orig.PLACE]
-        has_line = places & orig.NO_LINE == 0
+        lasts = np.where(
+            orig.is_last_line(origins[:, orig.FURTHER :]), origins[:, orig.FURTHER :], 0
+        )
+        is_one_record = orig.record_of(lasts).max(1, initial=0) == orig.record_of(places)
+        return self._lines(places, (places & orig.NO_LINE == 0) | (is_one_record & lasts.any(1)))
+
+    def ranges_of(self, origins: Origins) -> tuple[Ints, Ints]:
+        """For rows made from a batch, its first and last line in their first file. Else 0."""
+        places, further = origins[:, orig.PLACE], origins[:, orig.FURTHER :]
+        is_last = orig.is_last_line(further)
+        firsts, lasts = self._lines(places, is_last.any(1)), np.zeros(len(origins), np.int64)
+        for column, mask in zip(further.T, is_last.T):
+            pairs = zip(orig.piece_of(places[mask]).tolist(), orig.piece_of(column[mask]).tolist())
+            mask[mask] = [
+                self._sources[a] is self._sources[b] and self.path(a) == self.path(b)
+                for a, b in pairs
+            ]
+            lasts = np.maximum(lasts, self._lines(column, mask))
+        return firsts, np.maximum(firsts, lasts)
+
+    def _lines(self, places: Ints, has_line: Any) -> Ints:
         numbers, which = np.unique(orig.piece_of(places[has_line]), return_inverse=True)
         firsts = np.array([self.first_line(number) for number in numbers.tolist()], np.int64)
-        lines = np.zeros(len(origins), np.int64)
+        lines = np.zeros(len(places), np.int64)
         lines[has_line] = firsts[which] + (places[has_line] & orig.INDEX_MASK)
         return lines
 
@@ -89,7 +137,8 @@ class Catalog:
 
     def where(self, origin: Origins) -> str:
         (paths,), _ = self.paths_of(origin[None])
-        line = int(self.lines_of(origin[None])[0])
+        first, last = (int(lines[0]) for lines in self.ranges_of(origin[None]))
+        line = f"{first}-{last}" if first < last else int(self.lines_of(origin[None])[0])
         if not paths:
             return f"row {line}" if line else "a group or batch"
         return f"{paths[0]}:{line}" if line else paths[0]
@@ -113,10 +162,23 @@ class Catalog:
         ]
 
 
+def _names_to_draw_by(pieces: Sequence[Piece]) -> list[str]:
+    """Each piece's file by its path below the one given. Namesakes get their folders' names too."""
+    files = {piece.file.location.path: piece.file for piece in pieces if piece.file}
+    names = {path: file.below or path.rpartition("/")[2] for path, file in files.items()}
+    while len(set(names.values())) < len(names):
+        counts = Counter(names.values())
+        for path, name in names.items():
+            if counts[name] > 1:
+                names[path] = "/".join(path.split("/")[-2 - name.count("/") :])
+    return [names[piece.file.location.path] if piece.file else "" for piece in pieces]
+
+
 def _pack(plan: Plan, stage: Stage, pieces: list[Piece], workers: int) -> list[Unit]:
     """Runs of pieces of about equal weight, as many as keeps every worker equally busy."""
     if not pieces:
         return []
+    workers = FIXED_WORKERS if stage.fixed_rows else workers
     ends = list(accumulate(piece.weight for piece in pieces))
     total = ends[-1]
     is_awaited = plan.root(stage.id).limits or any(plan.edges[e].awaited for e in stage.outputs)

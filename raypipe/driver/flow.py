@@ -15,8 +15,9 @@ from raypipe.actors.protocol import END, Output, Result
 from raypipe.core.step import Exchange
 from raypipe.driver import shuffle
 from raypipe.driver.gate import Gate
-from raypipe.driver.work import AFTER_ALL, Held, Key, Segment, Task, Unit
-from raypipe.plan.stages import Edge, Kind, Plan, Pool, Stage
+from raypipe.driver.work import AFTER_ALL, FIXED_WORKERS, Held, Key, Segment, Task, Unit
+from raypipe.plan import columns
+from raypipe.plan.stages import Edge, Kind, Plan, Pool, Stage, StepSpec
 from raypipe.transforms.routing import Repartition
 
 
@@ -56,10 +57,12 @@ class Flow:
         self.queued = [0] * len(plan.edges)  # bytes, by stream edge
         self.collected: list[list[Held]] = [[] for _ in plan.edges]  # by shuffle or side edge
         self.results: deque[Held] = deque()  # for the caller, in order
-        # Others empty these two. A segment comes with whether it is new, or from a checkpoint.
+        # Others empty these two. A segment comes with whether a checkpoint should save it.
         self.settled: list[tuple[Segment, bool]] = []
         self.dropped: list[Task] = []
         self.may_cancel: Callable[[int], bool] = lambda stage: True
+        self._made_columns: dict[int, list[tuple[Key, list[str]]]] = {}  # by step, then segment
+        self._has_given_up = False  # after which no work is sure to be whole
         self._restored: dict[tuple[int, Key], list[Segment]] = {}
         for segment in sorted(restored, key=lambda segment: segment.start):
             self._restored.setdefault((segment.stage, segment.unit), []).append(segment)
@@ -107,13 +110,15 @@ class Flow:
             return
         reached_its_stop = result.done and not result.cut_short and task.stop
         stop = task.stop if reached_its_stop or not result.flushed else result.position
-        self._emit(task, result.outputs, handles, node, stop, result.flushed)
+        self._has_given_up |= result.gave_up
+        is_lost = result.gave_up and not self.plan.root(unit.stage).routes
+        self._emit(task, () if is_lost else result.outputs, handles, node, stop, result.flushed)
         task.live = None if result.flushed or task.remakes else result.tally
         if result.flushed:
             covered = max(stop, task.stop) if result.done else stop
             extent = unit.stage, unit.key, task.start, covered
             segment = Segment(*extent, result.tally, result.outputs, unit.weight, result.cut_short)
-            self._settle(segment, True)
+            self._settle(segment, not self._has_given_up)
             task.start, task.emitted, task.sent, task.setbacks = stop, 0, {}, 0
         if result.done:
             del state.started[task]
@@ -123,6 +128,9 @@ class Flow:
 
     def _settle(self, segment: Segment, is_new: bool) -> None:
         self.settled.append((segment, is_new))
+        for step, names in segment.tally.names.items():
+            if self.plan.steps[step].notes_columns:
+                self._made_columns.setdefault(step, []).append((segment.key, names))
         self.stages[segment.stage].cut_short |= segment.cut_short
 
     def _emit(
@@ -256,7 +264,19 @@ class Flow:
         if isinstance(op, Repartition):
             return shuffle.even_units(stage.id, sides[0], op.count)
         assert isinstance(op, Exchange)
-        return shuffle.Shuffle(stage.id, op, sides, self.workers[stage.pool]).first_units()
+        workers = FIXED_WORKERS if stage.fixed_rows else self.workers[stage.pool]
+        names = self._names_sent_to(self.plan.root(stage.id), sides) if len(sides) > 1 else [[]]
+        return shuffle.Shuffle(stage.id, op, sides, workers, names).first_units()
+
+    def _names_sent_to(self, step: StepSpec, sides: list[list[Held]]) -> list[list[str]]:
+        made = {
+            index: dict.fromkeys(name for _, names in sorted(noted) for name in names)
+            for index, noted in self._made_columns.items()
+            # What was made on the way to a limit depends on how soon it was reached.
+            if not (self.plan.steps[index].routes and all(sides))
+        }
+        step.sent_names = columns.sent_names(self.plan, step, made, [not side for side in sides])
+        return step.sent_names
 
     def frontier(self, state: StageState) -> tuple[Key, Task | None]:
         if not state.planned:

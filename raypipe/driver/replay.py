@@ -4,9 +4,9 @@ A run with failures leaves `replay.json`: its inputs, and for each failing step 
 its rows missed, or the reason why adding them later would not be exact.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain
 from typing import Any, NoReturn
 
 import msgspec
@@ -16,7 +16,7 @@ from raypipe.core.errors import CheckpointError, shortlist
 from raypipe.core.failures import FAILURES_FILE, Failure
 from raypipe.core.step import Exchange
 from raypipe.driver import fingerprint
-from raypipe.driver.catalog import Catalog, count_records
+from raypipe.driver.catalog import Catalog
 from raypipe.io import manifest
 from raypipe.io.files import File, Location
 from raypipe.io.lines import read_lines
@@ -24,12 +24,13 @@ from raypipe.io.sink import Write
 from raypipe.io.source import Piece, Planner, Source
 from raypipe.monitor.report import Report
 from raypipe.plan.node import Dag, Node, in_order
+from raypipe.plan.stages import Plan
 from raypipe.transforms.flat_map import FlatMap
 from raypipe.transforms.join import Join
 from raypipe.transforms.routing import Union
 
 NAME = "replay.json"
-VERSION = 1
+VERSION = 2  # 1 has no `joins`
 
 Lines = dict[tuple[int, str], set[int]]  # by a source's number and a file's identity
 
@@ -46,6 +47,7 @@ class _Record(msgspec.Struct):
     inputs: list[dict[str, Any]]  # for each source
     paths: dict[str, str]  # each file's identity, by how failures show it
     steps: dict[str, _Step]
+    joins: dict[str, list[list[str]]] = {}  # the names of each side's columns
 
 
 def _sources(dag: Dag) -> list[Node]:
@@ -91,6 +93,7 @@ def record(
     files: Mapping[str, Sequence[File]],
     failing: Iterable[str],
     replayed: Dag | None,
+    plan: Plan | None = None,
 ) -> None:
     """`replayed` is the graph that ran, if this run was itself a replay."""
     nodes = {node.name: node for node in dag.nodes}
@@ -106,7 +109,15 @@ def record(
         step.outputs = _examine(replayed, copy).outputs
         if others:
             step.refusal = "it ran more than once, for outputs that had missed different rows"
-    (run_dir / NAME).write(msgspec.json.encode(_Record(VERSION, job, inputs, paths, steps)))
+    joins = {
+        step.name: [
+            list(dict.fromkeys(chain(*both)))
+            for both in zip(step.op.earlier_names, step.sent_names)
+        ]
+        for step in (plan.steps if plan else ())
+        if isinstance(step.op, Join) and step.sent_names
+    }
+    (run_dir / NAME).write(msgspec.json.encode(_Record(VERSION, job, inputs, paths, steps, joins)))
 
 
 class Replay:
@@ -131,6 +142,7 @@ class Replay:
             self._refuse("a replay appends to outputs, and this action has none")
         missed = self._missed(dag, files_of) if report.rows_failed else {}
         self.lines: dict[Source, dict[str, set[int]]] = {}
+        self._earlier_files: dict[Source, Collection[str]] = {}
         by_lines: list[tuple[Lines, list[Node]]] = []
         for folder, sink in writes.items():
             if folder in missed and self._is_due(sink, log):
@@ -158,9 +170,6 @@ class Replay:
         inputs = [fingerprint.describe_inputs(node, files_of(node)) for node in _sources(dag)]
         if len(inputs) != len(stored.inputs):
             self._refuse("the job has other sources now")
-        for before, now in zip(stored.inputs, inputs):
-            if changes := fingerprint.differences(before, now):
-                self._refuse(f"its inputs have changed ({shortlist(changes, 3)})")
         missed: dict[str, Lines] = {}
         location = self._run_dir / FAILURES_FILE
         file = File(location, location.info().size, None)
@@ -168,14 +177,21 @@ class Replay:
         for lines in read_lines(file, 0, file.size):
             for failure in decoder.decode_lines(lines.data):
                 step = stored.steps[failure.stage]
-                if step.refusal or failure.line is None:
-                    why = step.refusal or "a batch function before it changed the number of rows"
+                if step.refusal or failure.line is None or failure.lines:
+                    why = step.refusal or (
+                        "a batch function before it does not show that each row came from one of "
+                        "its own. Use outputs=, or pass through a column that tells rows apart"
+                    )
                     self._refuse(f"rows failed in {failure.stage}, and {why}")
                 path = stored.paths.get(next(iter(failure.paths), ""), fingerprint.IN_MEMORY)
                 owners = [source for source in step.sources if path in stored.inputs[source]]
                 if len(owners) != 1:
                     self._refuse(
                         f"a row that failed in {failure.stage} has no one source to read it from"
+                    )
+                if (now := inputs[owners[0]].get(path)) != stored.inputs[owners[0]][path]:
+                    self._refuse(
+                        f"its inputs have changed ({path} {'changed' if now else 'is gone'})"
                     )
                 for folder in step.outputs:
                     by_file = missed.setdefault(folder, {})
@@ -212,6 +228,7 @@ class Replay:
             if node in numbers:
                 assert isinstance(op, Source)
                 op = replace(op)
+                self._earlier_files[op] = self._record.inputs[numbers[node]].keys()
                 self.lines[op] = {
                     path: some for (n, path), some in lines.items() if n == numbers[node]
                 }
@@ -222,9 +239,15 @@ class Replay:
             inputs = [main.get(parent, parent) for parent in node.inputs]
             if isinstance(op, Join):
                 inputs[1] = node.inputs[1]
+                op = replace(op, earlier_names=self._record.joins.get(node.name, op.earlier_names))
             # A column may well be missing from every one of the few rows.
             main[node] = replace(node, op=op, inputs=tuple(inputs), expected=frozenset())
         return tuple(main[sink] for sink in sinks)
+
+    def files(self, source: Source, listed: list[File]) -> list[File]:
+        """Those that the first run read too. A new file must not change the types of old rows."""
+        earlier = self._earlier_files.get(source)
+        return [file for file in listed if earlier is None or file.location.identity in earlier]
 
     def narrow(self, catalog: Catalog, step: int, source: Source, planner: Planner) -> None:
         """Leave, of a source's pieces, only the records that are to be run again."""
@@ -238,9 +261,7 @@ class Replay:
             )
 
         pieces = [piece for piece in pieces if lines_in(piece)]
-        followed = [a for a, b in pairwise(pieces) if b.first_line is None]
-        counts = planner.map(count_records, [(source.for_workers(), piece) for piece in followed])
-        catalog.lines |= {piece.number: count for piece, count in zip(followed, counts)}
+        catalog.count_lines(pieces, planner)
         catalog.by_step[step] = []
         for piece, following in zip(pieces, [*pieces[1:], None]):
             first = catalog.first_line(piece.number)

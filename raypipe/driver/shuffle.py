@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
 from raypipe.core.origins import place
-from raypipe.core.step import Exchange
+from raypipe.core.step import Exchange, Sent
 from raypipe.driver.work import Held, Key, Unit
 
 RANGE_BYTES = 64 << 20  # what one reader holds in memory
@@ -68,15 +68,21 @@ class Regrouping:
 
 
 class Shuffle:
-    def __init__(self, stage: int, exchange: Exchange, sides: Sides, workers: int) -> None:
+    def __init__(
+        self,
+        stage: int,
+        exchange: Exchange,
+        sides: Sides,
+        workers: int,
+        names: Sequence[Sequence[str]],
+    ) -> None:
         self._stage, self._exchange, self._sides, self._workers = stage, exchange, sides, workers
         self._total = max(_size(sides), 1)
-        self._survey = exchange.survey(
-            [
-                [pair for h in side if h.output.sample for pair in pickle.loads(h.output.sample)]
-                for side in sides
-            ]
+        samples = (
+            [pair for h in side if h.output.sample for pair in pickle.loads(h.output.sample)]
+            for side in sides
         )
+        self._survey = exchange.survey(list(map(Sent, samples, names)))
 
     def first_units(self) -> list[Unit]:
         sizes = [_size([side]) for side in self._sides]
@@ -107,7 +113,7 @@ class Shuffle:
         rows = sum(held.output.rows for side in sides for held in side)
         useful = rows if self._exchange.functions else size // _WORTH_A_READER_BYTES
         readers = max(1, min(workers, useful), math.ceil(size / RANGE_BYTES))
-        if size > 0.8 * above or len(key) >= _MOST_LEVELS:
+        if size > 0.8 * above or len(key) >= _MOST_LEVELS or not self._exchange.is_divisible:
             readers = 1  # one key holds nearly all of it, and no cut divides a key
         elif workers < readers <= _MOST_DIRECT_READERS:
             readers = min(_MOST_DIRECT_READERS, math.ceil(readers / workers) * workers)

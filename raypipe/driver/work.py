@@ -10,6 +10,8 @@ from raypipe.io.source import Piece
 # Keys sort in source order. A unit made from an output has that output's key, after its side.
 Key = tuple[float, ...]
 AFTER_ALL = (float("inf"),)
+# The workers that a stage's input is cut for, where that must not depend on how many there are.
+FIXED_WORKERS = 32
 
 
 @dataclass(eq=False, slots=True)

@@ -9,17 +9,36 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raypipe.core import batches, parcel
+from raypipe.core import batches, parcel, schema
 from raypipe.core import columns as cols
 from raypipe.core import origins as orig
 from raypipe.core.block import VALUE_ROWS, Block, Chunk, Row, concat
+from raypipe.core.known import (
+    UNTYPED,
+    KnownColumn,
+    KnownColumns,
+    untyped,
+)
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Loop, check_rows
 from raypipe.io.files import File
+from raypipe.io.sink import Deliver
 from raypipe.io.source import Piece, Planner, Source
 
 _PIECES = 16
 _MOST_PIECE_BYTES = 16 << 20
+
+
+def _known(values: Any) -> KnownColumn:
+    if isinstance(values, np.ndarray):
+        if values.ndim > 1:
+            return UNTYPED
+        is_plain = values.dtype.kind in "biuf" and not np.ma.is_masked(values)
+        values = batches.from_column(values[:1] if is_plain else values)
+    column = batches.typed(values)
+    if isinstance(column, list):
+        return UNTYPED
+    return KnownColumn(column.type, column.null_count > 0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,6 +97,9 @@ class Range(MemorySource):
     def label(self) -> str:
         return str(self.count)
 
+    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+        return {"id": KnownColumn(pa.int64())}
+
     def cut(self, start: int, stop: int) -> int:
         return start
 
@@ -115,6 +137,13 @@ class Items(MemorySource):
     def as_rows(self) -> list[Row] | None:
         return super().as_rows() if all(type(item) is dict for item in self.data) else None
 
+    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+        rows = Block([row for row in self.data if isinstance(row, dict)], orig.span(0, 0, 0))
+        names = rows.names()
+        if len(names) > schema.MOST_FIELDS:  # keys that are data
+            return untyped(names)
+        return {name: _known(rows.column(name)) for name in names}
+
     def cut(self, start: int, stop: int) -> Any:
         return _Rows(self.data[start:stop])
 
@@ -133,6 +162,9 @@ class Columns(MemorySource):
 
     def row_bytes(self) -> int:
         return sum(map(cols.size, self.data.values())) // max(self.count, 1)
+
+    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+        return {name: _known(column) for name, column in self.data.items()}
 
     def cut(self, start: int, stop: int) -> Any:
         sliced = {name: column[start:stop] for name, column in self.data.items()}
@@ -160,6 +192,13 @@ class Arrays(Columns):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Materialize(Deliver):
+    """Rows that are held for later runs, which may draw from them or put them in batches."""
+
+    needs_known_columns = True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Materialized(Source):
     """The result of an earlier run. Its rows still point to that run's `pieces`."""
 
@@ -167,6 +206,10 @@ class Materialized(Source):
 
     held: Sequence[tuple[Any, int, int]] = field(default=())  # a handle, its rows and its bytes
     pieces: Sequence[Piece] = field(default=())
+    data: KnownColumns = field(default_factory=dict)
+
+    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+        return self.data
 
     def rows_in_memory(self) -> int:
         return sum(rows for _, rows, _ in self.held)

@@ -1,13 +1,16 @@
 """The graph of a job. Nodes are immutable, so a graph built from them has no cycle."""
 
+import functools
+import pickle
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from operator import or_
+from typing import Any, NamedTuple
 
+from raypipe.core import pickling
 from raypipe.core.step import Operation
 from raypipe.core.step_options import StepOptions
-from raypipe.transforms.join import Join
 
 
 class Expectation(NamedTuple):
@@ -33,6 +36,19 @@ class Node:
     # The output columns that are used, when a rewrite found that some are not.
     wanted: frozenset[str] | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """With its functions by value, and as a flat list, since a chain of steps may be long."""
+        nodes = {node: index for index, node in enumerate(in_order([self]))}
+        flat = [
+            (
+                vars(node) | {"inputs": (), "sides": {}},
+                [nodes[n] for n in node.inputs],
+                {k: nodes[n] for k, n in node.sides.items()},
+            )
+            for node in nodes
+        ]
+        return _unpickled, (pickling.dumps(flat),)
+
     @property
     def parents(self) -> tuple["Node", ...]:
         return (*self.inputs, *self.sides.values())
@@ -48,6 +64,15 @@ class Node:
         if needs is None or self.options.path_column:
             return None
         return needs.union(expectation.column for expectation in self.expected)
+
+
+def _unpickled(data: bytes) -> Node:
+    nodes: list[Node] = []
+    for fields, inputs, sides in pickle.loads(data):
+        fields["inputs"] = tuple(nodes[index] for index in inputs)
+        fields["sides"] = {key: nodes[index] for key, index in sides.items()}
+        nodes.append(Node(**fields))
+    return nodes[-1]
 
 
 def in_order(ends: Iterable[Node]) -> list[Node]:
@@ -112,12 +137,7 @@ def annotate(dag: Dag) -> Dag:
         name = node.name or node.default_name
         taken[name] += 1
         names[node] = name if taken[name] == 1 else f"{name} #{taken[name]}"
-    strict: dict[Node, bool] = {}
-    for node in reversed(dag.nodes):
-        strict[node] = bool(dag.uses[node]) and all(
-            side is None or strict[user] or (side == 1 and _is_anti_join(user))
-            for user, side in dag.uses[node]
-        )
+    strict = _strict_nodes(dag)
 
     def annotated(node: Node, current: Node) -> Node:
         expected = frozenset(
@@ -125,10 +145,24 @@ def annotate(dag: Dag) -> Dag:
             for side in range(max(1, len(node.inputs)))
             for column in node.op.named_columns(side)
         )
-        return replace(current, name=names[node], expected=expected, strict=strict[node])
+        return replace(current, name=names[node], expected=expected, strict=node in strict)
 
     return dag.rebuilt(annotated) or dag
 
 
-def _is_anti_join(node: Node) -> bool:
-    return isinstance(node.op, Join) and node.op.how == "anti"
+def _strict_nodes(dag: Dag) -> set[Node]:
+    """Those that feed a guarded input or a captured dataset, and not that step's other inputs.
+
+    A row that every input loses is as if it had never been there.
+    """
+    above: dict[Node, int] = {}  # a bit for the node, and for each that feeds it
+    strict = 0
+    for index, node in enumerate(dag.nodes):
+        feeding = [above[parent] for parent in node.inputs]
+        main = functools.reduce(or_, feeding, 0)
+        captured = functools.reduce(or_, (above[side] for side in node.sides.values()), 0)
+        strict |= captured & ~main
+        for side in filter(node.op.guards, range(len(feeding))):
+            strict |= feeding[side] & ~feeding[1 - side]
+        above[node] = main | captured | 1 << index
+    return {node for index, node in enumerate(dag.nodes) if strict >> index & 1}

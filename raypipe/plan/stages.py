@@ -5,15 +5,19 @@ Stages meet at edges. A STREAM edge hands blocks on as they are made; a SHUFFLE 
 """
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from raypipe.core.step import Exchange, Operation
+from raypipe.core.known import (
+    KnownColumns,
+)
+from raypipe.core.step import Exchange, Operation, Step
 from raypipe.core.step_options import StepOptions
 from raypipe.io.memory import MemorySource
 from raypipe.io.sink import Deliver
 from raypipe.plan.node import Dag, Expectation, Node
+from raypipe.transforms.join import Join
 from raypipe.transforms.routing import Limit, Repartition, Routing
 from raypipe.transforms.shared_read import SharedRead
 
@@ -39,6 +43,7 @@ class Pool(NamedTuple):
 DEFAULT_POOL = Pool()
 # The edges into limits along one way downstream, each with the sides that rows pass to reach it.
 Route = tuple[tuple[int, tuple[int, ...]], ...]
+_LEAST_FIXED_ROWS = 1024
 _MOST_ROUTES = 64  # and limits on each, which keeps the planning of a huge graph quick
 
 
@@ -56,10 +61,14 @@ class StepSpec:
     sends: int | None = None  # the side of the exchange that it sends
     keeps: frozenset[str] | None = None  # the columns worth sending
     sides: dict[tuple[str, str], int] = field(default_factory=dict)  # edges of captured datasets
+    inputs: list[int] = field(default_factory=list)  # the steps whose rows it takes
     children: list[int] = field(default_factory=list)
     edges: list[int] = field(default_factory=list)
     limits: Route = ()  # those that all its rows pass, before any fork
     routes: tuple[Route, ...] = ()  # every way that its rows go, if each has a limit
+    notes_columns: bool = False  # whether a join needs to be told the columns that it made
+    columns: KnownColumns = field(default_factory=dict)  # of its output, once sources are planned
+    sent_names: list[list[str]] = field(default_factory=list)  # of a join's sides, once known
 
 
 @dataclass
@@ -81,6 +90,8 @@ class Stage:
     steps: list[int] = field(default_factory=list)  # the root first
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
+    # If set, its input is cut the same way in every run, and only at multiples of this many rows.
+    fixed_rows: int | None = None
 
 
 @dataclass
@@ -91,6 +102,18 @@ class Plan:
 
     def root(self, stage: int) -> StepSpec:
         return self.steps[self.stages[stage].steps[0]]
+
+    def feeding(
+        self,
+        test: Callable[[StepSpec], bool],
+        goes_past: Callable[[StepSpec], bool] = lambda step: True,
+    ) -> set[int]:
+        """The steps whose rows reach one that passes a test, by way of those it `goes_past`."""
+        found: set[int] = set()
+        for step in reversed(self.steps):
+            if test(step) or (step.id in found and goes_past(step)):
+                found.update(step.inputs)
+        return found
 
     def sharers(self, step: int) -> list[int]:
         """The reads that take their rows from this one."""
@@ -145,6 +168,8 @@ class _Cutter:
             self._placed[node] = self._place(node)
         self._sort_stages()
         self._find_limits()
+        self._find_noted_columns()
+        self._fix_batches()
 
     def _place(self, node: Node) -> StepSpec:
         parents = [self._placed[parent] for parent in node.inputs]
@@ -157,6 +182,7 @@ class _Cutter:
                 self._connect(step, None, Kind.RESULT).awaited = node.op.streams
             return step
         step = self._add(node, self._new_stage(pool or DEFAULT_POOL, level))
+        step.inputs = [parent.id for parent in parents]
         for side, parent in enumerate(parents):
             kind = Kind.SHUFFLE if _is_barrier(node) else Kind.STREAM
             edge = self._connect(parent, step.stage, kind, side)
@@ -177,6 +203,7 @@ class _Cutter:
         else:
             step = self._add(node, self._new_stage(pool, level))
             self._connect(parent, step.stage, Kind.STREAM)
+        step.inputs = [parent.id]
         if sends is not None:
             step.sends, step.keeps = sends, node.input_needs(node.wanted, sends)
             step.expected = frozenset(e for e in node.expected if e.side == sends)
@@ -219,6 +246,23 @@ class _Cutter:
             edge.source = new_ids[edge.source]
             edge.target = None if edge.target is None else new_ids[edge.target]
 
+    def _find_noted_columns(self) -> None:
+        plan = self.plan
+        for index in plan.feeding(lambda step: isinstance(step.op, Join), _passes_columns):
+            plan.steps[index].notes_columns = not _passes_columns(plan.steps[index])
+
+    def _fix_batches(self) -> None:
+        """Where draws depend on how batches are cut, no clock may have a say in that."""
+        plan = self.plan
+        drawn = plan.feeding(lambda step: step.op.draws)
+        untracked = {index for index in drawn if plan.steps[index].op.loses_track_of_rows}
+        sizes = [op.gather() for i in untracked if isinstance(op := plan.steps[i].op, Step)]
+        largest = max((size[0] for size in sizes if size), default=1)
+        for index in untracked | plan.feeding(lambda step: step.id in untracked):
+            plan.stages[plan.steps[index].stage].fixed_rows = (
+                -(-_LEAST_FIXED_ROWS // largest) * largest
+            )
+
     def _find_limits(self) -> None:
         plan = self.plan
         for step in reversed(plan.steps):
@@ -234,6 +278,10 @@ class _Cutter:
                 routes += [_by_way_of(edge, route) for route in target.routes or [()]]
             step.limits = limits[0] if len(limits) == 1 else ()
             step.routes = tuple(routes) if all(routes) and len(routes) <= _MOST_ROUTES else ()
+
+
+def _passes_columns(step: StepSpec) -> bool:
+    return bool(step.inputs) and (step.sends is not None or not step.op.makes_columns)
 
 
 def _by_way_of(edge: Edge, later: Route) -> Route:
