@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from raypipe.core import ray_private
 from raypipe.driver import bootstrap, local_code
 from raypipe.driver.connection import import_ray
 
@@ -67,6 +68,7 @@ def read_on_node(node_id: str, path: str) -> bytes | None:
 def _ray() -> Any:
     ray = import_ray()
     ray.cloudpickle.register_pickle_by_value(bootstrap)
+    ray.cloudpickle.register_pickle_by_value(ray_private)
     return ray
 
 
