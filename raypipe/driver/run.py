@@ -18,7 +18,7 @@ from raypipe.core.errors import (
 )
 from raypipe.core.failures import FailureGroup
 from raypipe.core.parcel import Parcel
-from raypipe.driver import advice, choice, replay, snapshot, wind_down
+from raypipe.driver import advice, choice, preparing, replay, snapshot, wind_down
 from raypipe.driver.catalog import Catalog
 from raypipe.driver.checkpoint import Checkpoint
 from raypipe.driver.conductor import Conductor, OverBudget
@@ -170,9 +170,12 @@ class Run:
         self._executor.open(job, {place.path: place.shown for place in shared if place.is_local})
         for step in sources:
             assert isinstance(step.op, Source)
-            self.catalog.add(step.id, step.op, step.op.plan(self._files[step.name], self))
+            files = self._files[step.name]
+            files = self._replay.files(step.op, files) if self._replay else files
+            self.catalog.add(step.id, step.op, step.op.plan(files, self))
             if self._replay:
                 self._replay.narrow(self.catalog, step.id, step.op, self)
+        preparing.prepare(plan, self.catalog, self)
 
     def _open_record(self) -> None:
         """First of all, so that whatever goes wrong, an earlier run is not taken for this one."""
@@ -262,7 +265,9 @@ class Run:
         if ledger.failed and self._outputs.staging:
             with writing(self._run_dir):
                 job = self._run_dir, self._job_id, self._written_dag, self._files
-                replay.record(*job, ledger.failed, self._replay.dag if self._replay else None)
+                replay.record(
+                    *job, ledger.failed, self._replay.dag if self._replay else None, self._plan
+                )
         self.report.outputs = self._outputs.commit(self.report.run_dir)
         self.report.rows_written = sum(self.report.outputs.values())
         if self._checkpoint and self._outputs.staging:
