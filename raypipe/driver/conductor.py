@@ -8,8 +8,8 @@ import numpy as np
 
 from raypipe.actors.protocol import Call
 from raypipe.core import parcel as parcels
-from raypipe.core.errors import ResourceError, SourceError
-from raypipe.core.failures import printable
+from raypipe.core.errors import ResourceError
+from raypipe.driver import advice
 from raypipe.driver.budget import Budget, Budgets
 from raypipe.driver.catalog import Catalog
 from raypipe.driver.checkpoint import Checkpoint
@@ -160,12 +160,7 @@ class Conductor:
         self._enter_segments()
         ledger = self.ledger
         if len(ledger.bad_files) > self._settings.max_bad_files:
-            bad = list(ledger.bad_files.values())[-1]
-            raise SourceError(
-                f"{printable(bad.path)} cannot be read: {printable(bad.message, 600)}\n"
-                f"  That is bad file {len(ledger.bad_files)}. To set such files aside and go on, "
-                "pass max_bad_files=."
-            )
+            raise advice.bad_file_error(ledger)
         budget = self._budgets.exceeded(ledger, finished=False)
         # Rows that fail for want of a column that no row has are better reported as that.
         if budget and not any(e.step in ledger.failed for e in ledger.awaited()):
