@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -11,6 +12,7 @@ import ray
 from raypipe.actors.note import Note
 from raypipe.actors.protocol import Call
 from raypipe.actors.session import Session
+from raypipe.core import ray_private
 from raypipe.core.errors import InitError, RaypipeError
 from raypipe.core.failures import describe
 from raypipe.core.pickling import Pickled
@@ -29,7 +31,7 @@ class Actor:
     def __init__(self) -> None:
         self._sessions: dict[str, Session] = {}
         # In Ray's session folder, so that it is cleared away with the logs.
-        self._note = Note(ray._private.worker._global_node.get_session_dir_path())
+        self._note = Note(ray_private.session_folder())
         self._node = ray.get_runtime_context().get_node_id()
         gc.freeze()
         gc.set_threshold(*_GC_THRESHOLDS)
@@ -37,26 +39,28 @@ class Actor:
             for option, value in _MALLOC_OPTIONS.items():
                 mallopt(option, value)
 
-    def greet(self) -> None:
-        """Tells an actor that waits for room from one whose constructors are slow."""
+    def greet(self, file: str, lent_gpus: str | None) -> tuple[str, str | None, bytes]:
+        """Gives the node, the note's path, and what a small file there holds now."""
+        if lent_gpus is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = lent_gpus
+        return self._node, self._note.path, Path(file).read_bytes() if os.path.exists(file) else b""
 
     def open(
         self, run: str, job: Pickled, pool: Pool, paths: Sequence[str]
-    ) -> tuple[tuple[str, str | None], RaypipeError | str | None]:
-        """Build the run's functions. Gives the node and note, and any error or missing path."""
-        whereabouts = self._node, self._note.path
+    ) -> RaypipeError | str | None:
+        """Build the run's functions. Gives any error or missing path."""
         try:
             if missing := [path for path in paths if not os.path.exists(path)]:
-                return whereabouts, missing[0]
+                return missing[0]
             node = f"{ray.util.get_node_ip_address()} ({self._node[:8]})"
             self._sessions[run] = Session(job.load(), [pool], self._note, node)
         except RaypipeError as error:
-            return whereabouts, error
+            return error
         except Exception as error:
             advice = "\n  Install it on every node." * isinstance(error, ImportError)
             message = f"A worker could not load the job's functions\n{describe(error)}{advice}"
-            return whereabouts, InitError(message)
-        return whereabouts, None
+            return InitError(message)
+        return None
 
     def advance(self, run: str, call: Call, slots: Sequence[int]) -> Any:
         """The result, then the parcels for each slot as an object of its own."""

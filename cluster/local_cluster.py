@@ -44,6 +44,7 @@ class LocalCluster:
         python: str | Path = sys.executable,
         system_config: Mapping[str, Any] | None = None,
         prefix: Sequence[str] = (),
+        head_flags: Sequence[str] = (),
     ) -> None:
         # Ray puts its sockets in here, and a socket's path must be short.
         self._folder = tempfile.TemporaryDirectory(
@@ -67,6 +68,7 @@ class LocalCluster:
             f"--dashboard-port={dashboard_port}",
             f"--ray-client-server-port={client_port}",
             f"--system-config={json.dumps(dict(system_config or {}))}",
+            *head_flags,
         ]
         try:
             self.head = self._start(head_cpus, flags, prefix)
@@ -80,6 +82,7 @@ class LocalCluster:
         """What a driver needs in order to join."""
         return {
             "RAY_ADDRESS": self.address,
+            "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(self.token_file),
             "RAY_TMPDIR": str(self.folder),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -138,15 +141,7 @@ class LocalCluster:
         self.stop()
 
     def _start(self, cpus: int, flags: list[str], prefix: Sequence[str]) -> subprocess.Popen[bytes]:
-        command = [
-            *prefix,
-            *(self.python, "-c", RAY_ON_LOOPBACK, "start", "--block", *flags),
-            "--node-ip-address=127.0.0.1",
-            f"--num-cpus={cpus}",
-            f"--object-store-memory={OBJECT_STORE_BYTES}",
-            # Ray's defaults for these are fixed ports, which the nodes would fight over.
-            *("--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"),
-        ]
+        command = [*prefix, *node_command(self.python, cpus), *flags]
         environment = os.environ | self.environment
         environment |= {
             "HOME": str(self.folder),
@@ -172,6 +167,17 @@ class LocalCluster:
         self._logs[node.pid] = log
         self.nodes.append(node)
         return node
+
+
+def node_command(python: str, cpus: int) -> list[str]:
+    return [
+        *(python, "-c", RAY_ON_LOOPBACK, "start", "--block"),
+        "--node-ip-address=127.0.0.1",
+        f"--num-cpus={cpus}",
+        f"--object-store-memory={OBJECT_STORE_BYTES}",
+        # Ray's defaults for these are fixed ports, which the nodes would fight over.
+        *("--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"),
+    ]
 
 
 def free_ports(count: int) -> list[int]:

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from raypipe.core.errors import RaypipeError, ResourceError, SourceError
-from raypipe.driver import local_code
+from raypipe.driver import local_code, ray_token
 from raypipe.driver.connection import import_ray
 from raypipe.monitor.runs import new_run_dir
 
@@ -80,6 +80,7 @@ def _command(job: str, file: str, arguments: list[str], run_dir: str | None) -> 
 
 
 def _connect(address: str | None) -> Any:
+    ray_token.use_if_present()
     ray = import_ray()
     from ray.job_submission import JobSubmissionClient
 
@@ -135,11 +136,15 @@ def _follow(client: Any, job: str) -> Any:
 
 
 def _fetch_runs(client: Any, job: str, node_id: str, run_dir: str | None) -> None:
+    import requests  # type: ignore[import-untyped, unused-ignore]  # Ray's Jobs API needs it too
+
+    # The client has no method for a node's files.
+    token = ray_token.find()
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+
     def get(endpoint: str, **query: Any) -> Any:
-        # The client has the token, but no method for a node's files.
-        reply = client._do_request(
-            "GET", endpoint, params=query | {"node_id": node_id}, stream=True
-        )
+        url = client.get_address() + endpoint
+        reply = requests.get(url, query | {"node_id": node_id}, headers=headers, stream=True)
         reply.raise_for_status()
         return reply
 

@@ -3,12 +3,15 @@
 import contextlib
 import re
 import threading
+from collections.abc import Collection
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 import ray
 
-from raypipe.driver import shipping
+from raypipe.driver import connection, memory_pressure, shipping
+from raypipe.driver.placement import Place
 from raypipe.plan.stages import Pool
 
 WARM_SECONDS = 5.0
@@ -18,29 +21,24 @@ WARM_SECONDS = 5.0
 class CachedActor:
     handle: Any
     kind: tuple[Any, ...]
-    greeting: Any  # answered once Ray has found it a place
+    greeting: Future[Any]  # answered once Ray has found it a place
     users: int = 1
     expiry: threading.Timer | None = None
-
-    @property
-    def is_placed(self) -> bool:
-        return bool(ray.wait([self.greeting], timeout=0)[0])
 
 
 _lock = threading.RLock()
 _actors: list[CachedActor] = []
 
 
-def _connection() -> tuple[str, str] | None:
-    if not ray.is_initialized():
-        return None
-    context = ray.get_runtime_context()
-    return context.get_node_id(), context.get_job_id()
-
-
-def acquire(code: shipping.Code, pool: Pool, cpus: float, held: list[CachedActor]) -> CachedActor:
+def acquire(
+    code: shipping.Code,
+    pool: Pool,
+    place: Place,
+    held: Collection[CachedActor],
+    avoided_nodes: Collection[str],
+) -> CachedActor:
     """An actor for this pool, other than those `held`: a warm or shared one, or else a new one."""
-    kind = _connection(), code.digest, pool.name, cpus, pool.gpus, pool.memory
+    kind = connection.identity(), code.digest, pool.name, place
     with _lock:
         for actor in _actors:
             if actor.kind == kind and actor not in held:
@@ -49,9 +47,10 @@ def acquire(code: shipping.Code, pool: Pool, cpus: float, held: list[CachedActor
                     actor.expiry.cancel()
                 return actor
         name = "raypipe_" + re.sub(r"\W+", "_", pool.name).strip("_")
-        memory = {"memory": pool.memory} if pool.memory else {}
-        handle = shipping.start_actor(code, name, num_cpus=cpus, num_gpus=pool.gpus, **memory)
-        _actors.append(CachedActor(handle, kind, handle.call.options(name="start").remote("greet")))
+        handle = shipping.start_actor(code, name, **place.options(avoided_nodes))
+        greet = handle.call.options(name="start").remote
+        greeting = greet("greet", memory_pressure.KERNEL_COUNTS, place.devices)
+        _actors.append(CachedActor(handle, kind, greeting.future()))
         return _actors[-1]
 
 
@@ -83,10 +82,6 @@ def end(actor: CachedActor) -> None:
     with _lock:
         if actor in _actors:
             _actors.remove(actor)
-            if actor.kind[0] == _connection():
+            if actor.kind[0] == connection.identity():
                 with contextlib.suppress(ray.exceptions.RayError):
                     ray.kill(actor.handle)
-
-
-def count() -> int:
-    return len(_actors)

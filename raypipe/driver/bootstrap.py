@@ -1,6 +1,6 @@
 """What runs in a worker before raypipe can be imported there.
 
-This module travels by value, so it may import nothing of raypipe's at the top.
+This module travels by value, so of raypipe's it may import only `ray_private`, which does too.
 """
 
 import contextlib
@@ -17,6 +17,8 @@ from collections.abc import Mapping
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any, TypedDict
+
+from raypipe.core.ray_private import session_folder
 
 _THREAD_COUNTS = ("OMP", "OPENBLAS", "MKL", "NUMEXPR")
 
@@ -54,8 +56,6 @@ class Bootstrap:
                 f"{type(error).__name__}: {error}",
                 name=getattr(error, "name", None),
             )
-            # A call's arguments need raypipe too. Loading them would fail first, and obscurely.
-            _ray_worker().deserialize_objects = lambda *_, **__: []
 
     def call(self, method: str = "", *arguments: Any) -> Any:
         if self.problem:
@@ -113,7 +113,7 @@ def _is_here(package: Package) -> bool:
 
 def _unpack(packages: Mapping[str, Package], digest: str) -> str:
     """Write the code once per node, in Ray's own folder: a killed actor cannot clean up."""
-    shared = Path(_ray_worker().node.get_runtime_env_dir_path(), f"raypipe-{digest}")
+    shared = Path(session_folder(), f"raypipe-{digest}")
     own = Path(tempfile.mkdtemp(prefix="raypipe-", dir=shared.parent))
     for package in packages.values():
         for path, content in package["files"].items():
@@ -126,10 +126,6 @@ def _unpack(packages: Mapping[str, Package], digest: str) -> str:
             return str(own)
         shutil.rmtree(own)
     return str(shared)
-
-
-def _ray_worker() -> Any:
-    return sys.modules["ray._private.worker"].global_worker
 
 
 def _crash_quietly() -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from raypipe.actors.protocol import Call
 from raypipe.core import parcel as parcels
 from raypipe.core.errors import ResourceError
-from raypipe.driver import advice
+from raypipe.driver import advice, preparing
 from raypipe.driver.budget import Budget, Budgets
 from raypipe.driver.catalog import Catalog
 from raypipe.driver.checkpoint import Checkpoint
@@ -110,12 +110,13 @@ class Conductor:
         """Add to a call what the scheduler has no part in."""
         call.allowance = self._budgets.allowance(task.unit.stage, self.ledger)
         if order := call.order:
-            order.first_pieces = self._catalog.first_pieces
+            preparing.complete(order, self._plan, self._catalog)
+            order.budgets = self._budgets.most_failures(self.ledger)
             order.careful |= order.stage in self._crashes.careful_stages
             order.blamed = self._crashes.blamed
 
     def _handle_events(self) -> None:
-        for event in self._executor.events(self._scheduler.backlog):
+        for event in self._executor.events(self._scheduler):
             self._handle(event)
 
     def _handle(self, event: Event) -> None:
@@ -128,8 +129,8 @@ class Conductor:
         elif isinstance(event, Died):
             self._log("worker lost", "warning", step=step, reason=event.reason)
             self.ledger.observe_death(event.note)
-            if task:
-                self._crashes.record(task, event.note, event.reason)
+            if task and self._crashes.record(task, event):
+                self._executor.forget_memory_limits()
             scheduler.lose_worker(event.worker)
         elif event.result.error:
             raise event.result.error

@@ -5,15 +5,32 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from raypipe.core import ray_private
 from raypipe.core.errors import ResourceError
+from raypipe.driver import embedded
 
 Log = Callable[..., None]
 
+
+class _Opened(NamedTuple):
+    """The last connection that raypipe made. The user may since have made another."""
+
+    identity: tuple[str, str] | None = None
+    dashboard: str | None = None
+    environment: Mapping[str, str] | None = None  # the user's, if it started an embedded Ray
+
+    def is_current(self) -> bool:
+        return self.identity == identity()
+
+
 _connecting = threading.Lock()
+_opened = _Opened()
 
 
 def import_ray() -> Any:
@@ -31,55 +48,73 @@ def is_connected() -> bool:
     return bool(is_initialized and is_initialized())
 
 
+def identity() -> tuple[str, str] | None:
+    """Differs for each connection that this process makes."""
+    if not is_connected():
+        return None
+    context = import_ray().get_runtime_context()
+    return context.get_node_id(), context.get_job_id()
+
+
+def environment_at_start() -> Mapping[str, str] | None:
+    """What this process's embedded Ray inherited, or None if it is not connected to one."""
+    return _opened.environment if is_connected() and _opened.is_current() else None
+
+
+def is_embedded() -> bool:
+    return environment_at_start() is not None
+
+
 def connect(job_name: str, dashboard: bool, log: Log, **embedded_options: Any) -> None:
     """Make sure of a connection. `embedded_options` reach `ray.init` if a Ray has to be started."""
-    ray = import_ray()
     with _connecting:
         if not is_connected():
             _in_lasting_thread(lambda: _open(job_name, dashboard, log, embedded_options))
     if dashboard:
-        _show_dashboard(ray, log)
-
-
-def flush_worker_output() -> None:
-    """Print what an embedded Ray's workers have printed so far. A cluster sends it by itself."""
-    from raypipe.driver import worker_output
-
-    worker_output.flush()
+        _show_dashboard(log)
 
 
 def _open(job_name: str, dashboard: bool, log: Log, embedded_options: dict[str, Any]) -> None:
-    import ray
-    from ray._private import ray_constants, services, worker
-
-    from raypipe.driver import embedded, worker_output
-
-    # Otherwise Ray's native code answers SIGTERM with a stack dump.
-    ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
-    worker.print_to_stdstream = worker_output.show
-    options = {
-        "job_config": ray.job_config.JobConfig(metadata={"job_name": job_name}),
-        "logging_level": logging.ERROR,
-    }
-    address = os.environ.get("RAY_ADDRESS") or services.find_bootstrap_address(None)
-    if address and address.startswith("ray://"):
+    global _opened
+    address = os.environ.get("RAY_ADDRESS") or _address_of_ray_start() or "local"
+    if address.startswith("ray://"):
         raise ResourceError(
             "RAY_ADDRESS is a Ray Client address (ray://), which raypipe does not support. "
             "Send the job to the cluster with: raypipe submit FILE --address http://HEAD:8265"
         )
-    with _keeping_breakpoint():
-        if address in (None, "local"):
-            embedded.start(dashboard, **options, **embedded_options)
+    is_ours = address == "local"
+    with embedded.environment() if is_ours else contextlib.nullcontext(), _without_side_effects():
+        ray = import_ray()
+        ray_private.keep_signals()
+        ray_private.forward_only_users_output()
+        options = {
+            "job_config": ray.job_config.JobConfig(metadata={"job_name": job_name}),
+            "logging_level": logging.ERROR,
+        }
+        if is_ours:
+            context = embedded.start(dashboard, **options, **embedded_options)
             log("Ray started", cpus=int(ray.cluster_resources().get("CPU", 0)))
-            return
-        try:
-            ray.init(**options)
-        except (ConnectionError, ValueError) as error:
-            raise ResourceError(
-                f"Cannot join the Ray cluster at {address}: {error}\n"
-                "To start an embedded Ray instead, set RAY_ADDRESS=local."
-            ) from None
-    log("Ray joined", address=address, nodes=sum(node["Alive"] for node in ray.nodes()))
+        else:
+            context = _join(address, options)
+            log("Ray joined", address=address, nodes=sum(node["Alive"] for node in ray.nodes()))
+    _opened = _Opened(identity(), context.dashboard_url, dict(os.environ) if is_ours else None)
+
+
+def _address_of_ray_start() -> str | None:
+    """What `ray.init` would join. It has to be known before Ray is imported."""
+    temporary = os.getenv("TMPDIR") if sys.platform == "linux" else None
+    file = Path(os.getenv("RAY_TMPDIR") or temporary or "/tmp", "ray", "ray_current_cluster")
+    return file.read_text().strip() if os.path.exists(file) else None
+
+
+def _join(address: str, options: dict[str, Any]) -> Any:
+    try:
+        return import_ray().init(**options)
+    except (ConnectionError, ValueError) as error:
+        raise ResourceError(
+            f"Cannot join the Ray cluster at {address}: {error}\n"
+            "To start an embedded Ray instead, set RAY_ADDRESS=local."
+        ) from None
 
 
 def _in_lasting_thread(work: Callable[[], None]) -> None:
@@ -104,19 +139,18 @@ def _in_lasting_thread(work: Callable[[], None]) -> None:
 
 
 @contextlib.contextmanager
-def _keeping_breakpoint() -> Iterator[None]:
+def _without_side_effects() -> Iterator[None]:
     """`ray.init` points `breakpoint()` at Ray's debugger, for later in-process runs as well."""
     before = os.environ.get("PYTHONBREAKPOINT", "")
     try:
-        yield
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Ray's tips
+            yield
     finally:
         os.environ["PYTHONBREAKPOINT"] = before
 
 
-def _show_dashboard(ray: Any, log: Log) -> None:
-    from raypipe.driver import embedded
-
-    address = ray._private.worker.get_dashboard_url()
+def _show_dashboard(log: Log) -> None:
+    address = _opened.dashboard if _opened.is_current() else ray_private.dashboard_address()
     if not address:
         hint = "Ray was started without it. Pass dashboard=True to the first run of a process."
         log("no_dashboard", level="warning", hint=hint)

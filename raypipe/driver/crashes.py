@@ -7,6 +7,7 @@ from raypipe.actors.protocol import Blame
 from raypipe.core.errors import ResourceError
 from raypipe.core.failures import WorkerCrash
 from raypipe.core.origins import INDEX_BITS
+from raypipe.driver.executor import Died
 from raypipe.driver.work import Task
 from raypipe.plan.stages import Plan
 
@@ -22,8 +23,12 @@ class Crashes:
         self.blamed: dict[tuple[int, int], Blame] = {}
         self.careful_stages: set[int] = set()
 
-    def record(self, task: Task, note: Reading | None, reason: str) -> None:
+    def record(self, task: Task, death: Died) -> bool:
+        """Gives whether a row was newly found to end its worker."""
         task.careful = True
+        if death.was_crowded:  # this cannot go on for ever, as the node's pools shrink each time
+            return False
+        note, reason, blame = death.note, death.reason, None
         task.setbacks += 1
         if note and note.rows and (blame := self._judge(note, reason)):
             is_news = self.blamed.get((note.step, note.mark)) != blame
@@ -37,6 +42,7 @@ class Crashes:
                 f"{self._plan.stage_name(task.unit.stage)} lost its worker {task.setbacks} times "
                 f"in a row{where}, and no one row was the cause.\n  The last time: {reason}"
             )
+        return blame is not None and blame.error is WorkerCrash
 
     def _judge(self, note: Reading, reason: str) -> Blame | None:
         if note.rows > 1:

@@ -32,13 +32,24 @@ class Died(NamedTuple):
     worker: int
     reason: str
     note: note.Reading | None
+    was_crowded: bool = False  # killed for the memory of a node that it shared with other workers
 
 
 Event = Ready | Replied | Died
 
 
+class Work(Protocol):
+    """What an executor may ask of the scheduler, to size its pools."""
+
+    def could_use(self, pool: Pool) -> int:
+        """How many workers the pool could keep busy, or 0 if its work is over."""
+
+    def dismiss(self, worker: int) -> bool:
+        """Have a worker settle what it has done, and take no more. True once it is free to go."""
+
+
 class Executor(Protocol):
-    workers: Mapping[Pool, int]
+    workers: dict[Pool, int]  # to plan for, which may grow during the run
 
     def open(self, job: Job, paths: Mapping[str, str]) -> None:
         """Return when every pool has a worker with its functions built.
@@ -50,7 +61,7 @@ class Executor(Protocol):
 
     def submit(self, worker: int, call: Call, slots: Sequence[int], name: str) -> None: ...
 
-    def events(self, backlog: Callable[[Pool], int]) -> list[Event]:
+    def events(self, work: Work) -> list[Event]:
         """What has happened, after waiting a moment if nothing has."""
 
     def is_busy(self, worker: int) -> bool:
@@ -61,6 +72,9 @@ class Executor(Protocol):
     def restart(self) -> None:
         """Forget the calls under way, and announce every worker again."""
 
+    def forget_memory_limits(self) -> None:
+        """A row turned out to be at fault, so pools that were shrunk for memory may grow again."""
+
     def close(self, at_once: bool) -> list[str]:
         """End the run on the workers. Gives the errors of users' `close` methods."""
 
@@ -69,7 +83,7 @@ class LocalExecutor:
     """One worker for each pool, all in the caller's thread, where `breakpoint()` works."""
 
     def __init__(self, pools: list[Pool]) -> None:
-        self.workers: Mapping[Pool, int] = dict.fromkeys(pools, 1)
+        self.workers = dict.fromkeys(pools, 1)
         self._note = note.Note()
         self._session: Session | None = None
         self._events: list[Event] = []
@@ -92,7 +106,7 @@ class LocalExecutor:
     def submit(self, worker: int, call: Call, slots: Sequence[int], name: str) -> None:
         self._calls.append((worker, call))
 
-    def events(self, backlog: Callable[[Pool], int]) -> list[Event]:
+    def events(self, work: Work) -> list[Event]:
         assert self._session is not None
         if self._events or not self._calls:
             events, self._events = self._events, []
@@ -121,6 +135,9 @@ class LocalExecutor:
 
     def read_note(self, worker: int) -> note.Reading | None:
         return note.parse(self._note.read())
+
+    def forget_memory_limits(self) -> None:
+        pass
 
     def close(self, at_once: bool) -> list[str]:
         if self._spill:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import os
 import queue
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
@@ -16,15 +15,22 @@ import ray
 from raypipe.actors import note
 from raypipe.actors.protocol import Call, Job
 from raypipe.core.errors import GraphError, InitError, RaypipeError, ResourceError
-from raypipe.driver import actor_cache, connection, shipping, sizing
+from raypipe.driver import (
+    actor_cache,
+    bootstrap,
+    memory_pressure,
+    shared_paths,
+    shipping,
+    worker_output,
+)
+from raypipe.driver.capacity import Capacity
 from raypipe.driver.crashes import MOST_SETBACKS
-from raypipe.driver.executor import Died, Event, Ready, Replied
+from raypipe.driver.executor import Died, Event, Ready, Replied, Work
 from raypipe.driver.job_pickle import pickled
+from raypipe.driver.placement import Place
 from raypipe.plan.stages import Pool
 
 _RESIZE_SECONDS = 1.0
-_STARVED_SECONDS = 10.0
-_NO_NODE_SECONDS = 300.0
 _GRACE_SECONDS = 1.5
 _CLOSE_SECONDS = 120.0
 _MOST_FAILED_STARTS = 4
@@ -40,139 +46,139 @@ _LOST = (
 class _Worker:
     id: int
     pool: Pool
+    place: Place
     actor: actor_cache.CachedActor
-    node: str | None = None  # set when it is ready
-    note_path: str | None = None
+    node: str = ""  # set when Ray has placed it, as are the next two
+    note_path: str = ""
+    kernel_kills: int = 0
+    is_ready: bool = False
+    is_leaving: bool = False
     busy: bool = True  # until its answer has been dealt with
     answer: Any = None  # the future of its last call
+    company: memory_pressure.Company | None = None  # when that call began
 
 
 _Arrival = tuple[_Worker, Any, Callable[[Any], None]]  # a finished future, and what to do with it
 
 
-def _live_nodes() -> dict[str, Any]:
-    return {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+class _Preparing:
+    """The work of a run that has no tasks yet."""
 
+    def could_use(self, pool: Pool) -> int:
+        return 1
 
-def _obtainable() -> list[Mapping[str, float]]:
-    """The resources of each kind of node that the autoscaler may add. Ray has no public call."""
-    config = ray._private.state.state.get_cluster_config()
-    groups = config.node_group_configs if config else ()
-    return [dict(group.resources) for group in groups if group.max_count]
-
-
-def _reason(error: BaseException) -> str:
-    if isinstance(error, ray.exceptions.OutOfMemoryError):
-        return "it ran out of memory"
-    return "its process ended, or its node was lost"
+    def dismiss(self, worker: int) -> bool:
+        return True
 
 
 class RayExecutor:
     def __init__(
         self, run: str, pools: list[Pool], most: int | None, log: Callable[..., None]
     ) -> None:
-        self._run, self._pools, self._most, self._log = run, pools, most, log
+        self._run, self._pools, self._log = run, pools, log
         self._code = shipping.current_code()
-        self._nodes = _live_nodes()
-        self._obtainable = _obtainable()
-        sizing.check_possible(pools, self._resources(), self._obtainable)
-        self.workers: Mapping[Pool, int] = {pool: max(1, n) for pool, n in self._sizes().items()}
+        self._capacity = Capacity(pools, most, log)
+        self._memory = self._capacity.memory
+        self.workers = self._capacity.expected()
         self._workers: dict[int, _Worker] = {}
         self._ids = itertools.count()
         self._arrivals: queue.SimpleQueue[_Arrival] = queue.SimpleQueue()
         self._events: list[Event] = []
+        self._awaiting_turn: dict[_Worker, Callable[[], None]] = {}
+        self._problems: list[str] = []
         self._failed_starts = 0
         self._resized_at = monotonic()
-        self._served_at = dict.fromkeys(pools, monotonic())
-        self._starved: set[Pool] = set()
-
-    def _resources(self) -> list[Mapping[str, float]]:
-        return [node["Resources"] for node in self._nodes.values()]
-
-    def _sizes(self) -> dict[Pool, int]:
-        return sizing.sizes(self._pools, self._resources(), self._most)
 
     def open(self, job: Job, paths: Mapping[str, str]) -> None:
         self._job, self._paths = ray.put(pickled(job)), paths
-        self._check_paths()
-        for pool, count in self.workers.items():
-            if pool.workers and count < pool.workers:
-                self._log(
-                    "fewer workers fit", "warning", step=pool.name, asked=pool.workers, fit=count
-                )
-        self._resize(lambda pool: 0)
-        while {w.pool for w in self._workers.values() if w.node} != set(self._pools):
-            self._pump(lambda pool: 0)
+        shared_paths.check(paths, self._capacity.nodes)
+        self._resize(_Preparing())
+        while {w.pool for w in self._workers.values() if w.is_ready} != set(self._pools):
+            self._pump(_Preparing())
 
-    def _check_paths(self) -> None:
-        here, paths = ray.get_runtime_context().get_node_id(), list(self._paths)
-        others = [
-            key
-            for key, node in self._nodes.items()
-            if key != here and {"CPU", "GPU"} & node["Resources"].keys()
-        ]
-        if not paths or not others:
-            return
-        find = ray.remote(num_cpus=0)(lambda: [path for path in paths if not os.path.exists(path)])
-        pinned = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
-        asked = {
-            key: find.options(name="check paths", scheduling_strategy=pinned(key, False)).remote()
-            for key in others
-        }
-        for key, answer in asked.items():
-            with contextlib.suppress(ray.exceptions.RayError):  # a node that has gone gets no work
-                if missing := ray.get(answer, timeout=60):
-                    raise self._unseen(key, missing[0])
+    def _served(self) -> set[Pool]:
+        return {worker.pool for worker in self._workers.values() if worker.node}
 
-    def _unseen(self, node: str, path: str) -> ResourceError:
-        address = _live_nodes().get(node, {}).get("NodeManagerAddress", "")
-        return ResourceError(
-            f"The node {address} ({node[:8]}) cannot see {self._paths[path]}. Inputs, outputs "
-            "and checkpoints must be on storage that all nodes share, such as NFS or S3."
-        )
-
-    def _resize(self, backlog: Callable[[Pool], int]) -> None:
-        now = self._resized_at = monotonic()
-        have = Counter(worker.pool for worker in self._workers.values())
-        served = {w.pool for w in self._workers.values() if w.node or w.actor.is_placed}
-        for pool, fit in self._sizes().items():
-            # Actors that wait for room are how the autoscaler learns what the job could use.
-            more = min(backlog(pool), max(fit, 1)) if self._obtainable else 0
-            wanted = min(max(fit + more, 1), pool.workers or self._most or fit + more + 1)
-            # Where other pools leave no CPU, one actor runs without reserving any.
-            squeezed = not fit and any(node.get("CPU") for node in self._resources())
-            for _ in range(wanted - have[pool]):
-                self._start(pool, 0 if squeezed and not have[pool] else pool.cpus)
-                have[pool] += 1
-            if pool in served:
-                self._served_at[pool] = now
-            elif now - self._served_at[pool] > _STARVED_SECONDS:
-                self._relieve(pool, now - self._served_at[pool], squeezed or bool(fit), have[pool])
+    def _resize(self, work: Work) -> None:
+        self._resized_at = monotonic()
+        for pool, size in self._capacity.sizes(self._served(), work.could_use).items():
+            staying = [w for w in self._workers.values() if w.pool == pool and not w.is_leaving]
+            self._mark_surplus(staying, size)
+            self._resize_pool(pool, [worker for worker in staying if not worker.is_leaving], size)
+        for worker in [worker for worker in self._workers.values() if worker.is_leaving]:
+            if work.dismiss(worker.id) and not worker.busy:
+                self._let_go(worker)
         actor_cache.end_idle()
 
-    def _relieve(self, pool: Pool, seconds: float, has_nodes: bool, waiting: int) -> None:
-        if not has_nodes and not self._obtainable and seconds > _NO_NODE_SECONDS:
-            raise ResourceError(f"The cluster has had no node for {pool.name} for {seconds:.0f} s.")
-        if pool not in self._starved:
-            self._starved.add(pool)
-            self._log("waiting for a worker", "warning", pool=pool.name, needs=sizing.demand(pool))
-            is_ours = actor_cache.count() > waiting  # our own actors may hold the CPUs
-            if is_ours and not pool.gpus and not ray.available_resources().get("CPU"):
-                self._start(pool, 0)
+    def _mark_surplus(self, staying: list[_Worker], size: int) -> None:
+        """Idle workers go first, and then whole nodes, so that the autoscaler can remove them."""
+        placed = [worker for worker in staying if worker.node]
+        placed.sort(key=lambda w: (w.node not in self._capacity.nodes, not w.busy, w.node))
+        kept: Counter[str] = Counter()
+        for worker in placed:
+            most = self._memory.most.get((worker.node, worker.pool), size)
+            worker.is_leaving = kept[worker.node] >= most or kept.total() >= size
+            kept[worker.node] += not worker.is_leaving
 
-    def _start(self, pool: Pool, cpus: float) -> None:
-        held = [worker.actor for worker in self._workers.values()]
-        worker = _Worker(next(self._ids), pool, actor_cache.acquire(self._code, pool, cpus, held))
-        self._workers[worker.id] = worker
-        arguments = self._run, self._job, pool, list(self._paths)
+    def _resize_pool(self, pool: Pool, staying: list[_Worker], size: int) -> None:
+        vacant = self._capacity.placement.vacancies(
+            pool, size, (w.place for w in staying if w.node)
+        )
+        for worker in [worker for worker in staying if not worker.node]:
+            if worker.place in vacant:
+                vacant.remove(worker.place)
+            else:
+                self._release(worker)
+        held, avoided = {w.actor for w in self._workers.values()}, self._memory.full_nodes(pool)
+        for place in vacant:
+            actor = actor_cache.acquire(self._code, pool, place, held, avoided)
+            held.add(actor)
+            worker = _Worker(next(self._ids), pool, place, actor)
+            self._workers[worker.id] = worker
+            self._expect(worker, actor.greeting, functools.partial(self._greeted, worker))
+
+    def _greeted(self, worker: _Worker, answer: tuple[str, str, bytes]) -> None:
+        if self._memory.room(answer[0], worker.pool) < 1:
+            self._release(worker)
+            return
+        worker.node, worker.note_path, counts = answer
+        worker.kernel_kills = memory_pressure.kernel_kills(counts)
+        self._memory.workers[worker.node][worker.pool] += 1
+        arguments = self._run, self._job, worker.pool, list(self._paths)
         self._send(worker, functools.partial(self._opened, worker), "set up", "open", *arguments)
 
-    def _opened(self, worker: _Worker, answer: Any) -> None:
-        (node, worker.note_path), problem = answer
+    def _opened(self, worker: _Worker, problem: RaypipeError | str | None) -> None:
+        if isinstance(problem, str):
+            raise shared_paths.unseen(worker.node, self._paths[problem])
         if problem is not None:
-            raise self._unseen(node, problem) if isinstance(problem, str) else problem
-        worker.node, self._failed_starts = node, 0
-        self._events.append(Ready(worker.id, worker.pool, node))
+            raise problem
+        worker.is_ready, self._failed_starts = True, 0
+        self._events.append(Ready(worker.id, worker.pool, worker.node))
+        placed = sum(counts[worker.pool] for counts in self._memory.workers.values())
+        self.workers[worker.pool] = max(self.workers[worker.pool], placed)
+
+    def _remove(self, worker: _Worker) -> None:
+        del self._workers[worker.id]
+        self._awaiting_turn.pop(worker, None)
+        if worker.node:
+            self._memory.workers[worker.node] -= Counter([worker.pool])
+
+    def _release(self, worker: _Worker) -> None:
+        self._remove(worker)
+        actor_cache.release(worker.actor, keep_warm=False)
+
+    def _let_go(self, worker: _Worker) -> None:
+        def closed(problems: list[str]) -> None:
+            self._problems += problems
+            self._release(worker)
+
+        worker.is_ready = False
+        self._events = [event for event in self._events if event.worker != worker.id]
+        self._send(worker, closed, "close", "close", self._run)
+
+    def _expect(self, worker: _Worker, answer: Any, then: Callable[[Any], None]) -> None:
+        worker.busy, worker.answer = True, answer
+        answer.add_done_callback(lambda done: self._arrivals.put((worker, done, then)))
 
     def _send(
         self,
@@ -182,7 +188,7 @@ class RayExecutor:
         *arguments: Any,
         extra: int = 0,
     ) -> list[Any]:
-        worker.busy = True
+        worker.company = self._memory.company(worker.node)
         method = worker.actor.handle.call.options(name=name, num_returns=1 + extra)
         try:
             refs = method.remote(*arguments)
@@ -190,28 +196,38 @@ class RayExecutor:
             reason = error.__cause__ or error
             raise GraphError(f"The input of {name} cannot be sent to a worker: {reason}") from None
         first, *others = refs if extra else [refs]
-        worker.answer = first.future()
-        worker.answer.add_done_callback(lambda done: self._arrivals.put((worker, done, then)))
+        self._expect(worker, first.future(), then)
         return others
 
     def submit(self, worker: int, call: Call, slots: Sequence[int], name: str) -> None:
-        def replied(result: Any) -> None:
-            self._events.append(Replied(worker, result, dict(zip(slots, refs))))
+        def send() -> None:
+            def replied(result: Any) -> None:
+                self._events.append(Replied(worker, result, dict(zip(slots, refs))))
 
-        if target := self._workers.get(worker):  # else its death is about to be announced
-            refs = self._send(
-                target, replied, name, "advance", self._run, call, slots, extra=len(slots)
-            )
+            arguments = "advance", self._run, call, slots
+            refs = self._send(target, replied, name, *arguments, extra=len(slots))
 
-    def _pump(self, backlog: Callable[[Pool], int], seconds: float = 0.1) -> None:
+        if worker in self._workers:  # else its death is about to be announced
+            target = self._workers[worker]
+            self._awaiting_turn[target] = send
+            self._take_turns()
+
+    def _take_turns(self) -> None:
+        for worker in list(self._awaiting_turn):
+            neighbours = (other for other in self._workers.values() if other.node == worker.node)
+            if worker.node not in self._memory.taking_turns or not any(w.busy for w in neighbours):
+                self._awaiting_turn.pop(worker)()
+
+    def _pump(self, work: Work, seconds: float = 0.1) -> None:
         if monotonic() - self._resized_at > _RESIZE_SECONDS:
-            self._nodes = _live_nodes()
-            self._resize(backlog)
+            self._capacity.refresh(is_waiting=len(self._served()) < len(self._pools))
+            self._resize(work)
         with contextlib.suppress(queue.Empty):
             arrival = self._arrivals.get(timeout=seconds)
             while True:
                 self._arrive(*arrival)
                 arrival = self._arrivals.get_nowait()
+        self._take_turns()
 
     def _arrive(self, worker: _Worker, done: Any, then: Callable[[Any], None]) -> None:
         worker.busy = False
@@ -228,22 +244,37 @@ class RayExecutor:
             raise error
 
     def _lose(self, worker: _Worker, error: BaseException) -> None:
-        reading = self.read_note(worker.id)
-        del self._workers[worker.id]
+        noted = self._read_file(worker, worker.note_path)
+        reading = note.parse(noted)
+        for_memory = isinstance(error, ray.exceptions.OutOfMemoryError)
+        if noted and not (for_memory or (reading and (reading.signal or reading.timed_out))):
+            counts = self._read_file(worker, memory_pressure.KERNEL_COUNTS)
+            for_memory = memory_pressure.kernel_kills(counts) > worker.kernel_kills
+        reason = "its process ended, or its node was lost"
+        was_crowded = False
+        if for_memory:
+            reason = "its node ran out of memory"
+            was_crowded = bool(worker.company and self._memory.relieve(worker.node, worker.company))
+        if was_crowded:
+            reason += ", and will run fewer workers"
+        self._remove(worker)
         actor_cache.end(worker.actor)
         self._resized_at = 0.0
-        if worker.node:
-            self._events.append(Died(worker.id, _reason(error), reading))
+        if worker.is_ready:
+            self._events.append(Died(worker.id, reason, reading, was_crowded))
             return
-        self._failed_starts += 1
+        self._failed_starts += not (was_crowded or worker.is_leaving)
         if self._failed_starts > _MOST_FAILED_STARTS + sum(self.workers.values()):
             raise InitError(
                 f"Workers of the pool {worker.pool.name} died {self._failed_starts} times in a row "
-                f"while setting up their functions: {_reason(error)}."
+                f"while setting up their functions: {reason}."
             )
 
-    def events(self, backlog: Callable[[Pool], int]) -> list[Event]:
-        self._pump(backlog, 0 if self._events else 0.1)
+    def forget_memory_limits(self) -> None:
+        self._memory.forget()
+
+    def events(self, work: Work) -> list[Event]:
+        self._pump(work, 0 if self._events else 0.1)
         events, self._events = self._events, []
         return events
 
@@ -262,11 +293,11 @@ class RayExecutor:
 
         while waiting or running:
             for worker in self._workers.values():
-                if waiting and worker.node and not worker.busy:
+                if waiting and worker.is_ready and not (worker.busy or worker.is_leaving):
                     start = running[worker] = waiting.popleft()
                     then, name = functools.partial(store, worker), getattr(fn, "__name__", "plan")
                     self._send(worker, then, name, "apply", fn, arguments[start : start + size])
-            self._pump(lambda pool: 0)
+            self._pump(_Preparing())
             for worker in [worker for worker in running if worker.id not in self._workers]:
                 waiting.append(running.pop(worker))
                 if (losses := losses + 1) >= MOST_SETBACKS + len(self._workers):
@@ -279,21 +310,23 @@ class RayExecutor:
 
     def read_note(self, worker: int) -> note.Reading | None:
         found = self._workers.get(worker)
-        if not (found and found.node and found.note_path):
+        return note.parse(self._read_file(found, found.note_path)) if found else None
+
+    def _read_file(self, worker: _Worker, path: str) -> bytes | None:
+        if not worker.node:
             return None
-        if found.node != ray.get_runtime_context().get_node_id():
-            return note.parse(shipping.read_on_node(found.node, found.note_path))
-        with contextlib.suppress(OSError), open(found.note_path, "rb") as file:
-            return note.parse(file.read())
-        return None
+        if worker.node == ray.get_runtime_context().get_node_id():
+            return bootstrap.read_file(path)
+        return shipping.read_on_node(worker.node, path)
 
     def restart(self) -> None:
-        while any(worker.busy and worker.node for worker in self._workers.values()):
-            self._pump(lambda pool: 0)
-        self._events = [Ready(w.id, w.pool, w.node) for w in self._workers.values() if w.node]
+        self._awaiting_turn.clear()
+        while any(worker.busy and worker.is_ready for worker in self._workers.values()):
+            self._pump(_Preparing())
+        self._events = [Ready(w.id, w.pool, w.node) for w in self._workers.values() if w.is_ready]
 
     def close(self, at_once: bool) -> list[str]:
-        problems: list[str] = []
+        problems = self._problems
         closed: set[_Worker] = set()
         try:
             if not at_once and ray.is_initialized():
@@ -310,12 +343,12 @@ class RayExecutor:
         asked = {
             w: w.actor.handle.call.options(name="close").remote("close", self._run)
             for w in self._workers.values()
-            if w.node or w.actor.is_placed
+            if w.actor.greeting.done()
         }
         for worker, answer in asked.items():
-            is_slow = worker.busy or not worker.node
+            is_slow = worker.busy or not worker.is_ready
             seconds = began + (_GRACE_SECONDS if is_slow else _CLOSE_SECONDS) - monotonic()
             with contextlib.suppress(ray.exceptions.RayError):
                 problems += ray.get(answer, timeout=max(0.001, seconds))
                 closed.add(worker)
-        connection.flush_worker_output()
+        worker_output.flush()

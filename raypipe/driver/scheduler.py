@@ -1,6 +1,7 @@
 """Which worker does what next. A pure state machine: events in, calls out, no Ray and no clock."""
 
 import heapq
+import math
 from collections.abc import Iterator, Mapping
 from itertools import count, islice
 from typing import Any
@@ -15,6 +16,7 @@ from raypipe.plan.stages import Edge, Pool
 Assignment = tuple[int, Task, Call]
 
 _FEW_WORKERS = 50
+_WORTH_A_WORKER_SECONDS = 10
 _NEARBY = 8  # how many waiting tasks are looked at for one whose input is on the worker's node
 
 
@@ -26,6 +28,7 @@ class Scheduler:
         self._idle: dict[Pool, dict[int, None]] = {pool: {} for pool in plan.pools}
         self._workers: dict[int, tuple[Pool, str]] = {}
         self._abandoned: dict[int | None, list[int]] = {}
+        self._leaving: set[int] = set()
         self._ids = count()
         # Later stages go first, which keeps queues short.
         depth = [0] * len(plan.stages)
@@ -42,11 +45,46 @@ class Scheduler:
         states = (state for state in self._flow.stages if state.stage.pool == pool)
         return sum(len(state.ready) for state in states if self._may_run(state))
 
+    def could_use(self, pool: Pool) -> int:
+        states = [state for state in self._flow.stages if state.stage.pool == pool]
+        started = sum(self._shares(task) for state in states for task in state.started)
+        waiting = self.backlog(pool) + sum(len(state.remakes) for state in states)
+        return max(started + waiting, int(not all(state.done for state in states)))
+
+    def _shares(self, task: Task) -> int:
+        """Among how many workers the rest of a task would be worth dividing."""
+        return max(1, min(math.ceil(task.seconds_left / _WORTH_A_WORKER_SECONDS), task.parts))
+
+    def dismiss(self, worker: int) -> bool:
+        if worker not in self._workers:
+            return True
+        self._leaving.add(worker)
+        for state in self._flow.stages:
+            for task in [task for task in state.paused if task.worker == worker]:
+                self._wind_down(task)
+        started = (task for state in self._flow.stages for task in state.started)
+        if worker in self.running or any(task.worker == worker for task in started):
+            return False
+        self.lose_worker(worker)
+        return True
+
+    def _wind_down(self, task: Task) -> None:
+        """Have a paused task end where it is, so that no row's work is lost or done twice."""
+        if task.remakes or task.sent or not task.unit.splittable or task.position >= task.stop:
+            return
+        if task.position == task.start:
+            self._abandoned.setdefault(task.worker, []).append(task.id)
+            self._flow.requeue(task)
+        else:
+            self._flow.queue(Task(task.unit, task.position, task.stop, careful=task.careful))
+            task.stop = task.position
+
     def add_worker(self, worker: int, pool: Pool, node: str) -> None:
         self._workers[worker] = pool, node
         self._idle[pool][worker] = None
 
     def lose_worker(self, worker: int) -> None:
+        self._leaving.discard(worker)
         if worker in self._workers:
             self._idle[self._workers.pop(worker)[0]].pop(worker, None)
             self.running.pop(worker, None)
@@ -66,7 +104,12 @@ class Scheduler:
             flow.advance(task, result, handles, node)
             cut, task.seconds_left = result.split_at, result.seconds_left
             can_split = cut is not None and cut < task.stop and task.unit.splittable
-            if cut and can_split and len(self._idle[pool]) > self.backlog(pool):
+            task.position = result.position
+            task.parts = 2 * (cut - result.position) if cut and can_split else 1
+            if worker in self._leaving:
+                if not result.done:
+                    self._wind_down(task)
+            elif cut and can_split and len(self._idle[pool]) > self.backlog(pool):
                 flow.queue(Task(task.unit, cut, task.stop, careful=task.careful))
                 task.stop, task.seconds_left = cut, task.seconds_left / 2
         self._idle[pool][worker] = None
@@ -110,14 +153,13 @@ class Scheduler:
             is_next = not (in_order and state.ready and state.ready[0] < task)
             if (
                 task.worker in idle
-                and (may_run or task.remakes)
+                and (may_run or task.remakes or task.worker in self._leaving)
                 and is_next
                 and self._is_wanted(task)
             ):
                 del state.paused[task]
                 yield self._call(task, task.worker, None)
-        while idle:
-            worker = next(iter(idle))
+        while (worker := next((w for w in idle if w not in self._leaving), None)) is not None:
             if state.remakes:
                 task = state.remakes.popleft()
             elif may_run and state.ready and self._is_wanted(state.ready[0]):

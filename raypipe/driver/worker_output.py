@@ -1,41 +1,47 @@
-"""Showing what users' functions print in workers, without Ray's own notices."""
+"""Showing what users' functions print in an embedded Ray's workers, without Ray's own notices."""
 
+import contextlib
+import os
+import re
 import sys
 import threading
-from typing import Any
 
 _POLL_SECONDS = 0.1
-
-
-def show(batch: dict[str, Any], ignore_prefix: bool = True) -> None:
-    """Print one batch of forwarded lines as they were written. Takes the place of Ray's printer."""
-    from ray._private.worker import print_worker_logs
-
-    # Ray's own processes go by a name here. What they say stays in Ray's log folder.
-    if str(batch.get("pid")).isdigit():
-        print_worker_logs(batch, sys.stderr if batch["is_err"] else sys.stdout, ignore_prefix=True)
+_WORKER_FILE = re.compile(r"worker-.*\.(out|err)")
+_RAYS_LINE = re.compile(rb"^:(job_id|actor_name|task_name):.*\n", re.MULTILINE)
 
 
 class Follower:
-    """Ray's log monitor, run in the driver: no process to start, and no line lost at exit."""
-
-    publish_logs = staticmethod(show)
+    """Reads the workers' files in the driver: no process to start, and no line lost at exit."""
 
     def __init__(self, logs_folder: str) -> None:
-        from ray._private.log_monitor import LogMonitor, is_proc_alive
-
-        self._monitor = LogMonitor("", logs_folder, self, is_proc_alive)
+        self._folder = logs_folder
+        self._shown: dict[str, int] = {}  # bytes, by file
         self._reading = threading.Lock()
         self._stopped = threading.Event()
         _followers.add(self)
         threading.Thread(target=self._follow, name="raypipe-worker-output", daemon=True).start()
 
     def flush(self) -> None:
-        with self._reading:
-            self._monitor.update_log_filenames()
-            self._monitor.open_closed_files()
-            while self._monitor.check_log_files_and_publish_updates():
-                pass
+        with self._reading, contextlib.suppress(OSError), os.scandir(self._folder) as entries:
+            for entry in entries:
+                if _WORKER_FILE.fullmatch(entry.name):
+                    self._show(entry.path, entry.stat().st_size)
+
+    def _show(self, path: str, size: int) -> None:
+        start = self._shown.get(path, 0)
+        if size == start:
+            return
+        start *= size > start  # else Ray has rotated it
+        with open(path, "rb") as file:
+            file.seek(start)
+            new = file.read(size - start)
+        whole_lines = new[: max(new.rfind(b"\n"), new.rfind(b"\r")) + 1]
+        self._shown[path] = start + len(whole_lines)
+        if text := _RAYS_LINE.sub(b"", whole_lines).decode(errors="replace"):
+            stream = sys.stderr if path.endswith(".err") else sys.stdout
+            with contextlib.suppress(ValueError):  # it is closed, or cannot encode this
+                print(text, end="", file=stream, flush=True)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -51,5 +57,6 @@ _followers: set[Follower] = set()
 
 
 def flush() -> None:
+    """Print what an embedded Ray's workers have printed so far. A cluster sends it by itself."""
     for follower in list(_followers):
         follower.flush()
