@@ -20,6 +20,7 @@ def _pool_text(pool: Pool) -> str:
     shape = [f"{pool.cpus:g} CPU"]
     shape += [f"{pool.gpus:g} GPU"] * bool(pool.gpus)
     shape += [f"{pool.memory:,} bytes"] * bool(pool.memory)
+    shape += [f"{amount:g} {name}" for name, amount in pool.resources]
     return f"pool {pool.name} ({', '.join(shape)}; workers: {pool.workers or 'as many as fit'})"
 
 
