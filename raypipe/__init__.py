@@ -4,6 +4,7 @@ from raypipe import transforms
 from raypipe.api.actions import Sink, last_report, run
 from raypipe.api.aggregates import count, count_distinct, max, mean, min, std, sum
 from raypipe.api.dataset import Dataset
+from raypipe.api.failed_rows import failed_rows
 from raypipe.api.graph import Graph
 from raypipe.api.options import options
 from raypipe.api.sources import (
@@ -70,6 +71,7 @@ __all__ = [
     "configure_logging",
     "count",
     "count_distinct",
+    "failed_rows",
     "from_arrow",
     "from_items",
     "from_numpy",

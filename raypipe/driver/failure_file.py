@@ -72,6 +72,7 @@ class FailureFile:
         """The JSON of all that count, in source order within each stage. `groups` starts anew."""
         counting_bytes = _HURRIED_COUNTING_BYTES if in_a_hurry else math.inf
         self.groups = FailureGroups(self._plan, self._catalog, counting_bytes)
+        self.groups.located = []
         for *_, offset in sorted(self._settled):
             batches = self.load(offset)
             lines = cols.concat(list(map(self.groups.add, batches)))

@@ -14,6 +14,7 @@ from raypipe.core import origins as orig
 from raypipe.core.failures import Failure, FailureBatch, FailureGroup
 from raypipe.core.origins import Ints, Origins
 from raypipe.driver.catalog import Catalog
+from raypipe.driver.failed_sources import Located
 from raypipe.plan.stages import Plan
 
 MOST_EXAMPLES = 5
@@ -115,6 +116,7 @@ class FailureGroups:
 
     def __init__(self, plan: Plan, catalog: Catalog, counting_bytes: float = math.inf) -> None:
         self._plan, self._catalog, self._counting_bytes = plan, catalog, counting_bytes
+        self.located: list[Located] | None = None  # filled if it is set to a list
         self._tallies: dict[Kind, _Tally] = {}
 
     def add(self, batch: FailureBatch) -> pa.Array:
@@ -128,7 +130,10 @@ class FailureGroups:
             which = np.arange(len(paths))
         common = {"stage": name, "error": error, "node": batch.node}
         heads = [_encode({**common, "paths": some})[:-1] + b',"line":' for some in paths]
-        lines = _joined(heads, which, self._lines_of(batch.origins), cols.exact(batch.details))
+        numbers = self._lines_of(batch.origins)
+        lines = _joined(heads, which, numbers, cols.exact(batch.details))
+        if self.located is not None:
+            self.located.append(Located(name, orig.piece_of(places_of(batch)), numbers, numbers))
         kind = name, error, raised_at
         if kind not in self._tallies:
             self._tallies[kind] = _Tally(FailureGroup(name, error, traceback=batch.traceback))

@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from raypipe.actors.protocol import Job
 from raypipe.core import collector
@@ -18,7 +18,7 @@ from raypipe.core.errors import (
 )
 from raypipe.core.failures import FailureGroup
 from raypipe.core.parcel import Parcel
-from raypipe.driver import advice, choice, preparing, replay, snapshot, wind_down
+from raypipe.driver import advice, choice, failed_sources, preparing, replay, snapshot, wind_down
 from raypipe.driver.catalog import Catalog
 from raypipe.driver.checkpoint import Checkpoint
 from raypipe.driver.conductor import Conductor, OverBudget
@@ -279,7 +279,14 @@ class Run:
         failures = self._conductor.ledger.failures if self._conductor else None
         with writing(self._run_dir):
             self._monitor.write_failures(failures.in_order(in_a_hurry) if failures else ())
-        self.report.failures = failures.groups.largest_first() if failures else []
+            if failures and failures.groups.located:
+                self.report.failures = failures.groups.largest_first()
+                # As they were written, since a rewrite may have them read only some columns.
+                ops = {node.name: node.op for node in self._written_dag.nodes}
+                names = [self._plan.steps[step].name for step in self.catalog.by_step]
+                sources = [(name, cast(Source, ops[name])) for name in names]
+                located = failures.groups.located
+                failed_sources.record(self._run_dir, self.report, sources, self.catalog, located)
         self._has_recorded_failures = True
 
     def _end(self, error: BaseException | None) -> BaseException:

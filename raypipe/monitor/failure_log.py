@@ -1,18 +1,41 @@
-"""Searching a run's failures.jsonl, which may be far larger than memory."""
+"""Reading and searching a run's failures.jsonl, which may be far larger than memory."""
 
 import fnmatch
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from raypipe.core.errors import SourceError
 from raypipe.core.failures import FAILURES_FILE, Failure, printable
-from raypipe.io.files import Location
+from raypipe.io.files import File, Location
+from raypipe.io.jsonl import JsonlSource
+from raypipe.monitor import run_folder
 from raypipe.monitor.units import counted
 
 MOST_TALLIES = 20
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _FailuresSource(JsonlSource):
+    """It follows its run's record, which a later action under the same `run_dir` moves."""
+
+    run_id: str | None
+
+    def list_files(self, log: Callable[..., None]) -> list[File]:
+        (folder,) = self.locations
+        folder = run_folder.folder_of(folder, self.run_id) if self.run_id else folder
+        return JsonlSource.list_files(replace(self, locations=(folder / FAILURES_FILE,)), log)
+
+    def label(self) -> str:
+        return FAILURES_FILE
+
+
+def failures_source(run_dir: Location) -> JsonlSource:
+    report = run_folder.report_in(run_dir)
+    return _FailuresSource(locations=(run_dir,), run_id=report.run_id if report else None)
 
 
 def find_failures(

@@ -1,5 +1,6 @@
 """What a run did: the report at its end, and snapshots while it runs."""
 
+import importlib
 import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -139,6 +140,11 @@ class Report:
 
     def repeats(self, other: "Report") -> bool:
         return [step.name for step in self.stages] == [step.name for step in other.stages]
+
+    def failed_rows(self, step: str | None = None) -> Any:
+        """A Dataset of the whole source rows that failed. See `rp.failed_rows`."""
+        # By name, since datasets are built on reports and cannot be imported from here.
+        return importlib.import_module("raypipe").failed_rows(self, step)
 
     def show(self) -> None:
         """Print the results, and the failure groups with their files and lines."""

@@ -43,7 +43,7 @@ def claim(run_dir: Location, report: Report, held: contextlib.ExitStack) -> Loca
     if run_dir.is_local:
         os.makedirs(run_dir.path, mode=0o700, exist_ok=True)
     is_locked_out = run_dir.is_local and not _lock(run_dir / LOG_FILE, held)
-    before = _report_in(run_dir)
+    before = report_in(run_dir)
     if is_locked_out or (not run_dir.is_local and before and _seems_alive(before)):
         return run_dir / ACTIONS / _folder_name(report.started, report.run_id)
     _set_aside(run_dir, before)
@@ -72,7 +72,7 @@ def _folder_name(started: float, run_id: str) -> str:
     return f"{stamp}.{int(started % 1 * 1e6):06}-{run_id}"
 
 
-def _report_in(folder: Location) -> Report | None:
+def report_in(folder: Location) -> Report | None:
     with contextlib.suppress(SourceError):
         return Report.load(folder)
     return None
@@ -113,14 +113,14 @@ def _action_folders(run_dir: Location) -> list[Location]:
 
 def records(run_dir: Location) -> Iterator[Record]:
     """The latest action's, and then the others, the newest first."""
-    if report := _report_in(run_dir):
+    if report := report_in(run_dir):
         yield run_dir, report
     yield from _others(run_dir)
 
 
 def _others(run_dir: Location) -> Iterator[Record]:
     for folder in _action_folders(run_dir):
-        if report := _report_in(folder):
+        if report := report_in(folder):
             yield folder, report
 
 

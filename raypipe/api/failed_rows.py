@@ -1,0 +1,33 @@
+"""`rp.failed_rows`: the source rows that failed in an earlier run."""
+
+from typing import Any
+
+from raypipe.api import arguments, sources
+from raypipe.api.actions import brief_errors
+from raypipe.api.dataset import Dataset
+from raypipe.driver import failed_sources
+from raypipe.driver.settings import PathLike
+from raypipe.io.files import locate
+from raypipe.monitor import run_folder
+from raypipe.monitor.report import Report
+
+
+@brief_errors
+def failed_rows(
+    run_dir: PathLike | Report, step: str | None = None, filesystem: Any = None
+) -> Dataset:
+    """The whole source rows that failed in a run, each once, read again from their files.
+
+    `step` keeps those that failed in steps whose name contains it. After a join they are the left
+    side's rows.
+    """
+    if isinstance(run_dir, Report):
+        report, held = run_dir, failed_sources.kept.get(run_dir.run_id)
+        folder = held.run_dir if held else locate(report.run_dir, filesystem)
+        folder = run_folder.folder_of(folder, report.run_id)
+    else:
+        folder = locate(run_dir, filesystem)
+        report = Report.load(folder)
+    chosen = failed_sources.sources_of(folder, report, step, filesystem)
+    first, *others = [Dataset(arguments.node(op)) for op in chosen] or [sources.from_items([])]
+    return first.union(*others) if others else first
