@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 from raypipe.api.options import settings_for, unknown_option
 from raypipe.core import post_mortem
 from raypipe.core.block import Block
-from raypipe.core.errors import GraphError, InitError, RaypipeError, RowError
+from raypipe.core.errors import GraphError, InitError, RaypipeError
 from raypipe.driver.run import Run
 from raypipe.monitor.report import Report
 from raypipe.plan.explain import explain
@@ -37,8 +37,8 @@ def brief_errors(fn: Callable[P, T]) -> Callable[P, T]:
             return fn(*arguments, **keywords)
         except RaypipeError as error:
             error.__traceback__, error.__suppress_context__ = None, True
-            cause = error.__cause__ or (error.__context__ if isinstance(error, InitError) else None)
-            if cause and isinstance(error, RowError | InitError):
+            cause = error.exception or (isinstance(error, InitError) and error.__context__)
+            if isinstance(cause, BaseException):
                 post_mortem.carry(error, cause)
             if "option" in vars(error):
                 _add_arguments(error, fn)

@@ -17,6 +17,12 @@ class RaypipeError(Exception):
     """Base of every error that raypipe raises."""
 
     __module__ = "raypipe"
+    #: What the user's function raised, if that is what this is about and it ran in this process.
+    exception: BaseException | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {name: value for name, value in vars(self).items() if name != "exception"}
+        return type(self), self.args, state
 
     def __str__(self) -> str:
         # Names of steps, files and columns come from anywhere, and this is printed when uncaught.

@@ -2,22 +2,30 @@
 
 import ast
 import linecache
+import traceback
 from types import CodeType, TracebackType
 from typing import Any
 
-from raypipe.core.errors import RaypipeError
-from raypipe.core.failures import Owner, owner_of
+from raypipe.core.errors import RaypipeError, escaped
+from raypipe.core.failures import Owner, owner_of, redact
 
 
 def carry(error: RaypipeError, cause: BaseException, row: Any = None) -> RaypipeError:
     frames = users_part(cause.__traceback__)
-    error.__cause__ = cause.with_traceback(frames)
+    error.exception = cause.with_traceback(frames)
+    error.__cause__ = cause if _is_safe_to_print(cause) else None
     call = frames
     while call is not None and row is not None:
         if name := _name_of_the_row(call.tb_frame.f_code):
             call.tb_frame.f_locals[name] = row
         call = call.tb_next
     return error.with_traceback(frames)
+
+
+def _is_safe_to_print(error: BaseException) -> bool:
+    """Python prints an uncaught error's cause as it is, with any escape codes and passwords."""
+    text = " ".join("".join(traceback.format_exception(error)).split())
+    return escaped(redact(text)) == text
 
 
 def users_part(call: TracebackType | None) -> TracebackType | None:

@@ -56,8 +56,8 @@ def _against_the_step(step: StepStats, failure: Failure) -> str | None:
 def _about_the_budget(budget: Budget, ledger: Ledger) -> str:
     if budget.owner == "strict":
         return (
-            "This step feeds a captured dataset, or a left, outer or anti join, where a lost row "
-            "would change others.\n  To allow that, pass max_failures= to the step itself."
+            "This step feeds a captured dataset or an anti join, or a left or outer join, where a "
+            "lost row would change others.\n  To allow that, pass max_failures= to the step itself."
         )
     if not budget.limit:
         return "To set failing rows aside and go on, pass max_failures=."

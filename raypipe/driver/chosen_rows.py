@@ -1,15 +1,15 @@
 """A source that gives only some lines of another's files."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from raypipe.core import block as blocks
-from raypipe.core.block import Block, Chunk
+from raypipe.core.block import Chunk
 from raypipe.core.errors import SourceError
+from raypipe.core.known import KnownColumns
 from raypipe.core.origins import Ints
 from raypipe.core.step import Loop
 from raypipe.driver.catalog import count_records
@@ -40,6 +40,9 @@ class ChosenRows(Source):
     def label(self) -> str:
         return self.source.label()
 
+    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+        return self.source.known_columns(pieces, planner)
+
     def for_workers(self) -> Source:
         return replace(self, source=self.source.for_workers(), lines={})
 
@@ -65,27 +68,13 @@ class ChosenRows(Source):
             pieces[index + 1].first_line = (pieces[index].first_line or 1) + count
         chosen = []
         for key, of_file in groupby(pieces, key_of):
-            own, numbers = list(of_file), self.lines[key].numbers
-            cuts = np.searchsorted(numbers, [piece.first_line or 1 for piece in own[1:]])
-            for piece, some in zip(own, np.split(numbers, cuts)):
-                if len(some):
-                    chosen.append(replace(piece, only=some - (piece.first_line or 1), records=None))
+            numbers = self.lines[key].numbers
+            # Pieces that start on the same line, as Parquet's do, tell their rows apart themselves.
+            runs = [(n, list(run)) for n, run in groupby(of_file, lambda p: p.first_line or 1)]
+            cuts = np.searchsorted(numbers, [first for first, _ in runs[1:]])
+            for (first, run), some in zip(runs, np.split(numbers, cuts)):
+                chosen += [replace(p, only=some - first, records=None) for p in run if len(some)]
         return chosen
 
     def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
-        """No other record is loaded, so none that is bad fails again."""
-        passed, wanted = 0, np.sort(piece.only)
-        for chunk in self.source.chunks(piece, loop):
-            low, high = np.searchsorted(wanted, [passed, passed + chunk.count])
-            if low < high:
-                yield Chunk(int(high - low), _loader(chunk, wanted[low:high] - passed), chunk.share)
-            passed += chunk.count
-
-
-def _loader(chunk: Chunk, indexes: Ints) -> Callable[[int, int], Block]:
-    def load(start: int, stop: int) -> Block:
-        some = indexes[start:stop]
-        runs = np.split(some, np.flatnonzero(np.diff(some) > 1) + 1)
-        return blocks.concat([chunk.load(int(run[0]), int(run[-1]) + 1) for run in runs])
-
-    return load
+        return self.source.chunks(piece, loop)  # of which the task keeps `piece.only`

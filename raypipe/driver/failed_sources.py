@@ -36,7 +36,7 @@ class _File(msgspec.Struct):
     shown: str
     size: int
     modified: int | None
-    lines: dict[str, list[int]]  # by step
+    lines: dict[str, list[int]] = {}  # by step
 
 
 class _Source(msgspec.Struct):
@@ -84,7 +84,7 @@ def record(
             source = described[np.searchsorted(catalog.first_pieces, number, "right") - 1]
             file = piece.file
             facts = (file.location.shown, file.size, file.modified) if file else ("", 0, None)
-            lines = source.files.setdefault(key_of(piece), _File(*facts, {})).lines
+            lines = source.files.setdefault(key_of(piece), _File(*facts)).lines
             lines.setdefault(step, []).extend(_lines(firsts[own], lasts[own]))
     (run_dir / SOURCES_FILE).write(msgspec.json.encode(stored))
     kept[report.run_id] = _Kept(run_dir, ops)
@@ -116,7 +116,7 @@ def sources_of(
         return
     stored = _load(run_dir, failing)
     for index, source in enumerate(stored.sources):
-        lines = defaultdict(list)
+        lines: dict[str, list[int]] = defaultdict(list)
         for key, file in source.files.items():
             for name in failing & file.lines.keys():
                 lines[key] += file.lines[name]
@@ -141,8 +141,9 @@ def _load(run_dir: Location, failing: set[str]) -> _Record:
         raise SourceError(f"{run_dir.shown} was written by a newer raypipe.")
     if unplaced := sorted(stored.unplaced & failing):
         raise SourceError(
-            f"What failed in {shortlist(unplaced)} has no line, as a group has none, so it cannot "
-            "be read again. See rp.read_failures, or choose another step with step=."
+            f"What failed in {shortlist(unplaced)} has no line, as with a group or a batch from "
+            "several files, so it cannot be read again."
+            " See rp.read_failures, or choose another step with step=."
         )
     for name in sorted(stored.in_batches & failing):
         note = "a batch function made the rows that failed, so all that it was given are read"

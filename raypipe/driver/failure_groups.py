@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -28,18 +29,24 @@ _Example = tuple[int, bytes]  # a failure's place, and its line of JSON
 Kind = tuple[str, str, str]  # a step's name, an error's type, and where it was raised
 
 
-def _joined(heads: list[bytes], which: Ints, numbers: Ints, details: pa.Array) -> pa.Array:
-    """Each failure's line of JSON, from its head, its line's number (0 for none) and its detail."""
+def _as_text(numbers: Ints) -> pa.Array:
+    return buffers.from_indexes(numbers).cast(pa.string()).cast(pa.binary())
+
+
+def _joined(heads: list[bytes], which: Ints, firsts: Ints, lasts: Ints, details: pa.Array) -> Any:
+    """Each failure's JSON, from its head, its first and last line (0 for none) and its detail."""
     import pyarrow.compute as pc
 
-    null, feed, nothing = cols.exact([b"null", b"\n", b""])
-    digits = buffers.from_indexes(numbers).cast(pa.string()).cast(pa.binary())
-    digits = pc.if_else(cols.exact((numbers > 0).tolist()), digits, null)
-    parts = (
-        cols.take(cols.exact(heads), which),
-        digits,
-        pc.binary_replace_slice(details, 0, 1, b","),
+    null, feed, nothing, opening, comma, closing = cols.exact(
+        [b"null", b"\n", b"", b'null,"lines":[', b",", b"]"]
     )
+    digits = _as_text(firsts)
+    line = pc.if_else(cols.exact((firsts > 0).tolist()), digits, null)
+    if (is_range := firsts < lasts).any():
+        ends = opening, digits, comma, _as_text(lasts), closing
+        ranges = pc.binary_join_element_wise(*ends, nothing)
+        line = pc.if_else(cols.exact(is_range.tolist()), ranges, line)
+    parts = cols.take(cols.exact(heads), which), line, pc.binary_replace_slice(details, 0, 1, b",")
     return pc.binary_join_element_wise(*parts, feed, nothing)
 
 
@@ -130,26 +137,51 @@ class FailureGroups:
             which = np.arange(len(paths))
         common = {"stage": name, "error": error, "node": batch.node}
         heads = [_encode({**common, "paths": some})[:-1] + b',"line":' for some in paths]
-        numbers = self._lines_of(batch.origins)
-        lines = _joined(heads, which, numbers, cols.exact(batch.details))
+        firsts, lasts = self._lines_of(batch.origins)
+        lines = _joined(heads, which, firsts, lasts, cols.exact(batch.details))
         if self.located is not None:
-            self.located.append(Located(name, orig.piece_of(places_of(batch)), numbers, numbers))
+            is_whole = ~self._spans_files(batch.origins)
+            pieces = orig.piece_of(places_of(batch))
+            self.located.append(Located(name, pieces, firsts * is_whole, lasts * is_whole))
         kind = name, error, raised_at
         if kind not in self._tallies:
             self._tallies[kind] = _Tally(FailureGroup(name, error, traceback=batch.traceback))
         self._tallies[kind].add(batch, lines, paths, which)
         return lines
 
-    def _lines_of(self, origins: Origins) -> Ints:
+    def _lines_of(self, origins: Origins) -> tuple[Ints, Ints]:
+        """Each row's first and last line, which differ only for one that a batch function made."""
+        firsts, lasts = np.zeros((2, len(origins)), np.int64)
+        known = np.flatnonzero(self._may_be_numbered(origins))
+        if len(known):
+            rows = origins[known]
+            lines, (starts, ends) = self._catalog.lines_of(rows), self._catalog.ranges_of(rows)
+            firsts[known], lasts[known] = np.maximum(lines, starts), np.maximum(lines, ends)
+        return firsts, lasts
+
+    def _may_be_numbered(self, origins: Origins) -> Any:
         if self._counting_bytes == math.inf:
-            return self._catalog.lines_of(origins)
-        pieces = orig.piece_of(origins[:, orig.PLACE])
-        lines = np.zeros(len(origins), np.int64)
+            return np.ones(len(origins), bool)
+        pieces, affordable = orig.piece_of(origins[:, orig.PLACE]), []
         for number in np.unique(pieces).tolist():
             if (cost := self._uncounted_bytes_before(number)) <= self._counting_bytes:
                 self._counting_bytes -= cost
-                lines[pieces == number] = self._catalog.lines_of(origins[pieces == number])
-        return lines
+                if cost:
+                    self._catalog.first_line(number)  # so that the next need not pay again
+                affordable.append(number)
+        return np.isin(pieces, affordable)
+
+    def _spans_files(self, origins: Origins) -> Any:
+        """Whether each row was made from a batch that reached into another file."""
+        further = origins[:, orig.FURTHER :]
+        ends = np.where(orig.is_last_line(further), further, origins[:, [orig.PLACE]])
+        spans = np.zeros(len(origins), bool)
+        if orig.is_last_line(further).any():
+            paths, which = self._catalog.paths_of(
+                np.column_stack([origins[:, : orig.FURTHER], ends])
+            )
+            spans = np.array([len(some) > 1 for some in paths])[which]
+        return spans
 
     def _uncounted_bytes_before(self, number: int) -> int:
         pieces, size = self._catalog.pieces, 0

@@ -297,8 +297,7 @@ class Run:
         try:
             self._log_early_events()
             if conductor and self._executor and isinstance(error, KeyboardInterrupt):
-                running = conductor.scheduler.running
-                wind_down.hear_out(running, self._executor, conductor.ledger, error)
+                wind_down.hear_out(conductor.scheduler, self._executor, conductor.ledger, error)
             self._release(error)
             if conductor and error is not None:
                 wind_down.enter_the_rest(conductor.flow, conductor.ledger, stopped)

@@ -1,5 +1,7 @@
 """A run so far, and how much of its work that is."""
 
+import math
+
 from raypipe.actors.protocol import Tally
 from raypipe.driver.flow import Flow
 from raypipe.driver.ledger import Ledger
@@ -22,7 +24,7 @@ def take(flow: Flow, ledger: Ledger, dag: Dag, workers: int, seconds: float) -> 
     for task, tally in tasks.items():
         passed[task.unit.stage] += tally.share * task.unit.weight
     counts = ledger.counts.plus(tasks.values())
-    shares = _shares(flow, counts, passed)
+    shares = _shares(flow, counts, passed, ledger.source_bytes)
     stages = [
         StageProgress(
             plan.stage_name(index),
@@ -34,7 +36,7 @@ def take(flow: Flow, ledger: Ledger, dag: Dag, workers: int, seconds: float) -> 
         for index, state in enumerate(flow.stages)
     ]
     failures = ledger.failing(tasks)
-    finished = {state.stage.id for state in flow.stages if state.done}
+    finished = {state.stage.id for state in flow.stages if state.done and not state.cut_short}
     steps = step_stats(plan, dag, counts, ledger.timings, failures, finished)
     bytes_read = sum(size * min(1.0, passed[stage]) for stage, size in ledger.source_bytes.items())
     return Snapshot(
@@ -52,28 +54,35 @@ def take(flow: Flow, ledger: Ledger, dag: Dag, workers: int, seconds: float) -> 
     )
 
 
-def _shares(flow: Flow, counts: Counts, passed: list[float]) -> list[float]:
-    """How much of its work each stage has done."""
+def _shares(flow: Flow, counts: Counts, passed: list[float], sizes: dict[int, int]) -> list[float]:
+    """How much of its work each stage has done. `sizes` has the bytes that some will read."""
     plan = flow.plan
     sent = {edge: counts.rows_out[step.id] for step in plan.steps for edge in step.edges}
     shares = [1.0 if state.done else share for state, share in zip(flow.stages, passed)]
     for state in (state for state in flow.stages if not state.done):
         index, root = state.stage.id, plan.root(state.stage.id)
         if streams := [edge for edge in state.inputs if edge.kind is Kind.STREAM]:
-            shares[index] = counts.rows_in[root.id] / max(1, _expected_rows(streams, sent, shares))
+            expected = _expected_rows(streams, sent, shares, sizes)
+            shares[index] = counts.rows_in[root.id] / max(1, expected)
         for gate, _ in root.limits:  # it will be stopped when one of these is full
             shares[index] = max(shares[index], sent[gate] / max(1, plan.edges[gate].limit or 0))
     return [min(1.0, share) for share in shares]
 
 
-def _expected_rows(streams: list[Edge], sent: dict[int, int], shares: list[float]) -> float:
+def _expected_rows(
+    streams: list[Edge], sent: dict[int, int], shares: list[float], sizes: dict[int, int]
+) -> float:
     """All that earlier stages will send. One that has not begun is taken to be like the others."""
-    begun = [
-        min(sent[edge.id] / min(1.0, shares[edge.source]), edge.limit or float("inf"))
+    are_sized = all(sizes.get(edge.source) for edge in streams)
+    weights = {edge.id: sizes[edge.source] if are_sized else 1 for edge in streams}
+    begun = {
+        edge.id: min(sent[edge.id] / min(1.0, shares[edge.source]), edge.limit or math.inf)
         for edge in streams
         if shares[edge.source]
-    ]
-    return sum(begun) * len(streams) / len(begun) if begun else float("inf")
+    }
+    if not begun:
+        return math.inf
+    return sum(begun.values()) * sum(weights.values()) / sum(map(weights.__getitem__, begun))
 
 
 def _share_of_all(plan: Plan, counts: Counts, shares: list[float]) -> float:

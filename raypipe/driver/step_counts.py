@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from raypipe.actors import left_out
+from raypipe.actors.left_out import LeftOut
 from raypipe.actors.profiling import Profile
 from raypipe.actors.protocol import Tally
 from raypipe.core.failures import Frame, source_of
@@ -19,7 +21,7 @@ MOST_HOT_LINES = 5
 _LEAST_SAMPLED_SECONDS = 0.2  # about ten samples
 _LEAST_HOT_SHARE = 0.02
 # Each row that enters these is given on, fails or is dropped.
-_SELECTING = frozenset(["filter", "sample", "split", "distinct", "limit", "map_batches"])
+_SELECTING = frozenset(["filter", "sample", "split", "distinct", "map_batches"])
 
 
 @dataclass
@@ -29,11 +31,13 @@ class Counts:
     rows_in: Counter[int] = field(default_factory=Counter)
     rows_out: Counter[int] = field(default_factory=Counter)
     seconds: Counter[int] = field(default_factory=Counter)
+    left_out: LeftOut = field(default_factory=dict)
 
     def add(self, tally: "Tally | Counts") -> None:
         self.rows_in.update(tally.rows_in)
         self.rows_out.update(tally.rows_out)
         self.seconds.update(tally.seconds)
+        left_out.merge(self.left_out, getattr(tally, "left_out", None) or {})
 
     def plus(self, tallies: Iterable[Tally]) -> "Counts":
         total = Counts()
@@ -83,7 +87,7 @@ def step_stats(
     failures: Mapping[tuple[str, str], int],
     finished: set[int],
 ) -> list[StepStats]:
-    """One for each name, after those that feed it. `finished` has the stages that have ended."""
+    """One for each name, after those that feed it. `finished` has the stages that did all."""
     inputs: dict[str, dict[str, None]] = {}
     for node in dag.nodes:
         inputs.setdefault(node.name, {}).update(dict.fromkeys(p.name for p in node.parents))
@@ -113,7 +117,7 @@ def step_stats(
         # Until then, rows that it is still holding would look dropped.
         holds_rows = isinstance(op, Exchange) or op.kind == "map_batches"
         if not holds_rows or all(step.stage in finished for step in steps):
-            found.rows_dropped = _dropped(op, found)
+            found.rows_dropped = _dropped(op, found) + left_out.count(counts.left_out, ids)
         stats.append(found)
     return stats
 

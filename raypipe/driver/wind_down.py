@@ -6,27 +6,27 @@ from time import monotonic
 from raypipe.driver.executor import Executor, LocalExecutor, Replied
 from raypipe.driver.flow import Flow
 from raypipe.driver.ledger import Ledger
+from raypipe.driver.scheduler import Scheduler
 from raypipe.driver.snapshot import unflushed
-from raypipe.driver.work import Task
 
 # Most calls report within a second, and `ray job stop` kills three seconds after it asks.
 _LAST_REPORTS_SECONDS = 1.2
 
 
 def hear_out(
-    running: dict[int, Task], executor: Executor, ledger: Ledger, interrupt: KeyboardInterrupt
+    scheduler: Scheduler, executor: Executor, ledger: Ledger, interrupt: KeyboardInterrupt
 ) -> None:
-    """Take a last report from the calls that a Ctrl-C found under way. `running` is by worker."""
+    """Take a last report from the calls that a Ctrl-C found under way."""
     if isinstance(executor, LocalExecutor):
         attempt, tally = vars(interrupt).pop("unreported", (None, None))
-        for task in (task for task in running.values() if task.id == attempt):
+        for task in (task for task in scheduler.running.values() if task.id == attempt):
             ledger.glimpse(task, tally)
             task.live = tally
         return
-    awaited, deadline = dict(running), monotonic() + _LAST_REPORTS_SECONDS
+    awaited, deadline = dict(scheduler.running), monotonic() + _LAST_REPORTS_SECONDS
     with contextlib.suppress(Exception, KeyboardInterrupt):  # Ray may have been told to stop too
         while awaited and monotonic() < deadline:
-            for event in executor.events(lambda pool: 0):
+            for event in executor.events(scheduler):
                 asked = awaited.pop(event.worker, None)
                 if asked and isinstance(event, Replied) and not event.result.error:
                     ledger.glimpse(asked, event.result.tally, is_whole=event.result.flushed)
