@@ -10,6 +10,7 @@ from raypipe.actors.row_loop import RowLoop
 from raypipe.core import origins as orig
 from raypipe.core import parcel as parcels
 from raypipe.core.block import Block, Chunk
+from raypipe.core.failures import FailureBatch
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Exchange, Operation
 from raypipe.io.source import Piece, Source
@@ -33,6 +34,7 @@ class Input:
         self.is_source = isinstance(op, Source)
         # Whether blocks come out of the root step. If not, they have yet to go through it.
         self.is_loaded = self.is_source or receives
+        self._only = {piece.number: piece.only for piece in order.pieces if piece.only is not None}
         if self.is_source:
             self.weights = [piece.weight for piece in order.pieces]
         else:
@@ -55,10 +57,20 @@ class Input:
                 passed += len(block)
                 yield Chunk(len(block), block.slice, passed / total)
 
+    def asked_for(self, batch: FailureBatch) -> FailureBatch:
+        """Where only some of a piece's records are wanted, the others' failures do not count."""
+        number = orig.piece_of(batch.origins[0, orig.PLACE])
+        only = self._only.get(int(number))
+        return batch if only is None else batch.keep(_is_among(batch.origins, only))
+
+
+def _is_among(origins: orig.Origins, indexes: Any) -> Any:
+    return np.isin(origins[:, orig.PLACE] & orig.INDEX_MASK, indexes)
+
 
 def _only(chunk: Chunk, piece: Piece) -> Chunk:
     def load(start: int, stop: int) -> Block:
         block = chunk.load(start, stop)
-        return block.keep(np.isin(block.origins[:, orig.PLACE] & orig.INDEX_MASK, piece.only))
+        return block.keep(_is_among(block.origins, piece.only))
 
     return Chunk(chunk.count, load, chunk.share)

@@ -7,6 +7,7 @@ from time import perf_counter
 import numpy as np
 
 from raypipe.actors import profiling
+from raypipe.actors.left_out import LeftOut
 from raypipe.actors.outlet import LARGE_ROWS, Outlet
 from raypipe.actors.protocol import Job, Order, Tally
 from raypipe.actors.row_loop import RowLoop
@@ -187,8 +188,13 @@ class Pipeline:
                 self.tally.parts[running.step.id] = running.writer.finish(), running.writer.types
                 self.add_time(running.step, began)
         tally, self.tally = self.tally, Tally()
-        tally.failures = merge_batches(tally.failures)
+        tally.failures, tally.left_out = merge_batches(tally.failures), self.left_out()
+        for running in self._steps.values():
+            running.loop.left_out.clear()
         return tally
+
+    def left_out(self) -> LeftOut:
+        return {k: v for running in self._steps.values() for k, v in running.loop.left_out.items()}
 
     def abandon(self) -> None:
         for running in self._steps.values():

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from raypipe.actors.left_out import LeftOut
 from raypipe.actors.profiling import Profile
 from raypipe.core.errors import RaypipeError
 from raypipe.core.failures import FailureBatch
@@ -121,6 +122,7 @@ class Tally:
     bad_files: list[tuple[int, int, str, str]] = field(default_factory=list)  # piece, rank, why
     lines: dict[int, int] = field(default_factory=dict)  # of the pieces read to their end
     parts: dict[int, tuple[list[Part], ColumnTypes]] = field(default_factory=dict)
+    left_out: LeftOut | None = None
 
 
 @dataclass

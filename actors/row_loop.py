@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from raypipe.actors import folding
+from raypipe.actors import folding, left_out
 from raypipe.actors.failure_site import FailureSite
 from raypipe.actors.functions import Built
 from raypipe.actors.note import Note
@@ -122,6 +122,7 @@ class RowLoop:
         self.seconds = 0.0  # spent in the user's functions
         self.gave_up = False  # whether it has left rows undone, because the run is lost
         self._room = math.inf if order.window else order.budgets.get(step.id, math.inf)
+        self.left_out: left_out.LeftOut = {}  # since the last flush
         self._sites: dict[tuple[type, Any], FailureSite] = {}
         self._memories: dict[str, bool] = {}
         self._blamed = {mark: blame for (s, mark), blame in order.blamed.items() if s == step.id}
@@ -343,6 +344,12 @@ class RowLoop:
         ):  # such as a date that Python cannot hold
             _, block = self.check(convert, block, list(block.batches(1)))
             return convert(block), block
+
+    def leave_out(self, count: int) -> None:
+        left_out.merge(self.left_out, left_out.rows(self._step.id, count))
+
+    def leave_unmatched(self, first: Origins, mask: Any) -> None:
+        left_out.merge(self.left_out, left_out.unmatched(self._step.id, first, mask))
 
     def reject(self, block: Block, errors: Errors, weights: Ints | None = None) -> Block:
         if not errors:

@@ -93,8 +93,10 @@ class Task:
         vars(self).clear()
 
     def _record(self, batch: FailureBatch) -> None:
+        if batch.cause.step == self._root.id:
+            batch = self._input.asked_for(batch)
         self._failures += len(batch.details)
-        if self._order.window is None:
+        if self._order.window is None and len(batch.details):
             self._pipeline.tally.failures.append(batch)
 
     def _news(self) -> Tally:
@@ -102,6 +104,7 @@ class Task:
         tally = self._pipeline.tally
         news = Tally(tally.rows_in, tally.rows_out, tally.seconds, tally.share)
         news.failures = merge_batches(tally.failures[self._reported_batches :])
+        news.left_out = self._pipeline.left_out()
         self._reported_batches = len(tally.failures)
         return news
 

@@ -125,6 +125,7 @@ class FlatMap(Step):
         # Batches are kept small, as each row may give many.
         batches = (calls for part in block.batches() for calls in row_batches(part, unpacked, loop))
         for results, batch in (run for calls in batches for run in loop.runs(fn, calls)):
+            loop.leave_out(results.count([]))
             for made, parents, ordinals in _outputs(results):
                 origins = orig.siblings(batch.origins.take(parents, 0), ordinals)
                 if unpacked and shape:

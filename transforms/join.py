@@ -143,6 +143,8 @@ class Join(Keyed):
             kept = np.flatnonzero((matches > 0) == (self.how == "semi"))
             return Chunk(len(kept), lambda start, stop: left.take(kept[start:stop]))
 
+        if self.how == "inner" and len(left):
+            loop.leave_unmatched(left.take(np.zeros(1, np.int64)).origins, matches == 0)
         order = np.append(on_right.order(), -1)
         counts = matches if self.how == "inner" else np.maximum(matches, 1)
         ends = np.append(0, np.cumsum(counts))

@@ -94,6 +94,12 @@ class Loop(Protocol):
     def values(self, block: Block, names: Sequence[str] | None) -> tuple[list[list[Any]], Block]:
         """Copies of these columns as lists, or `[rows]` for None. Unconvertible rows fail."""
 
+    def leave_out(self, count: int) -> None:
+        """Count rows that gave nothing, in a step that may also give several rows for one."""
+
+    def leave_unmatched(self, first: Origins, mask: Any) -> None:
+        """The same for a join's left rows, from `first` on, which other tasks may also have."""
+
     def reject(self, block: Block, errors: Errors, weights: Ints | None = None) -> Block:
         """Record failures and give the other rows. A group's weight is its number of rows."""
 
