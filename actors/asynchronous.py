@@ -1,6 +1,7 @@
 """`async def` functions, run on an event loop that has a thread of its own."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any
@@ -14,13 +15,13 @@ class EventLoop:
 
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
+        self.thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self.thread.start()
 
     def run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         future = asyncio.run_coroutine_threadsafe(_outcome(coroutine), self._loop)
         try:
-            with profiling.awaiting(self._loop, self._thread.ident):
+            with profiling.awaiting(self._loop, self.thread.ident):
                 result, error = future.result()
         finally:
             future.cancel()
@@ -36,8 +37,17 @@ class EventLoop:
 
         return self.run(inside())
 
-    def stop(self) -> None:
-        self._loop.call_soon_threadsafe(self._loop.stop)
+
+_loops: dict[tuple[int, int], EventLoop] = {}  # by process, and by how deeply actions are nested
+
+
+def lasting_loop() -> EventLoop:
+    """The same loop for every run: a semaphore or a client stays bound to the first that it met."""
+    process, thread = os.getpid(), threading.current_thread()
+    # An action inside an async function would wait for ever on the loop that it blocks.
+    within = [depth for (_, depth), loop in list(_loops.items()) if loop.thread is thread]
+    key = process, within[0] + 1 if within else 0
+    return _loops.get(key) or _loops.setdefault(key, EventLoop())
 
 
 async def _outcome(call: Awaitable[Any]) -> tuple[Any, BaseException | None]:

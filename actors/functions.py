@@ -46,7 +46,6 @@ class Functions:
         self._unpacks = optimize and not _is_debugged()  # a debugger should find the row
         self._built: dict[str, Built] = {}
         self._instances: list[tuple[str, Any]] = []
-        self._event_loop: EventLoop | None = None
 
     def __contains__(self, step: StepSpec) -> bool:
         return step.name in self._built
@@ -91,10 +90,9 @@ class Functions:
         return fn.__call__ if is_instance and not inspect.ismethod(fn) else fn
 
     def _loop(self) -> "EventLoop":
-        from raypipe.actors.asynchronous import EventLoop
+        from raypipe.actors.asynchronous import lasting_loop
 
-        self._event_loop = self._event_loop or EventLoop()
-        return self._event_loop
+        return lasting_loop()
 
     def close(self) -> list[str]:
         """Call each instance's `close`, and describe those that raised."""
@@ -107,6 +105,4 @@ class Functions:
                     self._loop().run(result)
             except Exception as error:
                 problems.append(f"{name}:{describe(error)}")
-        if self._event_loop:
-            self._event_loop.stop()
         return problems

@@ -1,45 +1,65 @@
 """One worker's part in one run."""
 
+import contextlib
 import platform
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from time import perf_counter
+from typing import cast
 
 from raypipe.actors.functions import Functions
+from raypipe.actors.generators import Streams
 from raypipe.actors.note import Note
 from raypipe.actors.profiling import Profiler
 from raypipe.actors.protocol import Call, Job, Order, Result
 from raypipe.actors.row_loop import RowLoop
+from raypipe.actors.surroundings import Surroundings
 from raypipe.actors.task import Reply, Task
 from raypipe.core import block as blocks
 from raypipe.core import parcel as parcels
+from raypipe.core.block import Block
 from raypipe.core.errors import RaypipeError
 from raypipe.core.failures import FailureBatch
+from raypipe.core.variables import Shipment
 from raypipe.plan.stages import Pool, StepSpec
 
 
 class Session:
     """Holds the functions of the stages in `pools`, and the tasks that are under way."""
 
-    def __init__(self, job: Job, pools: list[Pool], note: Note, node: str = "") -> None:
-        self._job, self._note, self._node = job, note, node or platform.node()
-        self._functions = Functions(job.optimize)
+    def __init__(self, job: Job | Shipment, pools: list[Pool], note: Note, node: str = "") -> None:
+        self._note, self._node = note, node or platform.node()
+        # In the driver's own process, modules and generators are the user's as they stand.
+        self._surroundings = Surroundings(job) if isinstance(job, Shipment) else None
+        self._job: Job = self._surroundings.open() if self._surroundings else cast(Job, job)
+        self._streams = Streams()
+        self._functions = Functions(self._job.optimize)
         self._tasks: dict[int, tuple[Task, Order]] = {}
         self._profiler = Profiler()
         self._began = perf_counter()
-        plan = job.plan
+        plan = self._job.plan
         steps = [step for step in plan.steps if plan.stages[step.stage].pool in pools]
+        self._has_classes = any(f.is_class for step in steps for f in step.op.functions.values())
         try:
             for step in steps:
                 self._functions.check(step)
-            for step in steps:
-                if not step.sides and step not in self._functions:
-                    with self._profiler.setting_up(step.id):
-                        self._functions.build(step, {})
+            self._build([(step, {}) for step in steps if not step.sides])
         except BaseException:
             self.close()
             raise
 
+    def _build(self, steps: list[tuple[StepSpec, Mapping[tuple[str, str], Block]]]) -> None:
+        if self._surroundings and self._has_classes:
+            self._streams.before_constructors()
+        for step, sides in steps:
+            if step not in self._functions:
+                with self._profiler.setting_up(step.id):
+                    self._functions.build(step, sides)
+        if self._surroundings:
+            self._streams.reseed()
+
     def advance(self, call: Call) -> Reply:
+        if self._surroundings:
+            self._surroundings.enter()
         self._abandon(call.abandoned)
         order = call.order or self._tasks[call.task][1]
         try:
@@ -76,8 +96,7 @@ class Session:
                     )
                     for key, edge in step.sides.items()
                 }
-                with self._profiler.setting_up(step.id):
-                    self._functions.build(step, sides)
+                self._build([(step, sides)])
 
         def loop_for(step: StepSpec, record: Callable[[FailureBatch], None]) -> RowLoop:
             return RowLoop(step, self._functions.of(step), order, self._note, record, self._node)
@@ -89,5 +108,9 @@ class Session:
             self._tasks.pop(task)[0].close()
 
     def close(self) -> list[str]:
-        self._abandon(list(self._tasks))
-        return self._functions.close()
+        with contextlib.ExitStack() as afterwards:
+            if self._surroundings:
+                self._surroundings.enter()
+                afterwards.callback(self._surroundings.close)
+            self._abandon(list(self._tasks))
+            return self._functions.close()

@@ -2,39 +2,64 @@
 
 import functools
 import inspect
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from raypipe.actors.protocol import Job
 from raypipe.core import pickling
 from raypipe.core.errors import GraphError
+from raypipe.core.variables import Place, Shipment, survey
+from raypipe.driver import connection, shipping
+from raypipe.driver.module_state import Gatherer
 
 _MOST_DEPTH = 4
+_SET_FOR_AN_ACTOR = re.compile(
+    r"(CUDA|HIP|ROCR)_VISIBLE_DEVICES|(OMP|OPENBLAS|MKL|NUMEXPR)_NUM_THREADS|PYTHONBREAKPOINT"
+)
 
 
-def pickled(job: Job) -> pickling.Pickled:
+def pickled(job: Job, code: shipping.Code | None = None) -> Shipment:
+    packages = frozenset((code or shipping.current_code()).bundle["packages"]) - {"raypipe"}
+    gatherer, first = Gatherer(), survey(job, None)
+    references = gatherer.add_job(first)
+    is_final = first.is_whole and not references
+    final = first.pickled if is_final else _with_references(job, references)
+    return Shipment(final, gatherer.state(), packages, _environment_changes())
+
+
+def _environment_changes() -> dict[str, str | None]:
+    """Since an embedded Ray started. A cluster's nodes have environments of their own."""
+    before = connection.environment_at_start()
+    if before is None:
+        return {}
+    changed = (name for name in {*before, *os.environ} if before.get(name) != os.getenv(name))
+    return {name: os.getenv(name) for name in changed if not _SET_FOR_AN_ACTOR.fullmatch(name)}
+
+
+def _with_references(job: Job, references: Mapping[int, Place]) -> pickling.Pickled:
+    def can_be_sent(value: Any) -> bool:
+        try:
+            pickling.dumps_with(value, references=references)
+        except Exception:
+            return False
+        return True
+
     try:
-        return pickling.dumps_shared(job)
+        return pickling.dumps_with(job, references=references)[0]
     except Exception as error:
         for step in job.plan.steps:
             for function in step.op.functions.values():
                 for name, value in {function.name: function.target, **function.values}.items():
-                    if not _can_be_sent(value):
-                        path, value = _culprit([name], value)
+                    if not can_be_sent(value):
+                        path, value = _culprit([name], value, can_be_sent)
                         raise GraphError(
                             f"{step.name} cannot be sent to a worker: {' -> '.join(path)} is a "
                             f"{type(value).__name__}, which cannot be pickled.\n  Create it in the "
                             "__init__ of a class, which runs once in each worker."
                         ) from None
         raise GraphError(f"The job cannot be sent to a worker: {error}") from None
-
-
-def _can_be_sent(value: Any) -> bool:
-    try:
-        pickling.dumps(value)
-    except Exception:
-        return False
-    return True
 
 
 def _contents(value: Any) -> Iterator[tuple[str, Any]]:
@@ -54,10 +79,12 @@ def _contents(value: Any) -> Iterator[tuple[str, Any]]:
         yield from getattr(value, "__dict__", {}).items()
 
 
-def _culprit(path: list[str], value: Any) -> tuple[list[str], Any]:
+def _culprit(
+    path: list[str], value: Any, can_be_sent: Callable[[Any], bool]
+) -> tuple[list[str], Any]:
     if len(path) <= _MOST_DEPTH:
         for name, inner in _contents(value):
             is_slot = inspect.isgetsetdescriptor(inner)
-            if inner is not value and not is_slot and not _can_be_sent(inner):
-                return _culprit([*path, name], inner)
+            if inner is not value and not is_slot and not can_be_sent(inner):
+                return _culprit([*path, name], inner, can_be_sent)
     return path, value

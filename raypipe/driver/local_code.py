@@ -41,7 +41,7 @@ def gather() -> tuple[Bundle, list[ModuleType]]:
     for path in loaded.values():
         wanted |= _read(path).imports
     # A name may be imported in ways that no source shows, as from a notebook's cell.
-    if import_path and _is_local(import_path[0]):
+    if import_path and is_local(import_path[0]):
         wanted |= set(_modules_in(import_path[0]))
 
     packages = {"raypipe": raypipe_package()}
@@ -58,7 +58,7 @@ def gather() -> tuple[Bundle, list[ModuleType]]:
     bundle = Bundle(
         packages=dict(sorted(packages.items())),
         scripts={path: _read(path).content for path in sorted(unnamed.values())},
-        import_path=list(filter(_is_local, import_path)),
+        import_path=list(filter(is_local, import_path)),
         working_folder=os.getcwd(),
     )
     # A package with native code is not shipped either, but can only go by name.
@@ -82,12 +82,12 @@ def _loaded_modules() -> Iterator[tuple[str, str]]:
             attributes = object.__getattribute__(module, "__dict__")
             path = attributes.get("__file__")
             is_source = isinstance(path, str) and path.endswith(".py")
-            if is_source and _is_local(path) and attributes.get("__name__") == name:
+            if is_source and is_local(path) and attributes.get("__name__") == name:
                 yield name, path
 
 
 @functools.cache
-def _is_local(path: str) -> bool:
+def is_local(path: str) -> bool:
     parts = path.split(os.sep)
     installed = "site-packages" in parts or "dist-packages" in parts
     return not (installed or (path + os.sep).startswith(_PYTHON_FOLDERS))
@@ -111,7 +111,7 @@ def _places(name: str) -> list[str]:
     found = spec.submodule_search_locations or ([str(spec.origin)] if spec.has_location else [])
     places = list(dict.fromkeys(map(os.path.abspath, found)))
     named_alike = all(os.path.basename(place).partition(".")[0] == name for place in places)
-    return places if named_alike and all(map(_is_local, places)) else []
+    return places if named_alike and all(map(is_local, places)) else []
 
 
 def _locate(name: str) -> tuple[list[str], dict[str, str]]:

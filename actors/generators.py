@@ -1,0 +1,77 @@
+"""A stream of its own for each random generator in a worker. Copies would all draw alike."""
+
+import random
+import sys
+from typing import Any
+
+import numpy as np
+
+from raypipe.actors.heap import instances_of
+from raypipe.core.members import namespace
+
+_LEAST_DRAWN_SEED = 1 << 96  # NumPy draws 128 bits for a generator that is given no seed
+
+
+def _of_installed_modules() -> set[int]:
+    places = ("site-packages", "dist-packages")
+    variables = (namespace(module) for module in list(sys.modules.values()))
+    installed = (v for v in variables if any(place in str(v.get("__file__")) for place in places))
+    return {id(value) for some in installed for value in list(some.values())}
+
+
+def _bits(generator: Any) -> Any:
+    return getattr(generator, "_bit_generator", generator)
+
+
+def _was_given_a_seed(generator: Any) -> bool:
+    if isinstance(generator, random.Random):  # which keeps no trace of it
+        return False
+    entropy = getattr(_bits(generator).seed_seq, "entropy", None)
+    return not (isinstance(entropy, int) and entropy >= _LEAST_DRAWN_SEED)
+
+
+def _reseed(generator: Any) -> None:
+    if isinstance(generator, random.Random):
+        random.Random.seed(generator)
+        return
+    bits = _bits(generator)
+    fresh = type(bits)()
+    bits.__setstate__((fresh.state, fresh.seed_seq))  # `spawn` draws on the second
+    if isinstance(generator, np.random.RandomState):  # it keeps every other normal draw for later
+        generator.set_state({**generator.get_state(legacy=False), "has_gauss": 0})
+
+
+def _users_generators() -> list[Any]:
+    numpy = sys.modules.get("numpy.random")
+    kinds = (numpy.BitGenerator, numpy.RandomState, numpy.Generator) if numpy else ()
+    found = instances_of(random.Random, *kinds)
+    installed = _of_installed_modules() if found else set()
+    installed |= {id(_bits(generator)) for generator in found if id(generator) in installed}
+    # A Generator's state is all in its bits.
+    return [g for g in found if id(g) not in installed and not isinstance(g, kinds[2:])]
+
+
+class Streams:
+    """One run's generators. Seeded ones give every worker's constructors the same draws, so that
+    all build the same weights or table from them."""
+
+    def __init__(self) -> None:
+        self._seeded: list[tuple[Any, Any]] | None = None  # with the state that each came with
+
+    def before_constructors(self) -> None:
+        if self._seeded is None:
+            self._seeded = []
+            for generator in _users_generators():
+                if _was_given_a_seed(generator):
+                    self._seeded.append((generator, generator.__getstate__()))
+                else:
+                    _reseed(generator)
+        for generator, state in self._seeded:
+            generator.__setstate__(state)
+
+    def reseed(self) -> None:
+        random.seed()
+        if numpy := sys.modules.get("numpy.random"):
+            numpy.seed()
+        for generator in _users_generators():
+            _reseed(generator)
