@@ -15,7 +15,6 @@ from raypipe.api import arguments
 from raypipe.api.dataset import Dataset
 from raypipe.core import batches, collector, declared
 from raypipe.core.errors import GraphError
-from raypipe.core.failures import FAILURES_FILE
 from raypipe.core.step_options import check_count
 from raypipe.driver.settings import PathLike
 from raypipe.io import memory
@@ -24,6 +23,7 @@ from raypipe.io.jsonl import JsonlSource
 from raypipe.io.parquet import ParquetSource
 from raypipe.io.source import FileSource
 from raypipe.io.text import TextSource
+from raypipe.monitor.failure_log import failures_source
 
 if TYPE_CHECKING:
     from raypipe.io.custom import Reader
@@ -109,9 +109,7 @@ def read_with(reader: "Reader", paths: Paths, **options: Any) -> Dataset:
 
 def read_failures(run_dir: PathLike, **options: Any) -> Dataset:
     """A row for each failure of an earlier run."""
-    source = JsonlSource(
-        locations=(locate(run_dir, options.pop("filesystem", None)) / FAILURES_FILE,)
-    )
+    source = failures_source(locate(run_dir, options.pop("filesystem", None)))
     return Dataset(arguments.node(source, (), options))
 
 
