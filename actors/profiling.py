@@ -203,6 +203,7 @@ class _Sampler:
     def _sample(self, seconds: float) -> None:
         with collector.paused():  # a collection inside this call can deadlock Python 3.11
             stacks = sys._current_frames()
+        del stacks[threading.get_ident()]  # a cycle, which would keep every sampled frame's rows
         for thread, profiler in list(self.watched.items()):
             profiler._sample(stacks, thread, seconds)
 

@@ -44,9 +44,9 @@ svg { display: block; width: 100%; margin: 0 auto } text { fill: var(--soft); fo
   table:not(.numbers) thead { display: none }
   table:not(.numbers) tr { display: flex; flex-wrap: wrap; padding: 6px 0;
     border-top: 1px solid var(--line) }
-  table:not(.numbers) td { width: 100%; min-width: 0; padding: 1px 0; border: 0 }
+  table:not(.numbers) tr td { width: 100%; min-width: 0; padding: 1px 0; border: 0 }
   table:not(.numbers) td:first-child { font-weight: 600 }
-  table.steps td:not(:first-child) { width: auto; min-width: 0; margin-right: 12px;
+  table.steps tr td:not(:first-child) { width: auto; min-width: 0; margin-right: 12px;
     text-align: left; white-space: normal }
   .steps td:not(:first-child)::before { content: attr(data-heading) " "; color: var(--soft) } }
 """
