@@ -1,7 +1,6 @@
 """report.html: one page with no scripts and nothing to fetch."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
@@ -178,17 +177,16 @@ def _group(report: Report, group: FailureGroup, is_open: bool) -> Html:
         (example.location, display.example_text(example, 600), _row(example, group.columns))
         for example in group.examples
     ]
-    notes: list[object] = [f"Files: {display.worst_files(group, 5)}. "] if group.paths else []
-    notes += [f"Nodes: {shortlist(group.nodes)}. "] if group.nodes else []
-    if group.count > len(examples):
-        command = tag("code", display.listing_command(report, group))
-        notes += [f"{len(examples)} of {group.count:,} are shown. For the rest: ", command]
+    places = [f"Files: {display.worst_files(group, 5)}."] if group.paths else []
+    places += [f"Nodes: {shortlist(group.nodes)}."] if group.nodes else []
+    command = tag("code", display.listing_command(report, group))
+    rest = tag("div", f"{len(examples)} of {group.count:,} are shown. For the rest: ", command)
     return tag(
         "details",
         tag("summary", count, " in ", tag("b", group.stage), f": {group.error}"),
         tag("pre", group.traceback) if group.traceback else None,
         table(["Example", "Message", "Row"], examples, "examples"),
-        tag("small", *notes),
+        tag("small", rest if group.count > len(examples) else None, " ".join(places)),
         **({"open": ""} if is_open else {}),
     )
 
@@ -210,10 +208,7 @@ def _json(value: object) -> str:
 
 
 def _worst_files(report: Report) -> Html | None:
-    counts: Counter[str] = Counter()
-    for group in report.failures:
-        counts.update(group.path_counts)
-    rows = [(path, f"{count:,}") for path, count in counts.most_common(MOST_FILES)]
+    rows = [(path, f"{count:,}") for path, count in report.worst_files(MOST_FILES)]
     return _section("Worst files", table(["File", "Failed"], rows, "numbers")) if rows else None
 
 

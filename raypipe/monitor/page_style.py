@@ -28,7 +28,7 @@ tbody tr:last-child td { border: 0 } td:first-child { min-width: 160px }
 .numbers :is(td, th):not(:first-child), .steps :is(td, th):nth-child(n+3) { text-align: right;
   white-space: nowrap; font-variant-numeric: tabular-nums }
 .steps td:nth-child(2) { min-width: 70px } .examples td { width: 28% }
-.examples td:last-child { width: 44% }
+@media (min-width: 761px) { .examples td:last-child { width: 44% } }
 pre, code { font: 12px/1.5 ui-monospace, monospace; white-space: pre-wrap }
 pre { margin: 8px 0; padding: 10px 12px; background: var(--page); border-radius: 6px }
 details { padding: 8px 0; border-top: 1px solid var(--line) } summary { cursor: pointer }
@@ -44,9 +44,9 @@ svg { display: block; width: 100%; margin: 0 auto } text { fill: var(--soft); fo
   table:not(.numbers) thead { display: none }
   table:not(.numbers) tr { display: flex; flex-wrap: wrap; padding: 6px 0;
     border-top: 1px solid var(--line) }
-  table:not(.numbers) tr td { width: 100%; min-width: 0; padding: 1px 0; border: 0 }
+  table:not(.numbers) td { width: 100%; min-width: 0; padding: 1px 0; border: 0 }
   table:not(.numbers) td:first-child { font-weight: 600 }
-  table.steps tr td:not(:first-child) { width: auto; min-width: 0; margin-right: 12px;
+  table.steps td:not(:first-child) { width: auto; min-width: 0; margin-right: 12px;
     text-align: left; white-space: normal }
   .steps td:not(:first-child)::before { content: attr(data-heading) " "; color: var(--soft) } }
 """

@@ -2,6 +2,7 @@
 
 import importlib
 import time
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -137,6 +138,13 @@ class Report:
         """How long a run that never said that it had ended has been silent, if that is too long."""
         silence = time.time() - self.started - self.seconds
         return silence if self.status == "running" and silence > _SILENT_SECONDS else None
+
+    def worst_files(self, most: int) -> list[tuple[str, int]]:
+        """The files with the most failures, each with how many."""
+        counts: Counter[str] = Counter()
+        for group in self.failures:
+            counts.update(group.path_counts)
+        return counts.most_common(most)
 
     def repeats(self, other: "Report") -> bool:
         return [step.name for step in self.stages] == [step.name for step in other.stages]

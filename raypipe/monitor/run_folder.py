@@ -42,11 +42,9 @@ def claim(run_dir: Location, report: Report, held: contextlib.ExitStack) -> Loca
     """An empty folder for this action's record, until `held` closes: `run_dir`, unless in use."""
     if run_dir.is_local:
         os.makedirs(run_dir.path, mode=0o700, exist_ok=True)
-    is_locked_out = run_dir.is_local and not _lock(run_dir / LOG_FILE, held)
-    before = report_in(run_dir)
-    if is_locked_out or (not run_dir.is_local and before and _seems_alive(before)):
+    if not _lock(run_dir / LOG_FILE, held) if run_dir.is_local else _seems_in_use(run_dir):
         return run_dir / ACTIONS / _folder_name(report.started, report.run_id)
-    _set_aside(run_dir, before)
+    set_aside(run_dir)
     return run_dir
 
 
@@ -62,9 +60,11 @@ def _lock(file: Location, held: contextlib.ExitStack) -> bool:
     return True
 
 
-def _seems_alive(report: Report) -> bool:
-    silence = time.time() - report.started - report.seconds
-    return report.status == "running" and silence < _REMOTE_SILENCE_SECONDS
+def _seems_in_use(run_dir: Location) -> bool:
+    report = report_in(run_dir)
+    if report is None or report.status != "running":
+        return False
+    return time.time() - report.started - report.seconds < _REMOTE_SILENCE_SECONDS
 
 
 def _folder_name(started: float, run_id: str) -> str:
@@ -78,10 +78,12 @@ def report_in(folder: Location) -> Report | None:
     return None
 
 
-def _set_aside(run_dir: Location, report: Report | None) -> None:
+def set_aside(run_dir: Location) -> None:
+    """Move the latest record, if there is one, in with the earlier ones."""
     present = [name for name in _RECORD if (run_dir / name).exists()]
     if not present:
         return
+    report = report_in(run_dir)
     named = (report.started, report.run_id) if report else (time.time(), "unknown")
     folder = run_dir / ACTIONS / _folder_name(*named)
     for name in present:

@@ -29,6 +29,8 @@ def while_running(report: Report, views: list[StageView]) -> Iterator[Event]:
     yield "progress", "info", fields
     yield from time_by_step(report)
     yield from _failures(report, "rows failing", MOST_LIVE_GROUPS)
+    if worst := report.worst_files(MOST_LIVE_GROUPS):
+        yield "worst files", "warning", {"files": [f"{path} ({n:,})" for path, n in worst]}
     if report.bad_files:
         paths = [bad.path for bad in report.bad_files]
         yield "files unreadable", "warning", {"count": len(paths), "paths": paths}
@@ -39,8 +41,9 @@ def time_by_step(report: Report) -> Iterator[Event]:
         total = sum(step.seconds for step in report.stages)
         ranked = sorted(report.stages, key=lambda step: -step.seconds)
         shares = [f"{step.seconds / total:.0%} {step.name}" for step in ranked]
-        lines = [f"{line.share:.0%} {line}" for line in slowest.hot_lines[:3]]
-        yield "time by step", "info", {"steps": shares, "hottest": lines}
+        yield "time by step", "info", {"steps": shares}
+        if lines := [f"{line.share:.0%} {line}" for line in slowest.hot_lines[:3]]:
+            yield "hottest lines", "info", {"step": slowest.name, "lines": lines}
 
 
 def at_the_end(report: Report) -> Iterator[Event]:
@@ -75,10 +78,7 @@ def _group_fields(group: FailureGroup) -> dict[str, Any]:
     for example in group.examples[:1]:
         fields |= {"first": example.location, "reason": example.message}
         fields |= {"cause": example.cause} if example.cause else {}
-    fields["paths"] = group.paths
-    if len(group.path_counts) > 1:
-        fields["per_path"] = list(group.path_counts.values())
-    return fields | {"nodes": group.nodes}
+    return fields | {"paths": group.paths, "nodes": group.nodes}
 
 
 def _stage_summary(view: StageView) -> str:
