@@ -97,8 +97,8 @@ def test_a_header_is_not_taken_for_a_title(read, text, rows, failed):
     assert (result.rows, result.lines) == (rows, failed)
 
 
-def test_a_file_that_seems_to_have_no_header_gets_a_warning(read):
-    assert read("1,2.5\n3,4\n").collect() == [{"1": 3, "2.5": 4}]
+def test_a_header_of_numbers_alone_gets_a_warning(read):
+    assert read("2019,2020\n3,4\n").collect() == [{"2019": 3, "2020": 4}]
     assert logged("a row of numbers was taken as the header")[0]["count"] == 1
 
 

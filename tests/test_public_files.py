@@ -12,7 +12,7 @@ from tests.reading import in_process, outcome  # noqa: F401
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 PARQUET = DATA / "parquet-testing" / "data"
-SPECIAL = {"incorrect_map_schema", "nested_structs.rust"}
+SPECIAL = {"incorrect_map_schema", "nested_structs.rust", "int96_from_spark"}
 
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason=f"The public files are not in {DATA}.")
 
@@ -38,7 +38,7 @@ def test_arrow_rs_jsonl(path):
 
 @each(path for path in PARQUET.glob("*.parquet") if path.stem not in SPECIAL)
 def test_parquet_testing(path):
-    expected = pq.ParquetFile(path).read().to_pylist()
+    expected = pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read().to_pylist()
     rows = rp.read_parquet(path).collect()
     assert len(rows) == len(expected)
     # NaN is unequal to itself, but prints the same.
@@ -53,6 +53,12 @@ def test_parquet_against_its_csv(path):
     for dataset in (parquet, rp.read_csv(path)):
         rows = dataset.collect()
         assert [["" if v is None else str(v) for v in row.values()] for row in rows] == expected
+
+
+def test_far_off_times_from_spark():
+    result = outcome(rp.read_parquet(PARQUET / "int96_from_spark.parquet"))
+    assert [row["a"] and row["a"].year for row in result.rows] == [2024, 2024, 9999, 2024, None]
+    assert result.lines == [6]  # the year 290,000
 
 
 def test_a_footer_that_claims_no_rows():

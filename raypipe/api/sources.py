@@ -1,7 +1,8 @@
 """Where datasets start.
 
 `paths` is a file, folder, glob, URI or a list of them. Readers also take `filesystem=`,
-`include_path=` (True, or the column's name), `name=` and `max_failures=`.
+`include_path=` (True, or the column's name), `partitions=`, `allow_missing=`, `name=` and
+`max_failures=`.
 """
 
 import contextlib
@@ -14,10 +15,11 @@ import pyarrow as pa
 from raypipe.api import arguments
 from raypipe.api.dataset import Dataset
 from raypipe.core import batches, collector, declared
+from raypipe.core import columns as cols
 from raypipe.core.errors import GraphError
 from raypipe.core.step_options import check_count
 from raypipe.driver.settings import PathLike
-from raypipe.io import memory
+from raypipe.io import commit, memory
 from raypipe.io.files import locate
 from raypipe.io.jsonl import JsonlSource
 from raypipe.io.parquet import ParquetSource
@@ -40,7 +42,15 @@ def _read(
     if not locations:
         raise GraphError(f"{kind.kind} was given no paths.")
     path_column = "path" if include_path is True else include_path or None
-    source = kind(locations=locations, path_column=path_column, **settings)
+    # A list is most often some of a table's files or partitions, whose keys are in their paths.
+    has_keys = is_many and kind.reads_partitions and any("=" in one.path for one in locations)
+    source = kind(
+        locations=locations,
+        path_column=path_column,
+        partitions=options.pop("partitions", has_keys or None),
+        allow_missing=options.pop("allow_missing", False),
+        **settings,
+    )
     return Dataset(arguments.node(source, (), options))
 
 
@@ -68,9 +78,14 @@ def read_csv(
     decimal: str | None = None,
     day_first: bool | None = None,
     header_line: int | None = None,
+    header: bool | Sequence[str] | None = None,
+    escape: str | None = None,
     **options: Any,
 ) -> Dataset:
-    """The rows of CSV files, typed by a pass over them unless `schema` names every column."""
+    """The rows of CSV files, typed by a pass over them unless `schema` names every column.
+
+    For a file with no header, `header` is False, which gives `column_1`, ..., or a list of names.
+    """
     from raypipe.io.csv import CsvSource
 
     return _read(
@@ -83,6 +98,10 @@ def read_csv(
         decimal=decimal,
         day_first=day_first,
         header_line=header_line,
+        header=header
+        if isinstance(header, str) or not isinstance(header, Iterable)
+        else (*header,),
+        escape=escape,
     )
 
 
@@ -107,6 +126,11 @@ def read_with(reader: "Reader", paths: Paths, **options: Any) -> Dataset:
     return _read(CustomSource, paths, options, reader=reader)
 
 
+def forget_missing(folder: PathLike, filesystem: Any = None) -> list[str]:
+    """Accept for good that parts of an output were deleted. Gives their paths from the folder."""
+    return commit.forget_missing(locate(folder, filesystem))
+
+
 def read_failures(run_dir: PathLike, **options: Any) -> Dataset:
     """A row for each failure of an earlier run."""
     source = failures_source(locate(run_dir, options.pop("filesystem", None)))
@@ -118,7 +142,7 @@ def from_items(items: Iterable[Mapping[str, Any]], **options: Any) -> Dataset:
         raise GraphError("from_items takes a list of dicts, one for each row.")
     # A generator may fill one dict again and again, and its own garbage needs the collector.
     with collector.paused() if isinstance(items, list) else contextlib.nullcontext():
-        rows = [item.copy() if type(item) is dict else item for item in items]
+        rows = [cols.copy_value(item) if type(item) is dict else item for item in items]
     return Dataset(arguments.node(memory.Items(count=len(rows), data=rows), (), options))
 
 

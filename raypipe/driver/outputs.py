@@ -5,24 +5,24 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import permutations
 from typing import Any
 
+import pyarrow as pa
+
 from raypipe.core.errors import GraphError, OutputError, SchemaError
+from raypipe.core.known import OTHERS, KnownColumns
 from raypipe.driver.checkpoint import Checkpoint
+from raypipe.driver.own_files import OwnFiles
 from raypipe.driver.work import Key
 from raypipe.io.column_types import ColumnTypes
 from raypipe.io.commit import Output
 from raypipe.io.files import Location
 from raypipe.io.part_writer import widen_part
 from raypipe.io.sink import NO_COLUMNS, Part, Write
+from raypipe.io.storage.stores import UPLOADED_FOLDER
 from raypipe.plan.node import Dag
 
 
-def _is_within(inner: Location, outer: Location) -> bool:
-    same_disk = inner.filesystem.type_name == outer.filesystem.type_name
-    return same_disk and f"{inner.identity}/".startswith(f"{outer.identity}/")
-
-
 def _refuse_passing(folder: Location) -> None:
-    if folder.is_local and "/runtime_resources/working_dir_files/" in folder.identity:
+    if folder.is_local and UPLOADED_FOLDER in folder.identity:
         raise OutputError(
             f"{folder.shown} is inside the job's uploaded working folder, which Ray removes when "
             "the job ends. Give an absolute path on shared storage, or a URI."
@@ -35,10 +35,11 @@ class Outputs:
         self._outputs: dict[str, Output] = {}
         self._committed: set[str] = set()  # by an earlier attempt, which a checkpoint resumes
         self._parts: dict[str, list[Part]] = {}
+        self.own = OwnFiles(dag)
         for write in self._writes.values():
             _refuse_passing(write.folder)
         for a, b in permutations(self._writes.values(), 2):
-            if _is_within(a.folder, b.folder):
+            if a.folder.is_within(b.folder):
                 raise GraphError(f"Two outputs overlap: {a.folder.shown} and {b.folder.shown}.")
 
     @property
@@ -46,8 +47,9 @@ class Outputs:
         return {name: output.staging for name, output in self._outputs.items()}
 
     def refuse_inside(self, location: Location, option: str) -> None:
+        self.own.add_records(location)
         for write in self._writes.values():
-            if _is_within(location, write.folder):
+            if location.is_within(write.folder):
                 raise GraphError(
                     f"{option}={location.shown} is inside the output {write.folder.shown}. It "
                     "holds raw input rows, so it must be elsewhere."
@@ -56,6 +58,7 @@ class Outputs:
     def begin(self, job: str, checkpoint: Checkpoint | None) -> None:
         for name, write in self._writes.items():
             output = Output(write, job)
+            output.is_inside_input = self.own.is_inside_input(write.folder)
             if checkpoint and output.is_committed():
                 self._committed.add(name)
             output.begin(keep=checkpoint is not None, check=name not in self._committed)
@@ -82,6 +85,7 @@ class Outputs:
             ]
             if ordered and output.write.format.tabular and name not in self._committed:
                 schema = output.write.stored_schema(output.types.types)
+                output.refuse_new_columns()
                 if schema == NO_COLUMNS:
                     raise SchemaError(f"{name} has no column to write, apart from partition_by.")
                 differing = [index for index, part in enumerate(ordered) if part.schema != schema]
@@ -90,6 +94,15 @@ class Outputs:
                 ]
                 for index, part in zip(differing, on_workers(widen_part, calls)):
                     ordered[index] = part
+
+    def describe_empty(self, columns_of: Callable[[str], KnownColumns]) -> None:
+        """Give each output that got no rows the columns that they would have had."""
+        for name, output in self._outputs.items():
+            write = output.write
+            if write.format.tabular and not self._parts[name] and not output.types.types:
+                known = {n: c.type or pa.null() for n, c in columns_of(name).items() if n != OTHERS}
+                types = known | {n: pa.null() for n in write.partition_by if n not in known}
+                output.types.types = types | dict(write.types)
 
     def commit(self, run_dir: str) -> dict[str, int]:
         """Gives the rows in each output, by folder."""

@@ -1,7 +1,7 @@
 """The types of an output's columns, widened as rows arrive, with a row to show for each."""
 
 import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -56,6 +56,11 @@ def _declaration(kind: pa.DataType) -> str:
     if pa.types.is_map(kind):
         return f"dict[{_declaration(kind.key_type)}, {_declaration(kind.item_type)}]"
     return schema.type_name(kind) if kind in cols.EXACT_TYPES.values() else f'"{kind}"'
+
+
+def as_declared(types: Mapping[str, pa.DataType]) -> str:
+    """Columns as they would be written in `schema=`."""
+    return _declaration(pa.struct(types))
 
 
 def _too_wide(column: str) -> SchemaError:

@@ -1,34 +1,35 @@
 """Making staged parts into an output, all at once.
 
 On a local disk a whole new folder takes the old one's place in one rename. For appends and
-object stores the parts are moved in and `_SUCCESS`, which readers follow, is written last.
+object stores the parts are put in and `_SUCCESS`, which readers follow, is written last.
 """
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
 import shutil
-import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
+import msgspec
 import pyarrow as pa
 
 from raypipe.core.errors import OutputError, shortlist
-from raypipe.io import manifest
+from raypipe.io import manifest, part_names
 from raypipe.io.column_types import ColumnTypes, Witness
 from raypipe.io.files import Location
+from raypipe.io.listing import FOLDER_MARKER
 from raypipe.io.manifest import PART, PENDING_PREFIX, Manifest
+from raypipe.io.part_writer import empty_part
 from raypipe.io.sink import Part, Write, writing
+from raypipe.io.storage import process
+from raypipe.io.storage.lock import LAPSED_PREFIX, Lapsed, Lock, exclusively
+from raypipe.io.table_formats import table_at
 
 _OURS = "_raypipe-"
-_LOCK_PREFIX = f"{_OURS}lock-"
-_LOCK_SECONDS = 30
 _KEEP = "kept-for-a-checkpoint"
-# A lock on a folder is not seen by other machines that share the disk.
-_ON_THIS_MACHINE = f"begun-on-{os.uname().nodename}"
+_BEGUN_BY = "begun-by-"
 _AT_CWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -44,7 +45,7 @@ def _exchange(a: str, b: str) -> bool:
 
 @contextlib.contextmanager
 def locked_folder(path: str, wait: bool = True) -> Iterator[None]:
-    """A lock that ends with its process, however that ends."""
+    """A lock among the processes of one machine."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
@@ -53,85 +54,113 @@ def locked_folder(path: str, wait: bool = True) -> Iterator[None]:
         os.close(descriptor)
 
 
+def _rename_to_new(source: str, target: str) -> bool:
+    """False if another job was there first."""
+    try:
+        os.rename(source, target)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        return False
+    return True
+
+
+def _rename(source: Location, target: Location) -> None:
+    target.make_parent()
+    os.replace(source.path, target.path)
+
+
+def _job_of(name: str) -> str | None:
+    part = PART.search(name)
+    return part["job"] if part else None
+
+
+def _cut_off(names: Iterable[str]) -> set[str]:
+    """The jobs that began to put parts in the folder, and have not finished."""
+    return {name.removeprefix(PENDING_PREFIX) for name in names if name.startswith(PENDING_PREFIX)}
+
+
 class Output:
     """One sink's folder, from the checks before a job to its commit."""
 
     def __init__(self, write: Write, job: str) -> None:
         self.write, self.job = write, job
         folder = write.folder
-        self.folder = Location(folder.filesystem, folder.identity, folder.shown)
+        path = folder.identity if folder.is_local else folder.path.rstrip("/")
+        self.folder = Location(folder.filesystem, path, folder.shown)
         self.types = ColumnTypes()
         self.was_staged = False  # by an earlier attempt of this job
-        self._parent, name = os.path.split(self.folder.path)
-        self._staging_prefix = f".{name[:200]}.raypipe-"
+        self.is_inside_input = False
         self._beside = self.folder.is_local and self._can_be_replaced()
+        self._staging_prefix = f"{_OURS}staging-"
         if self._beside:
-            path = f"{self._parent}/{self._staging_prefix}{job}"
-            self.staging = Location(folder.filesystem, path, folder.shown)
-        else:
-            self.staging = self.folder / f"{_OURS}staging-{job}"
-        self._held = contextlib.ExitStack()
+            self._staging_prefix = f".{self.folder.name[:200]}.raypipe-"
+        place = (self.folder.parent if self._beside else self.folder) / (self._staging_prefix + job)
+        self.staging = Location(folder.filesystem, place.path, folder.shown)
 
     def _can_be_replaced(self) -> bool:
         path = self.folder.path
+        may_write_beside = os.access(os.path.dirname(path), os.W_OK)
         return not os.path.exists(path) or (
-            os.access(self._parent, os.W_OK) and not os.path.ismount(path) and path != os.getcwd()
+            may_write_beside and not os.path.ismount(path) and path != os.getcwd()
         )
 
     def is_committed(self) -> bool:
-        current = manifest.read(self.folder)
+        with writing(self.folder):
+            current = manifest.read_latest(self.folder, self.folder.names())
         return current is not None and self.job in current.commits
 
     def begin(self, keep: bool, check: bool) -> None:
         """Refuse a folder that the commit would refuse, and make the staging folder."""
         with writing(self.folder):
-            current = self._check() if check else None
+            if check:
+                self._take_types(self._check()[0])
             self.was_staged = (self.staging / _KEEP).exists()
-            if current and self.write.mode == "append":
-                for name, kind in current.types().items():
-                    self.types.add(name, kind, [Witness(kind, None)])
+            (self.staging / (_KEEP if keep else _BEGUN_BY + process.name())).write(b"")
             if self.folder.is_local:
-                os.makedirs(os.path.dirname(self.staging.path), exist_ok=True)
-                with locked_folder(os.path.dirname(self.staging.path)):
-                    os.makedirs(self.staging.path, exist_ok=True)
-                    self._held.enter_context(locked_folder(self.staging.path, wait=False))
-                    self._remove_abandoned()
-            (self.staging / (_KEEP if keep else _ON_THIS_MACHINE)).write(b"")
+                self._remove_abandoned()
+
+    def _take_types(self, current: Manifest | None) -> None:
+        if current and current.has_rows and self.write.mode == "append":
+            for name, kind in current.types().items():
+                self.types.add(name, kind, [Witness(kind, None)])
 
     def _remove_abandoned(self) -> None:
-        """Remove what killed jobs staged. A running job holds a lock on its own."""
-        prefix = self._staging_prefix if self._beside else f"{_OURS}staging-"
-        for entry in os.scandir(os.path.dirname(self.staging.path)):
-            if entry.name.startswith(prefix) and os.path.exists(f"{entry.path}/{_ON_THIS_MACHINE}"):
-                with contextlib.suppress(OSError), locked_folder(entry.path, wait=False):
-                    shutil.rmtree(entry.path)
+        """Remove what this machine's killed jobs staged."""
+        parent = self.staging.parent
+        for staging in (parent / n for n in parent.names() if n.startswith(self._staging_prefix)):
+            with contextlib.suppress(OSError):
+                marks = (name for name in staging.names() if name.startswith(_BEGUN_BY))
+                if any(process.is_alive(mark.removeprefix(_BEGUN_BY)) is False for mark in marks):
+                    shutil.rmtree(staging.path)
 
     def end(self, keep: bool) -> None:
-        self._held.close()
         if not keep:
             with contextlib.suppress(OSError):
                 self.staging.remove()
 
-    def _check(self) -> Manifest | None:
-        """The present manifest. Raises unless the mode allows writing over what is there."""
+    def _check(self) -> tuple[Manifest | None, Collection[str]]:
+        """The present manifest and files. Raises unless the mode allows writing over them."""
         shown, mode = self.folder.shown, self.write.mode
         if self.folder.info().is_file:
             raise OutputError(f"{shown} is a file. An output is a folder of parts.")
-        current, names = manifest.read(self.folder), self.folder.files()
-        cut_off = {n.removeprefix(PENDING_PREFIX) for n in names if n.startswith(PENDING_PREFIX)}
-        parts = {name: part["job"] for name in names if (part := PART.search(name))}
+        names = self.folder.files().keys()
+        current, cut_off = manifest.read_latest(self.folder, names), _cut_off(names)
         others = sorted(
             name
             for name in names
             if not (current and name == manifest.NAME)
             and not name.startswith((_OURS, f".{_OURS}", f".{manifest.NAME}"))
-            and not (name in parts and (current or parts[name] in cut_off))
+            and not name.endswith(FOLDER_MARKER)
+            and not ((job := _job_of(name)) and (current or job in cut_off))
         )
         if mode == "error" and (current or others):
             raise OutputError(
                 f'{shown} already exists and is not empty. Pass mode="overwrite" or mode="append".'
             )
-        if others and (mode == "overwrite" or any(name in parts for name in others)):
+        if others and (kind := table_at(self.folder, lambda at, name: (at / name).exists())):
+            raise OutputError(f"{shown} is {kind} table, whose readers would not see these rows.")
+        if others and (mode == "overwrite" or any(map(_job_of, others))):
             raise OutputError(
                 f"{shown} holds files that are not part of a raypipe output, so it is left alone: "
                 f"{shortlist(others, 3)}."
@@ -142,120 +171,159 @@ class Output:
                 f"{shown} holds {current.format} with partition_by={current.partition_by}. "
                 "What is appended must be the same."
             )
-        return current
+        return current, names
+
+    def refuse_new_columns(self, current: Manifest | None = None) -> None:
+        if self.write.mode == "append" and self.write.partition_by:
+            with writing(self.folder):
+                current = current or manifest.read(self.folder)
+            if current and current.has_rows:
+                part_names.refuse_new_columns(self.write, current, self.types.types)
 
     def commit(self, parts: list[Part], run_dir: str) -> None:
         with writing(self.folder):
-            current = self._check() if self.write.mode == "append" else None
-            if self._beside and not (self.write.mode == "append" and self.folder.exists()):
-                ready = self.staging / "ready"
-                os.makedirs(ready.path, exist_ok=True)
-                manifest.write(ready, self._manifest(None, self._move(parts, ready, None), run_dir))
-                if self._replace_folder(ready):
-                    return
-                self._move_all(
-                    (ready / n, self.folder / n) for n in ready.files() if PART.search(n)
-                )
-                current = None
-            (self.folder / f"{PENDING_PREFIX}{self.job}").write(b"")
-            self._publish(self._move(parts, self.folder, current), run_dir)
+            is_new = self._beside and not self.folder.exists()
+            if not (is_new and self._replace_folder(parts, run_dir, _rename_to_new)):
+                self._publish(parts, run_dir)
 
-    def _replace_folder(self, ready: Location) -> bool:
-        """False if it takes a manifest: another job appended first, or the disk cannot swap."""
-        with locked_folder(self._parent):
-            self._check()
-            if not os.path.exists(self.folder.path):
-                os.rename(ready.path, self.folder.path)
-                return True
-            shutil.copymode(self.folder.path, ready.path)
-            if self.write.mode != "append" and _exchange(ready.path, self.folder.path):
-                return True
-        (self.folder / f"{PENDING_PREFIX}{self.job}").write(b"")
-        return False
+    def _publish(self, parts: list[Part], run_dir: str) -> None:
+        exclusively(self.folder, lambda lock: self._commit_alone(parts, run_dir, lock))
 
-    def _move(
-        self, parts: list[Part], target: Location, current: Manifest | None
-    ) -> dict[str, int]:
-        generation = len(current.commits) if current else 0
-        # Other readers take the first file's schema, so parts that widen it are named to lead.
-        widens = current and current.files and current.types() != self.types.types
-        prefix = f"more-{999999 - generation}-" if widens else ""
-        ending = f"{self.job}{self.write.format.extension}"
-        names = [
-            f"{part.partition}{prefix}part-{generation:04}-{index:06}-{ending}"
-            for index, part in enumerate(parts)
-        ]
-        self._move_all((self.staging / part.name, target / n) for part, n in zip(parts, names))
-        return {name: part.rows for name, part in zip(names, parts)}
+    def _commit_alone(self, parts: list[Part], run_dir: str, lock: Lock) -> None:
+        names = self.folder.names()
+        landed = manifest.read_latest(self.folder, names)
+        if landed and self.job in landed.commits:  # before the lock lapsed
+            return self._finish(landed, landed, self.folder.files().keys(), lock)
+        current, present = self._check()
+        appends = self.write.mode == "append"
+        # The notes of lapses must stay where their jobs will look.
+        if self._beside and not appends and not any(n.startswith(LAPSED_PREFIX) for n in present):
 
-    def _move_all(self, moves: Iterable[tuple[Location, Location]]) -> None:
-        def move(pair: tuple[Location, Location]) -> None:
-            source, target = pair
-            if source.exists() or not target.exists():  # else moved before a kill
-                target.make_parent()
-                source.filesystem.move(source.path, target.path)
+            def swap(ready: str, folder: str) -> bool:
+                shutil.copymode(folder, ready)
+                lock.check()
+                return _exchange(ready, folder)
 
-        self._each(move, moves)
+            if self._replace_folder(parts, run_dir, swap):
+                return
+        named, new = self._planned(parts, current if appends else None, run_dir)
+        pending = self.folder / f"{PENDING_PREFIX}{self.job}"
+        try:
+            pending.write(b"")
+            self._move_all(named, self.folder, present, Location.place_at)
+            self._finish(current, new, [*present, pending.name], lock)
+        except Lapsed:
+            raise
+        except Exception:
+            # On a remote store the manifest may yet arrive, so there the next job decides.
+            with contextlib.suppress(OSError):
+                if self.folder.is_local and not self.is_committed():
+                    self._remove([*named, pending.name])
+                    (self.staging / _KEEP).remove()  # so that a checkpoint makes the parts again
+            raise
 
-    def _each(self, fn: Callable[[Any], None], items: Iterable[Any]) -> None:
-        if self.folder.is_local:
-            list(map(fn, items))
-            return
-        with ThreadPoolExecutor(16) as pool:
-            list(pool.map(fn, items))
-
-    def _manifest(self, current: Manifest | None, files: dict[str, int], run_dir: str) -> Manifest:
-        for name, kind in current.types().items() if current else ():
-            self.types.add(name, kind, [Witness(kind, None)])
-        return Manifest(
-            manifest.VERSION,
+    def _planned(
+        self, parts: list[Part], current: Manifest | None, run_dir: str
+    ) -> tuple[dict[str, Part], Manifest]:
+        """The parts by their new names, and the manifest that adds them to `current`."""
+        kept = current.files if current and (current.has_rows or not parts) else {}
+        self._take_types(current)
+        if current and parts:
+            self.refuse_new_columns(current)
+        types = current.types() if current and kept and not parts else self.types.types
+        if not parts and not kept:
+            parts = [empty_part(self.write, self.staging, pa.schema(types))]
+        stored = self.write.stored_schema(types)
+        named = part_names.name_parts(
+            self.write,
+            self.job,
+            parts,
+            current,
+            types,
+            lambda: empty_part(self.write, self.staging, stored),
+        )
+        files = kept | {name: part.rows for name, part in named.items()}
+        return named, Manifest(
+            manifest.version_for(files),
             self.write.format.name,
-            (current.files if current else {}) | files,
+            files,
             (current.commits if current else {}) | {self.job: run_dir},
-            pa.schema(self.types.types).serialize().to_pybytes(),
+            pa.schema(types).serialize().to_pybytes(),
             list(self.write.partition_by),
+            self.is_inside_input and (current is None or current.is_inside_input),
         )
 
-    def _publish(self, files: dict[str, int], run_dir: str) -> None:
-        pending = f"{PENDING_PREFIX}{self.job}"
-        appends = self.write.mode == "append"
-        with self._commit_lock():
-            try:
-                current, present = self._check(), self.folder.files()
-                if not present.keys() >= {pending, *files}:
-                    raise OutputError(
-                        f"Another job replaced {self.folder.shown} during this commit."
-                    )
-                new = self._manifest(current if appends else None, files, run_dir)
-            except Exception:
-                self._each(Location.remove, [self.folder / name for name in (*files, pending)])
-                (self.staging / _KEEP).remove()  # so that a checkpoint makes the parts again
-                raise
-            manifest.write(self.folder, new)
-            # An append leaves other jobs' unlisted parts alone: they may be about to commit.
-            markers = [
-                n for n in present if n == pending or (n.startswith(PENDING_PREFIX) and not appends)
-            ]
-            stale = [n for n in present if PART.search(n) and n not in new.files and not appends]
-            self._each(Location.remove, [self.folder / name for name in markers + stale])
+    def _replace_folder(
+        self, parts: list[Part], run_dir: str, put: Callable[[str, str], bool]
+    ) -> bool:
+        """Build the whole output and `put` it in place. If that cannot be, all is as it was."""
+        ready = self.staging / "ready"
+        named, new = self._planned(parts, None, run_dir)
+        present = ready.files()
+        self._move_all(named, ready, present, _rename)
+        for name in present.keys() - named.keys():
+            (ready / name).remove()
+        manifest.write(ready, new)
+        is_put = False
+        with contextlib.suppress(Lapsed):  # which the next check says again
+            is_put = put(ready.path, self.folder.path)
+        for name, part in () if is_put else named.items():
+            _rename(ready / name, self.staging / part.name)
+        return is_put
 
-    @contextlib.contextmanager
-    def _commit_lock(self) -> Iterator[None]:
-        if self.folder.is_local:
-            with locked_folder(self._parent if self._beside else self.folder.path):
-                yield
-            return
-        # Each job leaves a mark, then looks for others'. Of two, at least one sees the other.
-        mine = self.folder / f"{_LOCK_PREFIX}{self.job}"
-        try:
-            while True:
-                mine.write(b"")
-                marks = [e for e in self.folder.entries() if e.base_name.startswith(_LOCK_PREFIX)]
-                times = sorted(mark.mtime_ns or 0 for mark in marks)
-                if len(times) < 2 or times[-1] - times[-2] > _LOCK_SECONDS * 1e9:
-                    break
-                mine.remove()
-                time.sleep(0.05 + os.urandom(1)[0] / 500)
-            yield
-        finally:
-            mine.remove()
+    def _move_all(
+        self,
+        named: Mapping[str, Part],
+        target: Location,
+        present: Collection[str],
+        put: Callable[[Location, Location], None],
+    ) -> None:
+        def place(name: str) -> None:
+            staged = self.staging / named[name].name
+            if name in present:  # from an attempt that was cut off
+                if not staged.exists():
+                    return
+                (target / name).remove()
+            try:
+                put(staged, target / name)
+            except FileNotFoundError:
+                (self.staging / _KEEP).remove()
+                raise OutputError(
+                    f"A part that was staged for {self.folder.shown} is gone. Run the job again."
+                ) from None
+
+        target.each(place, named)
+
+    def _finish(
+        self, old: Manifest | None, new: Manifest, present: Collection[str], lock: Lock
+    ) -> None:
+        """Publish the manifest, then remove the parts that it replaces and those of killed jobs."""
+        manifest.publish(self.folder, new, lock, present)
+        cut_off = _cut_off(present)
+        # An overwrite is first among its output's commits. A killed one leaves the old parts.
+        clears_all = next(iter(new.commits)) in cut_off
+        jobs = cut_off | set(old.commits if old else ())
+        unlisted = ((name, _job_of(name)) for name in present if name not in new.files)
+        with contextlib.suppress(OSError):  # the commit stands, and the next will try again
+            self._remove(name for name, job in unlisted if job and (clears_all or job in jobs))
+            self._remove(PENDING_PREFIX + job for job in cut_off)
+
+    def _remove(self, names: Iterable[str]) -> None:
+        self.folder.each(Location.remove, [self.folder / name for name in names])
+
+
+def forget_missing(folder: Location) -> list[str]:
+    """Take the parts that are gone off an output's list, and give their names."""
+
+    def forget(lock: Lock) -> list[str]:
+        present = folder.files().keys()
+        current = manifest.read_latest(folder, present)
+        assert current is not None
+        files = {name: rows for name, rows in current.files.items() if name in present}
+        manifest.publish(folder, msgspec.structs.replace(current, files=files), lock, present)
+        return sorted(current.files.keys() - files.keys())
+
+    with writing(folder):
+        if manifest.read(folder) is None:
+            raise OutputError(f"{folder.shown} is not a raypipe output: it has no list of parts.")
+        return exclusively(folder, forget)

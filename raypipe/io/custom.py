@@ -9,7 +9,7 @@ from typing import IO, Any, ClassVar
 from raypipe.core.block import Block, Row
 from raypipe.core.errors import GraphError
 from raypipe.core.step import Loop
-from raypipe.io.files import File, Location
+from raypipe.io.files import File
 from raypipe.io.format import Format
 from raypipe.io.streamed import Record, StreamedSource
 
@@ -70,6 +70,7 @@ class CustomSource(StreamedSource):
     reader: Reader
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         _check_instance(self.reader, Reader, "reader")
 
     def label(self) -> str:
@@ -127,5 +128,5 @@ class CustomFormat(Format):
         encoded, block = loop.call(self._encode_row, block, rows)
         return b"".join(encoded), block
 
-    def open(self, location: Location, first: bytes) -> _Part:
-        return _Part(location.create(self.compression), self.writer)
+    def open(self, stream: Any, first: bytes) -> _Part:
+        return _Part(super().open(stream, first), self.writer)

@@ -1,19 +1,24 @@
-"""Finding and opening files, on a local disk or any file system that Arrow or fsspec knows."""
+"""Files and folders, on a local disk or any file system that Arrow or fsspec knows."""
 
 import contextlib
-import fnmatch
 import io
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs as pafs
 
-from raypipe.core.errors import GraphError, SourceError
+from raypipe.core.errors import GraphError
 from raypipe.core.failures import redact
+from raypipe.io.storage import uris
+from raypipe.io.storage.remote import RemoteFile, Upload, changed
+from raypipe.io.storage.retries import retried
+from raypipe.io.storage.stores import Entry, Store, local_file_differs, store_of
+
+T = TypeVar("T")
 
 COMPRESSIONS = {
     ".gz": "gzip",
@@ -25,12 +30,15 @@ COMPRESSIONS = {
     ".xz": "xz",
 }
 REMOTE_READ_BYTES = 4 << 20
-_WILDCARD = re.compile(r"[*?\[]")
+_REQUESTS_AT_ONCE = 16
 
 
 @dataclass(slots=True)  # never changed, but a frozen one is slower to make
 class Location:
-    """A path on a file system, and how it is shown: as the user wrote it, less any credentials."""
+    """A path on a file system, and how it is shown: as the user wrote it, less any credentials.
+
+    Requests to a remote store are tried again while their errors may pass.
+    """
 
     filesystem: Any
     path: str
@@ -41,112 +49,183 @@ class Location:
         return Location(self.filesystem, f"{self.path.rstrip('/')}/{name}", shown)
 
     @property
+    def parent(self) -> "Location":
+        path = self.path.rstrip("/").rpartition("/")[0] or "/" * self.is_local
+        shown, _, name = self.shown.rstrip("/").rpartition("/")
+        is_below = shown and name not in (".", "..")
+        return Location(self.filesystem, path, shown if is_below else path)
+
+    @property
+    def name(self) -> str:
+        return self.path.rstrip("/").rpartition("/")[2]
+
+    @property
     def is_local(self) -> bool:
         return isinstance(self.filesystem, pafs.LocalFileSystem)
 
     @property
+    def store(self) -> Store:
+        return store_of(self.filesystem)
+
+    @property
     def identity(self) -> str:
         """The same for every way of writing this location, and from any working folder."""
-        return os.path.realpath(self.path) if self.is_local else self.path.rstrip("/")
+        return os.path.realpath(self.path) if self.is_local else redact(self.path).rstrip("/")
 
-    def info(self) -> Any:
-        return self.filesystem.get_file_info(self.path)
+    def is_within(self, folder: "Location") -> bool:
+        """Whether it is that folder, or somewhere in it."""
+        is_below = f"{self.identity}/".startswith(f"{folder.identity.rstrip('/')}/")
+        return is_below and self.store.kind == folder.store.kind
+
+    def ask(self, request: Callable[..., T], *more: Any) -> T:
+        """Call a method of its store, with its path."""
+        return request(self.path, *more) if self.is_local else retried(request, self.path, *more)
+
+    def each(self, fn: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        """Call a function that makes requests to this store, several at once if it is remote."""
+        items = list(items)
+        if self.is_local or len(items) < 2:
+            return list(map(fn, items))
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(fn, items))
+
+    def info(self) -> Entry:
+        return self.ask(self.store.info)
 
     def exists(self) -> bool:
-        return bool(self.info().type != pafs.FileType.NotFound)
+        info = self.info()
+        return info.is_file or info.is_folder
 
-    def entries(self, recursive: bool = False) -> list[Any]:
-        selector = pafs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
-        return list(self.filesystem.get_file_info(selector))
+    def entries(self, recursive: bool = False) -> list[Entry]:
+        return self.ask(self.store.entries, recursive)
+
+    def names(self) -> list[str]:
+        """Of what is directly in this folder."""
+        if self.is_local:
+            with contextlib.suppress(FileNotFoundError):
+                return os.listdir(self.path)
+        return [entry.base_name for entry in self.entries()]
 
     def relative(self, path: str) -> str:
         return path.lstrip("/")[len(self.path.strip("/")) :].lstrip("/")
 
-    def files(self) -> dict[str, Any]:
+    def files(self) -> dict[str, Entry]:
         """Every file below this folder, by its path from here."""
         return {self.relative(entry.path): entry for entry in self.entries(True) if entry.is_file}
 
     def read(self) -> bytes:
-        with self.filesystem.open_input_stream(self.path, compression=None) as stream:
-            return bytes(stream.read())
+        return self.ask(self.store.read)
 
     def make_parent(self) -> None:
-        if self.filesystem.type_name not in ("s3", "gcs"):  # which have no folders
-            self.filesystem.create_dir(self.path.rpartition("/")[0])
+        self.parent.ask(self.store.make_folder)
 
-    def create(self, compression: str | None = None) -> Any:
-        """A stream that writes this file."""
+    def create(self) -> Any:
+        """A stream that writes this file. A remote one is sent when the stream is closed."""
+        if not self.is_local:
+            return Upload(self._upload)
         self.make_parent()
-        return self.filesystem.open_output_stream(self.path, compression=compression)
+        return self.filesystem.open_output_stream(self.path, compression=None)
+
+    def _upload(self, content: IO[bytes]) -> None:
+        self.make_parent()
+        self.ask(self.store.upload, content)
 
     def write(self, data: bytes) -> None:
         """Write a whole file, so that no reader sees a part of it."""
-        target = self
-        if self.is_local:
-            folder, _, name = self.path.rpartition("/")
-            target = Location(self.filesystem, f"{folder}/.{name}.tmp", self.shown)
-        with target.create() as stream:
+        if not self.is_local:
+            return self._upload(io.BytesIO(data))
+        draft = self.parent / f".{self.name}.tmp"
+        with draft.create() as stream:
             stream.write(data)
-        if self.is_local:
-            os.replace(target.path, self.path)
+        os.replace(draft.path, self.path)
+
+    def place_at(self, target: "Location") -> None:
+        """Make this file appear there too. It may or may not remain here."""
+        target.make_parent()
+        self.ask(self.store.place, target.path)
 
     def remove(self) -> None:
         """Remove this file or folder, if it is there."""
-        kind = self.info().type
-        with contextlib.suppress(FileNotFoundError):
-            if kind == pafs.FileType.Directory:
-                self.filesystem.delete_dir(self.path)
-            elif kind != pafs.FileType.NotFound:
-                self.filesystem.delete_file(self.path)
+        info, store = self.info(), self.store
+        if info.is_file or info.is_folder:
+            with contextlib.suppress(FileNotFoundError):
+                self.ask(store.remove_file if info.is_file else store.remove_folder)
 
 
 def locate(path: str | os.PathLike[str], filesystem: Any = None) -> Location:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise GraphError(f"A path or URI is needed here, not {path!r:.80}.")
-    text = os.fspath(path)
-    scheme, is_uri, rest = text.partition("://")
-    if filesystem is not None:
-        if not isinstance(filesystem, pafs.FileSystem):
-            inner = filesystem._strip_protocol(text)
-            return Location(pafs.PyFileSystem(pafs.FSSpecHandler(filesystem)), inner, redact(text))
-        if not isinstance(filesystem, pafs.LocalFileSystem):
-            return Location(filesystem, (rest if is_uri else text).rstrip("/"), redact(text))
-    if not is_uri or scheme == "file":
-        absolute = os.path.abspath(os.path.expanduser(rest if is_uri else text))
-        return Location(pafs.LocalFileSystem(), absolute, text)
-    shown = redact(re.sub(r"\?\w+=.*", "", text))
-    try:
-        escaped = re.sub(r"[ \[\]]|\?(?!\w+=)", lambda match: f"%{ord(match[0]):X}", text)
-        filesystem, inner = pafs.FileSystem.from_uri(escaped)
-    except (ValueError, OSError, ImportError) as error:
-        reason = str(error).replace(escaped, shown)
-        raise SourceError(f"{shown} cannot be opened: {redact(reason)}") from None
-    return Location(filesystem, inner, shown)
+    return Location(*uris.resolve(os.fspath(path), filesystem))
 
 
 @dataclass(slots=True)
 class File:
+    """A file as it was listed. Opening another version of it is an error."""
+
     location: Location
     size: int
     modified: int | None
     # Its path from the folder or glob that found it, or "" when it was named outright.
     below: str = ""
+    version: Any = None
+    # The columns that its `key=value` folders give: each one's name, text and type.
+    keys: tuple[tuple[str, str | None, pa.DataType], ...] = ()
+
+    def pin(self) -> None:
+        """Ask the store for the version, if the listing does not tell it."""
+        store = self.location.store
+        if store.needs_pinning(self.modified):
+            self.version = self.location.ask(store.pin)
+
+    def can_seek(self) -> bool:
+        try:
+            return self.location.ask(self.location.store.can_seek)
+        except OSError:  # reading it will say why
+            return False
+
+    @property
+    def _name(self) -> str:
+        path = self.location.path.lower()
+        return path.partition("?")[0] if path.startswith(("http://", "https://")) else path
 
     @property
     def compression(self) -> str | None:
-        return COMPRESSIONS.get("." + self.location.path.rpartition(".")[2].lower())
+        return COMPRESSIONS.get("." + self._name.rpartition(".")[2])
 
     @property
     def extension(self) -> str:
         """The extension that says what the file holds, whether or not it is compressed."""
-        stem, extension = os.path.splitext(self.location.path.lower())
+        stem, extension = os.path.splitext(self._name)
         if extension == ".tgz":
             return ".tar"
         return os.path.splitext(stem)[1] if extension in COMPRESSIONS else extension
 
-    def open_raw(self) -> Any:
+    @contextlib.contextmanager
+    def open_raw(self) -> Iterator[Any]:
         """The stored bytes, seekable."""
-        return self.location.filesystem.open_input_file(self.location.path)
+        place = self.location
+        listed = Entry(place.path, True, False, self.size, self.modified, self.version)
+        if not place.is_local:
+            with pa.PythonFile(RemoteFile(place.store, listed, place.shown), "r") as raw:
+                yield raw
+            return
+        # Arrow closes its own descriptor, as may a decompressor, before the last check is made.
+        descriptor = os.open(place.path, os.O_RDONLY)
+
+        def check() -> None:
+            if self.version and local_file_differs(listed, os.fstat(descriptor)):
+                raise changed(place.shown) from None
+
+        try:
+            check()
+            with pa.OSFile(os.dup(descriptor)) as raw:
+                yield raw
+            check()
+        except Exception:
+            check()
+            raise
+        finally:
+            os.close(descriptor)
 
     @contextlib.contextmanager
     def open(self) -> Iterator[tuple[IO[bytes], Any]]:
@@ -166,58 +245,3 @@ class File:
                     yield stream, raw
             else:
                 yield io.BufferedReader(pa.CompressedInputStream(stored, self.compression)), raw
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "_"))
-
-
-def _matches(parts: Sequence[str], patterns: Sequence[str]) -> bool:
-    """Whether a path, or a folder that holds it, matches a glob."""
-    if not patterns:
-        return not any(map(_is_hidden, parts))
-    if not parts:
-        return False
-    if _is_hidden(parts[0]) and not _is_hidden(patterns[0]):
-        return False
-    if patterns[0] == "**":
-        return _matches(parts, patterns[1:]) or _matches(parts[1:], patterns)
-    return fnmatch.fnmatchcase(parts[0], patterns[0]) and _matches(parts[1:], patterns[1:])
-
-
-def _walk(folder: Location, patterns: Sequence[str]) -> Iterator[tuple[str, Any]]:
-    """The files that a glob may match, without listing folders that it cannot."""
-    if not patterns or patterns[0] == "**" or not folder.is_local:
-        yield from folder.files().items()
-        return
-    for entry in folder.entries():
-        name = entry.base_name
-        if entry.is_file:
-            yield name, entry
-        elif entry.type == pafs.FileType.Directory and _matches([name], patterns[:1]):
-            yield from ((f"{name}/{r}", e) for r, e in _walk(folder / name, patterns[1:]))
-
-
-def expand(location: Location) -> tuple[list[File], list[File]]:
-    """The files that a path names or matches, and those that it gives by naming their folder."""
-    info = location.info()
-    if info.is_file:
-        return [File(location, info.size, info.mtime_ns)], []
-    patterns: list[str] = []
-    if info.type == pafs.FileType.NotFound:
-        parts, shown = location.path.split("/"), location.shown.rstrip("/").split("/")
-        wild = [i for i in range(-min(len(parts), len(shown)), 0) if _WILDCARD.search(parts[i])]
-        if not wild:
-            return [], []
-        patterns = parts[wild[0] :]
-        path = "/".join(parts[: wild[0]]) or "/"
-        location = Location(location.filesystem, path, "/".join(shown[: wild[0]]))
-    matched: list[File] = []
-    inside: list[File] = []
-    for below, entry in _walk(location, patterns):
-        parts = below.split("/")
-        if _matches(parts, patterns):
-            by_name = patterns and patterns[-1] != "**" and not _matches(parts[:-1], patterns)
-            file = File(location / below, entry.size, entry.mtime_ns, below)
-            (matched if by_name else inside).append(file)
-    return matched, inside

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from raypipe.core.block import Block
 from raypipe.core.step import Loop
-from raypipe.io.files import Location
+from raypipe.io.files import File
 
 _SUFFIXES = {"gzip": ".gz", "zstd": ".zst", "bz2": ".bz2"}
 
@@ -32,13 +32,13 @@ class Format:
         """The rows that can be written, as a table or as bytes, and as a block. Others fail."""
         raise NotImplementedError
 
-    def open(self, location: Location, first: Any) -> Any:
+    def open(self, stream: Any, first: Any) -> Any:
         """Start a part, given the first of what it will hold.
 
-        The result has `write`, which takes what `encode` gives, and `close`.
+        The result has `write`, which takes what `encode` gives, and `close`, which ends the stream.
         """
-        return location.create(self.compression)
+        return pa.output_stream(stream, self.compression)
 
-    def read_back(self, location: Location, types: Mapping[str, pa.DataType]) -> Any:
+    def read_back(self, file: File, types: Mapping[str, pa.DataType]) -> Any:
         """A tabular part's content as tables, for rewriting it with a wider schema."""
         raise NotImplementedError

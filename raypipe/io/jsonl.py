@@ -11,7 +11,9 @@ import msgspec
 import numpy as np
 
 from raypipe.core import columns as cols
+from raypipe.core import pandas_types
 from raypipe.core.block import Block, Row
+from raypipe.core.errors import GraphError
 from raypipe.core.origins import Ints, Origins
 from raypipe.core.step import Errors, Loop
 from raypipe.io.format import Format
@@ -175,6 +177,8 @@ def _plain(value: Any) -> Any:
         return str(value) if isinstance(value, np.datetime64) else value.tolist()
     if cols.is_null(value):
         return None
+    if pandas_types.is_value_type(type(value)):
+        return str(value)
     if hasattr(value, "isoformat"):
         return value.isoformat()
     for kind in (str, int, float):
@@ -189,19 +193,21 @@ _PACKER = msgspec.msgpack.Encoder(enc_hook=_plain)
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
-def _encode_at_once(rows: list[Any]) -> bytes | None:
+def _encode_at_once(rows: list[Any], keeps_nan: bool) -> bytes | None:
     try:
         data = _ENCODER.encode_lines(rows)
         # msgspec writes NaN and the infinities as null.
-        return None if b"null" in data and _NOT_FINITE.search(_PACKER.encode(rows)) else data
+        may_differ = keeps_nan and b"null" in data
+        return None if may_differ and _NOT_FINITE.search(_PACKER.encode(rows)) else data
     except (TypeError, ValueError, OverflowError, RecursionError):
         return None
 
 
-def _encode_columns(block: Block) -> bytes | None:
+def _encode_columns(block: Block, keeps_nan: bool) -> bytes | None:
     try:
         record = _record_type(tuple(block.names()))
-        return _encode_at_once(list(map(record, *map(cols.to_list, block.columns().values()))))
+        records = list(map(record, *map(cols.to_list, block.columns().values())))
+        return _encode_at_once(records, keeps_nan)
     except (TypeError, ValueError, OverflowError):
         return None
 
@@ -210,10 +216,15 @@ def _builtins(value: Any) -> Any:
     return msgspec.to_builtins(value, enc_hook=_plain)
 
 
-def _encode_row(row: Row) -> bytes:
-    if (data := _encode_at_once([row])) is not None:
+_to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, default=_builtins).encode
+
+
+def _encode_row(keeps_nan: bool, row: Row) -> bytes:
+    if (data := _encode_at_once([row], keeps_nan)) is not None:
         return data
-    text = json.dumps(row, separators=(",", ":"), ensure_ascii=False, default=_builtins)
+    text = _to_json(row)
+    if not keeps_nan:
+        text = _to_json(json.loads(text, parse_constant=lambda name: None))
     return text.encode(errors="backslashreplace") + b"\n"  # a lone surrogate becomes its escape
 
 
@@ -221,11 +232,18 @@ def _encode_row(row: Row) -> bytes:
 class JsonlFormat(Format):
     name = "jsonl"
 
+    nan: str = "keep"
+
+    def __post_init__(self) -> None:
+        if self.nan not in ("keep", "null"):
+            raise GraphError(f'nan= is "keep" or "null", not {self.nan!r:.80}.')
+
     def encode(self, block: Block, loop: Loop) -> tuple[bytes, Block]:
-        if block.is_columnar and (data := _encode_columns(block)) is not None:
+        keeps_nan = self.nan == "keep"
+        if block.is_columnar and (data := _encode_columns(block, keeps_nan)) is not None:
             return data, block
         (rows,), block = loop.values(block, None)
-        if (data := _encode_at_once(rows)) is not None:
+        if (data := _encode_at_once(rows, keeps_nan)) is not None:
             return data, block
-        lines, block = loop.check(_encode_row, block, rows)
+        lines, block = loop.check(functools.partial(_encode_row, keeps_nan), block, rows)
         return b"".join(lines), block

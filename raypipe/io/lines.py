@@ -158,9 +158,12 @@ def text_ranges(file: File, encoding: str, planner: Planner) -> list[tuple[int, 
 class LineSource(FileSource):
     """A format with one record on each line."""
 
+    reads_partitions = True
+
     encoding: str = "utf-8"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         is_utf8(self.encoding)
 
     def plan(self, files: list[File], planner: Planner) -> list[Piece]:
@@ -200,7 +203,7 @@ class LineSource(FileSource):
             block = self.parse(
                 data[offset : ends[stop - 1]], ends[start:stop] - offset, origins, loop
             )
-            return self.with_path(block, piece.file)
+            return self.with_file_columns(block, piece.file)
 
         return load
 

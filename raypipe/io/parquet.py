@@ -1,6 +1,6 @@
-"""Parquet. The driver opens no file: each worker reads the footers of its own."""
+"""Parquet. Each worker reads the footers of its own files."""
 
-import functools
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,56 +10,18 @@ import pyarrow as pa
 from raypipe.core import columns as cols
 from raypipe.core import origins as orig
 from raypipe.core.block import Block, Chunk
+from raypipe.core.known import KnownColumn, KnownColumns, united
 from raypipe.core.step import Loop
-from raypipe.io import hive, manifest
 from raypipe.io.column_types import typed_table
-from raypipe.io.files import File, Location
+from raypipe.io.files import File
 from raypipe.io.format import Format
+from raypipe.io.listing import Listing
+from raypipe.io.row_groups import Reader, RowGroup, open_parquet
 from raypipe.io.source import FileSource, Piece, Planner, byte_ranges
+from raypipe.io.table_formats import refuse_tables
 
-_BATCH_ROWS = 1 << 16
-_BATCH_BYTES = 16 << 20
 _WHOLE_FILE_BYTES = 1 << 20  # smaller files are fetched in one request
-
-
-def _open(source: Any, prefetch: bool = False) -> Any:
-    import pyarrow.parquet as pq
-
-    return pq.ParquetFile(
-        source,
-        pre_buffer=prefetch,
-        buffer_size=0 if prefetch else 1 << 20,
-        page_checksum_verification=True,
-    )
-
-
-class _RowGroup:
-    """Decodes a row group batch by batch, as rising ranges of it are asked for."""
-
-    def __init__(self, file: Any, index: int, columns: list[str] | None) -> None:
-        group = file.metadata.row_group(index)
-        rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
-        self.batch_rows = max(1, min(rows, _BATCH_ROWS))
-        self._open = functools.partial(
-            file.iter_batches, self.batch_rows, [index], columns, use_threads=False
-        )
-        self._batches: Iterator[pa.RecordBatch] | None = None
-        self._batch: Any = ()
-        self._passed = 0
-
-    def read(self, start: int, stop: int) -> pa.Table | pa.RecordBatch:
-        self._batches = self._batches or iter(self._open())
-        parts = []
-        while start < stop:
-            if start >= self._passed + len(self._batch):
-                self._passed += len(self._batch)
-                self._batch = next(self._batches, None)
-                if self._batch is None:
-                    raise ValueError("a row group holds fewer rows than the footer says")
-                continue
-            parts.append(self._batch.slice(start - self._passed, stop - start))
-            start += len(parts[-1])
-        return parts[0] if len(parts) == 1 else pa.Table.from_batches(parts)
+_FOOTERS_AT_ONCE = 32
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,43 +31,62 @@ class ParquetSource(FileSource):
     kind = "read_parquet"
     extensions = frozenset({".parquet", ".parq", ".pq"})
     projects = True
+    reads_partitions = True
 
     columns: tuple[str, ...] | None = None
 
     def named_columns(self, side: int = 0) -> Sequence[str]:
         return self.columns or ()
 
+    def check_listing(self, listing: Listing, files: list[File]) -> None:
+        one_each = {file.location.path.rpartition("/")[0]: file for file in files}
+        refuse_tables(listing, (file.location.parent for file in one_each.values()))
+
     def plan(self, files: list[File], planner: Planner) -> list[Piece]:
-        outputs = manifest.Outputs()
-        found = [outputs.of(file) for file in files]
-        folders = [
-            hive.parse(output[0].relative(file.location.path) if output else file.below)
-            for file, output in zip(files, found)
-        ]
-        guessed = hive.guess_types(folders)
-        pieces = []
-        for file, output, texts in zip(files, found, folders):
-            types = guessed
-            if texts and output and output[1]:
-                types = guessed | output[1].types()
-            values = {key: hive.value(text, types[key]) for key, text in texts.items()}
-            pieces += [
-                Piece(file, b - a, a, b, detail=values) for a, b in byte_ranges(file, planner)
-            ]
-        return pieces
+        return [Piece(file, b - a, a, b) for file in files for a, b in byte_ranges(file, planner)]
 
     def _keeps(self, name: str) -> bool:
         return all(names is None or name in names for names in (self.columns, self.wanted))
 
+    def _shown(self, names: Sequence[str]) -> list[str]:
+        """Which of a file's columns, and of those that are added to them, are given."""
+        kept = [name for name in self.columns or names if name in names and self._keeps(name)]
+        return list(dict.fromkeys([*kept, self.path_column])) if self.path_column else kept
+
+    @contextlib.contextmanager
+    def _reader(self, file: File) -> Iterator[Reader]:
+        with file.open() as (stream, _):
+            whole = file.compression or file.size <= _WHOLE_FILE_BYTES
+            source = pa.BufferReader(stream.read()) if whole else stream
+            opened = open_parquet(source, prefetch=not (whole or file.location.is_local))
+            names = opened.schema_arrow.names
+            kept = None if all(map(self._keeps, names)) else list(filter(self._keeps, names))
+            yield Reader(source, opened, kept)
+
+    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+        files = [piece.file for piece in pieces if piece.file and not piece.start]
+        groups = [
+            files[at : at + _FOOTERS_AT_ONCE] for at in range(0, len(files), _FOOTERS_AT_ONCE)
+        ]
+        calls = [(self.for_workers(), group) for group in groups]
+        found = planner.map(_columns_of, calls) if calls[1:] else [_columns_of(self, files)]
+        return united(filter(None, found))
+
+    def columns_in(self, file: File) -> KnownColumns:
+        try:
+            with self._reader(file) as reader:
+                own = _described(reader)
+        except (OSError, ValueError, pa.ArrowException):  # a bad file, reported when it is read
+            return {}
+        added = self.file_columns(file)
+        known = own | {n: c for n, c in added.items() if n not in own or n == self.path_column}
+        return {name: known[name] for name in self._shown(list(known))}
+
     def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
         assert piece.file is not None
-        with piece.file.open() as (stream, _):
-            whole = piece.file.compression or piece.file.size <= _WHOLE_FILE_BYTES
-            source = pa.BufferReader(stream.read()) if whole else stream
-            file = _open(source, prefetch=not (whole or piece.file.location.is_local))
-            names = file.schema_arrow.names
-            columns = None if all(map(self._keeps, names)) else list(filter(self._keeps, names))
-            groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
+        with self._reader(piece.file) as reader:
+            metadata = reader.file.metadata
+            groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
             total = sum(group.total_byte_size + 1 for group in groups)
             mine, passed, first = [], 0, 0
             for index, group in enumerate(groups):
@@ -116,27 +97,57 @@ class ParquetSource(FileSource):
                 first += group.num_rows
             left = total = sum(rows for _, _, rows in mine)
             for index, first, rows in mine:
-                group = _RowGroup(file, index, columns)
+                group = RowGroup(reader, index)
                 for offset in range(0, rows, group.batch_rows):
                     count = min(group.batch_rows, rows - offset)
                     left -= count
                     yield Chunk(count, self._loader(piece, group, first, offset), 1 - left / total)
 
     def _loader(
-        self, piece: Piece, group: _RowGroup, first: int, offset: int
+        self, piece: Piece, group: RowGroup, first: int, offset: int
     ) -> Callable[[int, int], Block]:
         def load(start: int, stop: int) -> Block:
-            start, stop = start + offset, stop + offset
             assert piece.file is not None
-            origins = orig.span(piece.number, first + start, stop - start)
-            block = Block.from_arrow(group.read(start, stop), origins)
-            added = {key: value for key, value in piece.detail.items() if not block.has(key)}
-            block = block.with_columns({k: pa.repeat(v, len(block)) for k, v in added.items()})
-            names = self.columns or block.names()
-            block = block.select(name for name in names if block.has(name) and self._keeps(name))
-            return self.with_path(block, piece.file)
+            origins = orig.span(piece.number, first + offset + start, stop - start)
+            block = self.with_file_columns(group.read(offset + start, origins), piece.file)
+            return block.select(self._shown(block.names()))
 
         return load
+
+
+def _columns_of(source: ParquetSource, files: list[File]) -> KnownColumns:
+    found = files[0].location.each(source.columns_in, files) if files else []
+    return united(filter(None, found))
+
+
+def _described(reader: Reader) -> KnownColumns:
+    nothing = pa.Table.from_batches([], reader.file.schema_arrow)
+    columns = Block.from_arrow(nothing, orig.span(0, 0, 0)).columns()
+    columns.pop(cols.EMPTY_STRUCT_FIELD, None)
+    known = {}
+    for leaf, name in reader.leaves.items():
+        if name in columns and name not in known:
+            column = columns[name]
+            is_typed = not isinstance(column, list) and name not in reader.may_have_nanoseconds
+            kind = column.type if is_typed else None
+            known[name] = KnownColumn(kind, _has_nulls(reader, leaf, kind))
+    return known
+
+
+def _has_nulls(reader: Reader, leaf: int, kind: pa.DataType | None) -> bool:
+    file = reader.file
+    if (kind is not None and kind.num_fields) or not file.schema.column(leaf).max_definition_level:
+        return False
+    for index in range(file.num_row_groups):
+        statistics = file.metadata.row_group(index).column(leaf).statistics
+        if statistics is not None and statistics.has_null_count:
+            nulls = statistics.null_count
+        else:
+            changes_dtype = kind is None or pa.types.is_primitive(kind)
+            nulls = changes_dtype and file.reader.read_row_group(index, [leaf], False)[0].null_count
+        if nulls:
+            return True
+    return False
 
 
 def _repeating_columns(table: pa.Table) -> list[str]:
@@ -144,21 +155,22 @@ def _repeating_columns(table: pa.Table) -> list[str]:
     names = []
     for name, column in zip(table.schema.names, table.slice(0, 2048).columns):
         is_plain = cols.is_text_type(column.type) or pa.types.is_primitive(column.type)
-        if is_plain and len(column.unique()) * 2 < len(column):
+        repeats = is_plain and len(table) > 2048 and len(column.unique()) * 2 < len(column)
+        if repeats or pa.types.is_dictionary(column.type):  # whose order only a dictionary keeps
             names.append(name)
     return names
 
 
 class _PartFile:
-    def __init__(self, location: Location, first: pa.Table, compression: str | None) -> None:
+    def __init__(self, stream: Any, first: pa.Table, compression: str | None) -> None:
         import pyarrow.parquet as pq
 
-        self._stream = location.create()
+        self._stream = pa.output_stream(stream)
         self._writer = pq.ParquetWriter(
             self._stream,
             first.schema,
             compression=compression or "snappy",
-            use_dictionary=len(first) > 2048 and _repeating_columns(first),
+            use_dictionary=_repeating_columns(first),
         )
         self.write = self._writer.write_table
 
@@ -181,14 +193,14 @@ class ParquetFormat(Format):
     def encode(self, block: Block, loop: Loop) -> tuple[pa.Table, Block]:
         return typed_table(block, loop.check)
 
-    def open(self, location: Location, first: Any) -> Any:
-        return _PartFile(location, first, self.compression)
+    def open(self, stream: Any, first: Any) -> Any:
+        return _PartFile(stream, first, self.compression)
 
-    def read_back(self, location: Location, types: Mapping[str, pa.DataType]) -> Any:
-        with location.filesystem.open_input_file(location.path) as stream:
-            file = _open(stream)
-            for index in range(file.num_row_groups):
-                yield _as_written(file.read_row_group(index), types)
+    def read_back(self, file: File, types: Mapping[str, pa.DataType]) -> Any:
+        with file.open_raw() as stream:
+            part = open_parquet(stream)
+            for index in range(part.num_row_groups):
+                yield _as_written(part.read_row_group(index), types)
 
 
 def _as_written(table: pa.Table, types: Mapping[str, pa.DataType]) -> pa.Table:

@@ -62,6 +62,8 @@ class StreamedSource(FileSource):
             }
             rows = [record if isinstance(record, dict) else {} for record in present]
             block = Block(rows, orig.at(piece.number, np.array(indexes, np.int64) + first))
-            return self.with_path(loop.reject(block, errors) if errors else block, piece.file)
+            return self.with_file_columns(
+                loop.reject(block, errors) if errors else block, piece.file
+            )
 
         return Chunk(len(records), load, share)

@@ -1,14 +1,17 @@
 """Plain text: a row for each line."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from raypipe.core.block import Block
+from raypipe.core.known import KnownColumn, KnownColumns
 from raypipe.core.origins import Ints, Origins
 from raypipe.core.step import Loop
 from raypipe.io.lines import LineSource, not_utf8, raw_records
+from raypipe.io.source import Piece, Planner
 
 
 def _decode(line: bytes) -> str:
@@ -22,6 +25,9 @@ def _decode(line: bytes) -> str:
 class TextSource(LineSource):
     kind = "read_text"
     extensions = frozenset({".txt", ".text", ".log", ".md", ".rst"})
+
+    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+        return {"text": KnownColumn(pa.string())} | self.added_columns(pieces)
 
     def parse(self, data: bytes, ends: Ints, origins: Origins, loop: Loop) -> Block:
         if b"\r" not in data:

@@ -1,5 +1,6 @@
 """WebDataset shards: tar files in which `a/1.jpg` and `a/1.txt`, side by side, are one sample."""
 
+import re
 import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from typing import IO, Any, ClassVar, Self
 
 from raypipe.io import lines
 from raypipe.io.streamed import Record, StreamedSource
+
+_ABOUT_THE_SHARD = re.compile(r"__[^/]*__(?:$|/)")  # such as __meta__/
 
 
 class _StrictMember(tarfile.TarInfo):
@@ -51,10 +54,11 @@ def _members(stream: IO[bytes]) -> Iterator[tuple[str, str, bytes | Exception]]:
     ) as archive:
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]
-            folder, slash, name = member.name.removeprefix("./").rpartition("/")
+            path = member.name.removeprefix("./")
+            folder, slash, name = path.rpartition("/")
             stem, _, extension = name.partition(".")
-            if stem and extension and not member.isdir():
-                yield folder + slash + stem, extension, _content(archive, member)
+            if stem and extension and not member.isdir() and not _ABOUT_THE_SHARD.match(path):
+                yield folder + slash + stem, extension.lower(), _content(archive, member)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,7 +2,8 @@
 
 Reading goes from bytes to typed columns in these steps, a file each:
 
-    layout     the separator, and where the header is
+    layout     the separator and the names, by what `header` makes of a `sample` of rows
+    escapes    whether a backslash escapes a quote
     records    where each record starts and ends, by the rules in `syntax`
     cells      records as columns of text
     evidence   which `notations` of numbers and dates a column's text fits

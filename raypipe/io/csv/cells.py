@@ -56,8 +56,9 @@ def _undecodable(records: Records, texts: pa.Array) -> Errors:
         return errors
 
 
-def _standardised(texts: pa.Array, indexes: Iterable[int], layout: Layout) -> pa.Array:
-    syntax, values = syntax_of(layout.delimiter), texts.to_pylist()
+def _standardised(records: Records, indexes: Iterable[int], layout: Layout) -> pa.Array:
+    texts = records.texts()
+    syntax, values = syntax_of(layout.delimiter, records.backslashes), texts.to_pylist()
     for index in indexes:
         values[index] = syntax.standardised(values[index], layout.padded)
     return pa.array(values, texts.type)
@@ -67,14 +68,16 @@ def _miscounted(records: Records, texts: pa.Array, layout: Layout) -> Errors:
     unquoted = pc.replace_substring_regex(texts, syntax_of(layout.delimiter).quoted_field, r"\1")
     counts = pc.count_substring(unquoted, layout.delimiter).to_numpy() + 1
     line_counts = np.diff(records.lines_passed, prepend=0)
+    may_be_title = layout.header_line and len(layout.names) == 1
+    due = f"the header on line {layout.header_line} has" if layout.header_line else "the file has"
     errors: Errors = {}
     for index in np.flatnonzero(counts != len(layout.names)).tolist():
         count, spanned = counts[index], line_counts[index]
         errors[index] = ValueError(
-            f"the row has {count} field{'s' * int(count != 1)}, but the header on line "
-            f"{layout.header_line} has {len(layout.names)} (separated by {layout.delimiter!r})"
+            f"the row has {count} field{'s' * int(count != 1)}, but {due} "
+            f"{len(layout.names)} (separated by {layout.delimiter!r})"
             + (f". Its quotes make it {spanned:,} lines long" if spanned > 1 else "")
-            + (". If that line is a title, pass header_line=" if len(layout.names) == 1 else "")
+            + (". If that line is a title, pass header_line=" if may_be_title else "")
         )
     return errors
 
@@ -117,7 +120,7 @@ def read_cells(records: Records, layout: Layout, names: Sequence[str]) -> Cells:
     good = survivors(len(records), [*errors, *blank])
     if layout.padded or records.unusual:
         changed = np.flatnonzero(good).tolist() if layout.padded else records.unusual
-        texts = _standardised(texts, changed, layout)
+        texts = _standardised(records, changed, layout)
 
     def parse_good() -> dict[str, pa.Array]:
         data = content(texts if good.all() else texts.filter(good))

@@ -53,9 +53,11 @@ class Evidence:
     values: int = 0  # those of them that do not say "missing"
     numeric: int = 0  # those of them that look like numbers or dates
     traits: dict[str, dict[str, Witness]] = field(default_factory=dict)  # by notation
+    has_empty: bool = False
 
     def add(self, other: "Evidence") -> None:
         self.cells += other.cells
+        self.has_empty |= other.has_empty
         self.values += other.values
         self.numeric += other.numeric
         for notation, traits in other.traits.items():
@@ -82,7 +84,13 @@ def _survives_float(text: str) -> bool:
     except decimal.InvalidOperation:  # an exponent beyond any float's
         return False
     digits = len(exact.normalize(decimal.Context(prec=len(text))).as_tuple().digits)
-    return exact in (decimal.Decimal(repr(number)), decimal.Decimal(f"{number:.{digits - 1}e}"))
+    # Halfway between two spellings, Python prints the even one and Java the larger.
+    ways = (
+        decimal.Context(digits, way) for way in (decimal.ROUND_HALF_DOWN, decimal.ROUND_HALF_UP)
+    )
+    return exact == decimal.Decimal(repr(number)) or exact in (
+        way.create_decimal(number) for way in ways
+    )
 
 
 def _integer_traits(values: pa.Array, positions: Ints) -> Findings:

@@ -15,7 +15,7 @@ from raypipe.io.column_types import table_of
 from raypipe.io.csv import spelling
 from raypipe.io.csv.cells import parse
 from raypipe.io.csv.syntax import quote, syntax_of
-from raypipe.io.files import Location
+from raypipe.io.files import File
 from raypipe.io.format import Format
 
 
@@ -44,10 +44,11 @@ def _lines(columns: list[pa.Array]) -> pa.Buffer:
 
 
 class _Part:
-    def __init__(self, stream: Any, names: list[str]) -> None:
+    def __init__(self, stream: Any, names: list[str], has_rows: bool) -> None:
         self._stream = stream
         # DuckDB takes a file to have no quoting at all if its first rows show none.
-        stream.write(b",".join(quote(name.encode()) for name in names) + b"\n")
+        if names != [cols.EMPTY_STRUCT_FIELD] or has_rows:
+            stream.write(b",".join(quote(name.encode()) for name in names) + b"\n")
 
     def write(self, table: pa.Table) -> None:
         for batch in table.to_batches():
@@ -74,16 +75,15 @@ class CsvFormat(Format):
             if len(left) < len(block):
                 return self.encode(left, loop)
             texts[name] = spelling.as_array(spelled)
-        texts = {str(name): column for name, column in texts.items()}
-        return table_of(texts, len(block)), Block(texts, block.origins)
+        return table_of({str(name): column for name, column in texts.items()}, len(block)), block
 
-    def open(self, location: Location, first: pa.Table) -> _Part:
-        return _Part(location.create(self.compression), first.schema.names)
+    def open(self, stream: Any, first: pa.Table) -> _Part:
+        return _Part(super().open(stream, first), first.schema.names, len(first) > 0)
 
-    def read_back(self, location: Location, types: Mapping[str, pa.DataType]) -> Iterator[pa.Table]:
+    def read_back(self, file: File, types: Mapping[str, pa.DataType]) -> Iterator[pa.Table]:
         """The cells as they were written. In a part of one column, `""` stands for null."""
-        with location.filesystem.open_input_stream(location.path, self.compression) as stream:
-            data = stream.read()
+        with file.open_raw() as raw:
+            data = pa.input_stream(pa.py_buffer(raw.read()), self.compression).read()
         header = syntax_of(",").record.match(data)
         assert header is not None
         names = [(cell or b"").decode() for cell in syntax_of(",").cells(header[0], trim=False)]

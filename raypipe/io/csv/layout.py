@@ -3,11 +3,14 @@
 import codecs
 import re
 from collections import Counter
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
+from raypipe.core.errors import SourceError
+from raypipe.core.failures import printable
 from raypipe.io import manifest
-from raypipe.io.csv.syntax import LINE_END, BrokenQuotes, Syntax, syntax_of
+from raypipe.io.csv.header import find_header, looks_like_data
+from raypipe.io.csv.sample import NUMBER_OR_DATE, Row, sample_rows
+from raypipe.io.csv.syntax import LINE_END, BrokenQuotes, may_be_escaped, syntax_of
 from raypipe.io.files import File
 from raypipe.io.lines import not_utf8, open_text, refuse_utf16
 
@@ -17,8 +20,7 @@ MOST_HEAD_BYTES = 4 << 20
 SAMPLE_ROWS = 50
 
 _EXCEL_HINT = re.compile(rb'"?sep=([^\w\r\n"])"?(?:\r\n|\n|\r)')
-_QUOTED = re.compile(rb'"[^"]*"')
-_NUMBER_OR_DATE = re.compile(rb"[-+]?[.,]?\d[-\d.,:/ TZ+]*")
+_QUOTED = re.compile(rb'"(?:\\"(?![,;|\t\r\n])|[^"])*+"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +28,7 @@ class Layout:
     delimiter: str
     names: tuple[str, ...] = ()  # none when the file is blank
     unnamed: frozenset[str] = frozenset()  # the names that were made up for empty header cells
-    header_line: int = 1
+    header_line: int = 1  # 0 when it has none
     title_lines: int = 0  # above the header, and not blank
     data_start: int = 0  # the offset and the line just after the header
     data_line: int = 1
@@ -35,24 +37,9 @@ class Layout:
 
     @property
     def may_lack_header(self) -> bool:
-        return bool(self.names) and all(_NUMBER_OR_DATE.fullmatch(n.encode()) for n in self.names)
-
-
-class _Row(NamedTuple):
-    line: int
-    next_line: int
-    end: int
-    text: bytes
-    cells: list[bytes]
-    broken: bool
-
-    @property
-    def filled(self) -> int:
-        return sum(map(bool, self.cells))
-
-    @property
-    def has_numbers(self) -> bool:
-        return any(map(_NUMBER_OR_DATE.fullmatch, self.cells))
+        return bool(self.names and self.header_line) and all(
+            NUMBER_OR_DATE.fullmatch(n.encode()) for n in self.names
+        )
 
 
 def _read_head(file: File, encoding: str, lines: int) -> bytes:
@@ -68,24 +55,6 @@ def _read_head(file: File, encoding: str, lines: int) -> bytes:
     if not whole:
         raise ValueError(f"the header is over the limit of {MOST_HEAD_BYTES >> 20} MB")
     return whole
-
-
-def _rows(head: bytes, start: int, syntax: Syntax, most: int) -> list[_Row]:
-    """The first rows that are not blank."""
-    rows: list[_Row] = []
-    line = 1 + len(LINE_END.findall(head, 0, start))
-    while len(rows) < most:
-        record = syntax.record.match(head, start)
-        match = record or LINE_END.search(head, start)
-        if match is None:
-            break
-        text, start = head[start : match.end()], match.end()
-        next_line = line + len(LINE_END.findall(text))
-        cells = [cell or b"" for cell in syntax.cells(text, trim=True)] if record else [text]
-        if text.strip(b" \t\r\n" + syntax.delimiter.encode()):
-            rows.append(_Row(line, next_line, start, text, cells, record is None))
-        line = next_line
-    return rows
 
 
 def _detect_delimiter(sample: bytes, default: str) -> str:
@@ -107,41 +76,6 @@ def _detect_delimiter(sample: bytes, default: str) -> str:
     return (dialect and dialect.delimiter) or (in_first or [default])[0]
 
 
-def _find_header(rows: list[_Row], declared: frozenset[str]) -> int:
-    """Which row is the header: the first, unless that is clearly a title above another."""
-    for index, row in enumerate(rows if declared else ()):
-        if declared <= {cell.decode(errors="replace") for cell in row.cells}:
-            return index
-    widths = Counter(len(row.cells) for row in reversed(rows) if row.filled > 1)
-    if not widths:
-        return 0
-    width = widths.most_common(1)[0][0]
-    full = (i for i, row in enumerate(rows) if len(row.cells) == width and row.filled * 2 > width)
-    index = next((i for i in full if not rows[i].text.startswith(b"#")), 0)
-    header, above, below = rows[index], rows[:index], rows[index + 1 :]
-    if not above or any(map(_NUMBER_OR_DATE.fullmatch, header.cells[:1])):
-        return 0
-    set_apart = header.line > above[-1].next_line
-    if set_apart and all(row.filled == 1 or row.filled * 2 <= width for row in above):
-        return index if not header.has_numbers or b" " in above[0].text.strip() else 0
-    if header.has_numbers or not below:
-        return 0
-    heads_numbers = any(row.has_numbers for row in below)
-    is_even = all(len(row.cells) == width for row in below)
-
-    def is_title(row: _Row) -> bool:
-        if row.text.startswith(b"#"):
-            return len(row.cells) != width or (heads_numbers and b":" in row.cells[0])
-        if len(row.cells) == width and all(row.cells[1:]):  # a header over an unnamed index
-            return False
-        if heads_numbers:
-            return set_apart or len(row.cells) <= width
-        # With no numbers to go by, `full name` above `Smith, J` is a header above a bad row.
-        return row.filled == 1 and b" " in row.cells[0] and b", " not in header.text and is_even
-
-    return index if all(map(is_title, above)) else 0
-
-
 def _distinct_names(cells: list[str]) -> tuple[str, ...]:
     """`a,a,` becomes a, a_2 and column_3, unless the file has those names too."""
     given = set(cells)
@@ -156,7 +90,7 @@ def _distinct_names(cells: list[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _header_cells(header: _Row) -> list[str]:
+def _header_cells(header: Row) -> list[str]:
     if header.broken:
         raise ValueError(f"the header on line {header.line} cannot be read: {BrokenQuotes()}")
     try:
@@ -165,9 +99,16 @@ def _header_cells(header: _Row) -> list[str]:
         raise not_utf8(error) from None
 
 
-def _is_padded(header: _Row, delimiter: str) -> bool:
+def _is_padded(header: Row, delimiter: str) -> bool:
     names = _QUOTED.sub(b"q", header.text).rstrip(b"\r\n").split(delimiter.encode())
     return sum(name != name.strip(b" ") for name in names) * 2 >= max(len(names), 2)
+
+
+Header = bool | tuple[str, ...] | None
+
+
+class _LooksLikeData(Exception):
+    pass
 
 
 class LayoutFinder:
@@ -179,9 +120,11 @@ class LayoutFinder:
         delimiter: str | None = None,
         header_line: int | None = None,
         declared: frozenset[str] = frozenset(),
+        header: Header = None,
+        backslashes: bool | None = None,
     ) -> None:
-        self._encoding, self._delimiter = encoding, delimiter
-        self._header_line, self._declared = header_line, declared
+        self._encoding, self._delimiter, self._backslashes = encoding, delimiter, backslashes
+        self._header_line, self._declared, self._header = header_line, declared, header
         self._known: dict[tuple[bytes, str, bool], Layout] = {}
 
     def of(self, file: File) -> Layout:
@@ -190,10 +133,25 @@ class LayoutFinder:
         assert first_end is not None
         default = "\t" if file.extension in (".tsv", ".tab") else ","
         key = head[: first_end.end()], default, bool(manifest.PART.search(file.location.path))
-        layout = self._known.get(key) or self._work_out(head, *key[1:])
-        if layout.names and layout.data_line == 2:
+        try:
+            layout = self._known.get(key) or self._work_out(head, *key[1:])
+        except _LooksLikeData as found:
+            (row,) = found.args
+            text = printable(row.text.decode(errors="replace").strip(), 80)
+            raise SourceError(
+                f"{file.location.shown}:{row.line} looks like data, not a header: {text}\n"
+                "  If the file has no header, pass header=False, or header= with a list of names. "
+                "If this is its header, pass header=True."
+            ) from None
+        if layout.names and layout.header_line and layout.data_line == 2:
             self._known[key] = layout
         return layout
+
+    def _sample(self, head: bytes, start: int, delimiter: str, most: int) -> list[Row]:
+        ways = [bool(self._backslashes)]
+        ways += [True] if self._backslashes is None and may_be_escaped(head) else []
+        samples = (sample_rows(head, start, syntax_of(delimiter, way), most) for way in ways)
+        return min(samples, key=lambda rows: sum(row.broken for row in rows))
 
     def _work_out(self, head: bytes, default: str, is_own_output: bool) -> Layout:
         refuse_utf16(head)
@@ -206,23 +164,46 @@ class LayoutFinder:
         elif hint := _EXCEL_HINT.match(head, start):
             start, delimiter = hint.end(), delimiter or hint[1].decode("latin-1")
         found = delimiter or _detect_delimiter(head[start:], default)
-        rows = _rows(head, start, syntax_of(found), 1 if header_line else SAMPLE_ROWS)
+        rows = self._sample(head, start, found, 1 if header_line else SAMPLE_ROWS)
         if not rows:
             if len(head) >= HEAD_BYTES:
                 raise ValueError("no header was found in the first lines. Pass header_line=")
             return Layout(found)
-        index = _find_header(rows, self._declared)
+        if self._header not in (None, True):
+            layout = self._without_header(head, start, rows, found)
+        else:
+            layout = self._with_header(rows, found, self._header is None and not header_line)
+        is_parted = len(layout.names) > 1
+        delimiter = found if is_parted else delimiter or default
+        return replace(layout, delimiter=delimiter, keeps_blank_rows=is_own_output)
+
+    def _without_header(self, head: bytes, start: int, rows: list[Row], delimiter: str) -> Layout:
+        width = Counter(len(row.cells) for row in rows if not row.broken).most_common(1)
+        made_up = _distinct_names([""] * (width[0][0] if width else 1))
+        return Layout(
+            delimiter=delimiter,
+            names=self._header if isinstance(self._header, tuple) else made_up,
+            header_line=0,
+            data_start=start,
+            data_line=1 + len(LINE_END.findall(head, 0, start)),
+            padded=all(_is_padded(row, delimiter) for row in rows),
+        )
+
+    def _with_header(self, rows: list[Row], delimiter: str, is_in_doubt: bool) -> Layout:
+        index = find_header(rows, self._declared)
         header = rows[index]
         cells = _header_cells(header)
+        is_named = not self._declared.isdisjoint(cells)
+        if is_in_doubt and not is_named and looks_like_data(header, rows[index + 1 :]):
+            raise _LooksLikeData(header)
         names = _distinct_names(cells)
         return Layout(
-            delimiter=found if len(names) > 1 else delimiter or default,
+            delimiter=delimiter,
             names=names,
             unnamed=frozenset(name for name, cell in zip(names, cells) if not cell),
             header_line=header.line,
             title_lines=index,
             data_start=header.end,
             data_line=header.next_line,
-            padded=_is_padded(header, found),
-            keeps_blank_rows=is_own_output,
+            padded=_is_padded(header, delimiter),
         )

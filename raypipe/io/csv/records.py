@@ -1,6 +1,6 @@
 """Cutting a file into CSV records, each with the line that it starts on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -10,8 +10,8 @@ import pyarrow as pa
 from raypipe.core.origins import Ints
 from raypipe.core.step import Errors
 from raypipe.io import lines
-from raypipe.io.csv.syntax import LINE_END, BrokenQuotes, Syntax
-from raypipe.io.files import File
+from raypipe.io.csv.syntax import LINE_END, BrokenQuotes, Syntax, may_be_escaped, syntax_of
+from raypipe.io.files import REMOTE_READ_BYTES, File
 
 READ_BYTES = 1 << 20
 # Read past a range's end, where its last record most likely ends.
@@ -32,6 +32,7 @@ class Records:
     first_line: int = 0  # counted from where reading began
     end: int = 0  # the offset in the file just past these records
     stored_end: int = 0  # the same in the stored file, roughly, if that is compressed
+    backslashes: bool = False  # whether they escape quotes
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -137,7 +138,8 @@ def _scan(data: bytes, syntax: Syntax, is_all: bool, plain: bool) -> Records:
     if plain or not len(ends) or b'"' not in data:
         return Records(data, ends, np.arange(1, len(ends) + 1))
     codes = np.frombuffer(data, np.uint8, ends[-1])
-    in_quotes = _ends_in_quotes(codes, ends, syntax)
+    has_escapes = syntax.backslashes and b"\\" in data
+    in_quotes = None if has_escapes else _ends_in_quotes(codes, ends, syntax)
     if in_quotes is None or (is_all and in_quotes[-1]):
         return _match_each(data, ends, np.flatnonzero(codes == _QUOTE), syntax, is_all)
     last_lines = np.flatnonzero(~in_quotes)
@@ -168,12 +170,20 @@ def first_line_start(file: File, start: int, stop: int) -> int:
 
 
 def read_records(
-    file: File, encoding: str, syntax: Syntax, start: int, stop: int | None, plain: bool = False
+    file: File,
+    encoding: str,
+    syntax: Syntax,
+    start: int,
+    stop: int | None,
+    plain: bool = False,
+    has_backslashes: Callable[[], bool] | None = None,
 ) -> Iterator[Records]:
     """The records that start in a range of the content, given that one starts at `start`.
 
     `plain` promises that each line is one standard record, which saves looking at the quotes.
+    `has_backslashes` is asked whether they escape quotes, once that would make a difference.
     """
+    most = READ_BYTES if file.location.is_local else REMOTE_READ_BYTES
     with lines.open_text(file, encoding) as (stream, raw):
         if lines.can_cut(file, encoding):
             stream.seek(start)
@@ -181,15 +191,18 @@ def read_records(
             stream.read(start)
         position, line, data, exhausted = start, 0, b"", False
         while stop is None or position < stop:
-            size = READ_BYTES if stop is None else stop - position + _OVERHANG_BYTES
-            size = min(max(min(size, READ_BYTES), len(data)), lines.MOST_RECORD_BYTES - len(data))
+            size = most if stop is None else stop - position + _OVERHANG_BYTES
+            size = min(max(min(size, most), len(data)), lines.MOST_RECORD_BYTES - len(data))
             if size > 0 and not exhausted:
                 more = stream.read(size)
                 exhausted = not more
                 data += more or (b"\n" if data and data[-1] != _LF else b"")
             if not data:
                 return
+            if has_backslashes and not plain and may_be_escaped(data):
+                syntax, has_backslashes = syntax_of(syntax.delimiter, has_backslashes()), None
             records = _scan(data, syntax, exhausted, plain)
+            records.backslashes = syntax.backslashes
             if len(records):
                 if stop is not None:
                     records.keep_first(int(np.searchsorted(records.ends, stop - position)) + 1)

@@ -1,27 +1,29 @@
 """The CSV source: plans by a survey, then reads each piece with the types that it settled."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
+from raypipe.core import columns as cols
 from raypipe.core import origins as orig
 from raypipe.core.block import Block, Chunk
 from raypipe.core.errors import GraphError, SchemaError, suggest
+from raypipe.core.known import KnownColumn, KnownColumns
 from raypipe.core.step import Errors, Loop, survivors
 from raypipe.io.csv import choice
 from raypipe.io.csv.cells import read_cells
 from raypipe.io.csv.choice import Hints, Reading
 from raypipe.io.csv.convert import convert
+from raypipe.io.csv.escapes import records_of
 from raypipe.io.csv.evidence import Evidence
-from raypipe.io.csv.layout import Layout
+from raypipe.io.csv.layout import Header, Layout
 from raypipe.io.csv.notations import DATES, notations_for
-from raypipe.io.csv.records import Records, read_records
+from raypipe.io.csv.records import Records
 from raypipe.io.csv.survey import Questions, Span, glance, survey
-from raypipe.io.csv.syntax import syntax_of
 from raypipe.io.files import File
 from raypipe.io.lines import is_utf8, raw_records
 from raypipe.io.source import FileSource, Piece, Planner
@@ -33,23 +35,29 @@ class _Detail:
     readings: Mapping[str, Reading]
     is_whole: bool
     plain: bool
+    backslashes: bool | None
+    columns: KnownColumns  # the same for every piece
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CsvSource(FileSource):
     kind: ClassVar[str] = "read_csv"
     projects: ClassVar[bool] = True
+    reads_partitions: ClassVar[bool] = True
     extensions: ClassVar[frozenset[str]] = frozenset({".csv", ".tsv", ".psv", ".tab", ".txt"})
 
     types: dict[str, pa.DataType] | None = None
     delimiter: str | None = None
     encoding: str = "utf-8"
-    # These three settle what a file leaves in doubt.
+    # These settle what a file leaves in doubt.
     decimal: str | None = None
     day_first: bool | None = None
     header_line: int | None = None
+    header: Header = None
+    escape: str | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         is_utf8(self.encoding)
         delimiter = "," if self.delimiter is None else self.delimiter
         is_one_byte = isinstance(delimiter, str) and len(delimiter.encode()) == 1
@@ -62,6 +70,34 @@ class CsvSource(FileSource):
         line = self.header_line
         if line is not None and (not isinstance(line, int) or line < 1):
             raise GraphError(f"header_line= is a line number, counted from 1, not {line!r}.")
+        if self.escape not in (None, '"', "\\"):
+            raise GraphError(f"escape= is a quote or a backslash, not {self.escape!r}.")
+        self._check_header()
+
+    def _check_header(self) -> None:
+        header = self.header
+        if isinstance(header, tuple):
+            is_usable = header and all(isinstance(name, str) and name for name in header)
+            if not is_usable or len(set(header)) < len(header):
+                raise GraphError(f"header= needs names that differ, not {list(header)!r:.200}.")
+        elif not isinstance(header, bool | None):
+            raise GraphError(
+                f"header= is True, False or a list of names, not {header!r:.80}. "
+                "To give the header's line, pass header_line=."
+            )
+        if self.header_line and header not in (None, True):
+            raise GraphError(
+                "header_line= is for a file with a header, and header= says it has none."
+            )
+
+    def declared_types(self) -> Mapping[str, pa.DataType]:
+        return self.types or {}
+
+    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+        details = (piece.detail for piece in pieces if isinstance(piece.detail, _Detail))
+        own = next((detail.columns for detail in details), {})
+        added = self.added_columns(pieces)
+        return own | {n: c for n, c in added.items() if n not in own or n == self.path_column}
 
     def plan(self, files: list[File], planner: Planner) -> list[Piece]:
         questions, readings = self._prepare(files)
@@ -89,7 +125,13 @@ class CsvSource(FileSource):
                     )
         _log_headers(spans, planner)
         readings = {name: readings[name] for name in names if name in readings}
-        return [_piece(span, first_lines[span.number], readings) for span in spans]
+        layouts = {span.layout for span in spans if span.layout and span.layout.names}
+        columns = {
+            name: KnownColumn(kind, _has_nulls(name, kind, evidence, layouts))
+            for name, (kind, _) in readings.items()
+            if self._is_wanted(name)
+        }
+        return [_piece(span, first_lines[span.number], readings, columns) for span in spans]
 
     def _is_wanted(self, name: str) -> bool:
         return self.wanted is None or name in self.wanted
@@ -103,9 +145,9 @@ class CsvSource(FileSource):
         """How declared columns are written, as far as the first rows show, and what is left."""
         types = self.types or {}
         spelled = frozenset(name for name, kind in types.items() if notations_for(kind))
-        questions = Questions(
-            self.encoding, self.delimiter, self.header_line, types, spelled, frozenset()
-        )
+        given = self.encoding, self.delimiter, self.header_line, types
+        backslashes = None if self.escape is None else self.escape == "\\"
+        questions = Questions(*given, spelled, frozenset(), self.header, backslashes)
         readings = {name: Reading(kind) for name, kind in types.items()}
         spans, evidence = glance(files, questions) if spelled else ([], {})
         hints = self._hints(spans, evidence)
@@ -128,8 +170,9 @@ class CsvSource(FileSource):
             for name in layout.names
             if name not in layout.unnamed or name in types or evidence[name].cells
         )
+        keys = {key for span in spans for key, _, _ in span.file.keys}
         for name in types if names else ():
-            if name not in names:
+            if name not in names and name not in keys:
                 raise SchemaError(
                     f"schema= names the column {name!r}, which no header has. "
                     + suggest(name, names)
@@ -145,8 +188,8 @@ class CsvSource(FileSource):
             return
         stop = None if detail.is_whole else piece.stop
         begin = 0 if detail.is_whole else piece.start
-        syntax = syntax_of(detail.layout.delimiter)
-        for records in read_records(file, self.encoding, syntax, piece.start, stop, detail.plain):
+        where = detail.layout, piece.start, stop
+        for records in records_of(file, self.encoding, *where, detail.backslashes, detail.plain):
             share = min(1.0, (records.stored_end - begin) / max(piece.size, 1))
             yield Chunk(len(records), _Loader(self, piece, records, loop).load, share)
 
@@ -174,10 +217,12 @@ class _Loader:
         for name, column in cells.columns.items():
             converted[name], errors = convert(name, column, readings[name])
             misfits = errors | misfits
+        assert self._piece.file is not None
+        keys = {key for key, _, _ in self._piece.file.keys}
         columns = {
             name: converted[name] if name in converted else pa.nulls(len(cells.indexes), kind)
             for name, (kind, _) in readings.items()
-            if is_wanted(name)
+            if is_wanted(name) and (name in converted or name not in keys)
         }
         lines = self._records.start_lines()[cells.indexes]
         block, indexes = Block(columns, orig.at(self._piece.number, lines)), cells.indexes
@@ -199,7 +244,7 @@ class _Loader:
             )
         assert self._piece.file is not None
         first, last = np.searchsorted(indexes, [start, stop]).tolist()
-        return self._source.with_path(block.slice(first, last), self._piece.file)
+        return self._source.with_file_columns(block.slice(first, last), self._piece.file)
 
 
 def _first_lines(spans: list[Span]) -> dict[int, int]:
@@ -212,10 +257,22 @@ def _first_lines(spans: list[Span]) -> dict[int, int]:
     return first_lines
 
 
-def _piece(span: Span, first_line: int, readings: Mapping[str, Reading]) -> Piece:
+def _has_nulls(
+    name: str, kind: pa.DataType, evidence: Mapping[str, Evidence], layouts: set[Layout]
+) -> bool:
+    seen = evidence.get(name, Evidence())
+    says_missing = seen.values < seen.cells and not cols.is_text_type(kind)
+    return seen.has_empty or says_missing or any(name not in layout.names for layout in layouts)
+
+
+def _piece(
+    span: Span, first_line: int, readings: Mapping[str, Reading], columns: KnownColumns
+) -> Piece:
     if span.layout is None or span.begin is None:
         return Piece(span.file, span.file.size, 0, span.file.size, detail=span.error)
-    detail = _Detail(span.layout, readings, span.stop is None, span.plain)
+    detail = _Detail(
+        span.layout, readings, span.stop is None, span.plain, span.backslashes, columns
+    )
     stop = span.file.size if span.stop is None else span.end
     size = span.file.size if span.stop is None else span.end - span.begin
     return Piece(span.file, size, span.begin, stop, first_line, detail=detail)

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raypipe.core import columns as cols
+from raypipe.core import pandas_types
 
 
 def _spell_floats(numbers: pa.Array) -> pa.Array:
@@ -44,6 +45,8 @@ def _spell_times(times: pa.Array) -> pa.Array:
 def spell_array(array: pa.Array) -> pa.Array | None:
     """The array as text, or None if its values must be spelled one by one."""
     kind = array.type
+    if pa.types.is_dictionary(kind):
+        return spell_array(array.dictionary_decode())
     if pa.types.is_floating(kind):
         return _spell_floats(array)
     if pa.types.is_timestamp(kind) and kind.tz in (None, "UTC") and _has_four_digit_years(array):
@@ -81,7 +84,7 @@ def _simpler(value: Any) -> Any:
         return base64.b64encode(value).decode()
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)
-    if isinstance(value, uuid.UUID | PurePath):
+    if isinstance(value, uuid.UUID | PurePath) or pandas_types.is_value_type(type(value)):
         return str(value)
     raise TypeError(f"a value of type {type(value).__name__} cannot be written as CSV")
 

@@ -15,11 +15,12 @@ import pyarrow as pa
 
 from raypipe.core import columns as cols
 from raypipe.core import origins as orig
+from raypipe.core.errors import SourceError
 from raypipe.io.csv.cells import Cells, read_cells
+from raypipe.io.csv.escapes import records_of
 from raypipe.io.csv.evidence import Evidence, examine
-from raypipe.io.csv.layout import Layout, LayoutFinder
-from raypipe.io.csv.records import Records, first_line_start, read_records
-from raypipe.io.csv.syntax import syntax_of
+from raypipe.io.csv.layout import Header, Layout, LayoutFinder
+from raypipe.io.csv.records import Records, first_line_start
 from raypipe.io.files import File
 from raypipe.io.lines import text_ranges
 from raypipe.io.source import Planner
@@ -40,9 +41,12 @@ class Questions:
     types: Mapping[str, pa.DataType]
     open_declared: frozenset[str]  # declared columns whose notation is still to be found
     wanted: frozenset[str] | None
+    header: Header = None
+    backslashes: bool | None = None
 
     def finder(self) -> LayoutFinder:
-        return LayoutFinder(self.encoding, self.delimiter, self.header_line, frozenset(self.types))
+        given = self.encoding, self.delimiter, self.header_line, frozenset(self.types)
+        return LayoutFinder(*given, self.header, self.backslashes)
 
     def to_examine(self, layout: Layout) -> list[str]:
         # Between other separators, an unwanted column may settle another's decimal mark.
@@ -67,6 +71,7 @@ class Span:
     end: int = 0  # where the last record ends
     lines: int = 0
     plain: bool = False
+    backslashes: bool | None = None  # whether they escape, once it has been read
     layout: Layout | None = None
     error: Exception | None = None
 
@@ -92,6 +97,7 @@ class _Examiner:
         for name, parts in self.held.items():
             columns, places = zip(*parts)
             found = examine(cols.concat(columns), np.concatenate(places), self.types.get(name))
+            found.has_empty = any(column.null_count for column in columns)
             self.evidence[name].add(found)
         self.held, self.held_bytes = {}, 0
         return dict(self.evidence)
@@ -104,14 +110,15 @@ def _look(span: Span, layout: Layout, questions: Questions, examiner: _Examiner)
     begin = end = layout.data_start if begin is None else begin
     names = questions.to_examine(layout)
     if not layout.names or (span.stop is None and not names):
-        return replace(span, layout=layout, begin=begin, end=end)
-    lines, plain = 0, True
-    syntax = syntax_of(layout.delimiter)
-    for records in read_records(span.file, questions.encoding, syntax, begin, span.stop):
+        return replace(span, layout=layout, begin=begin, end=end, backslashes=questions.backslashes)
+    lines, plain, backslashes = 0, True, questions.backslashes
+    for records in records_of(span.file, questions.encoding, layout, begin, span.stop, backslashes):
         end, lines, plain = records.end, records.next_line, plain and records.is_plain
+        backslashes = records.backslashes
         if names:
             examiner.add(span.number, records, read_cells(records, layout, names))
-    return replace(span, layout=layout, begin=begin, end=end, lines=lines, plain=plain)
+    span = replace(span, layout=layout, begin=begin, end=end, lines=lines)
+    return replace(span, plain=plain, backslashes=backslashes)
 
 
 def look_at(spans: list[Span], questions: Questions) -> tuple[list[Span], dict[str, Evidence]]:
@@ -121,6 +128,8 @@ def look_at(spans: list[Span], questions: Questions) -> tuple[list[Span], dict[s
     for span in spans:
         try:
             seen.append(_look(span, finder.of(span.file), questions, examiner))
+        except SourceError:
+            raise
         except Exception as error:  # raised again when the file is read, to count as a bad file
             seen.append(replace(span, error=error.with_traceback(None)))
     return seen, examiner.finish()

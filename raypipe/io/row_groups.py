@@ -1,0 +1,177 @@
+"""Decoding Parquet's row groups, in batches that fit in memory and with every time as it was."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.core import columns as cols
+from raypipe.core.block import Block
+from raypipe.core.origins import Origins
+
+_BATCH_ROWS = 1 << 16
+_BATCH_BYTES = 16 << 20
+_WORST_BATCH_BYTES = 128 << 20  # if every row had a dictionary's longest value
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4}
+_BY_SPARK = b"org.apache.spark.sql.parquet.row.metadata"
+
+
+def open_parquet(source: Any, prefetch: bool = False, **options: Any) -> Any:
+    import pyarrow.parquet as pq
+
+    # In nanoseconds, Arrow's default, an INT96 time outside 1677 to 2262 silently wraps around.
+    options.setdefault("coerce_int96_timestamp_unit", "us")
+    return pq.ParquetFile(
+        source,
+        pre_buffer=prefetch,
+        buffer_size=0 if prefetch else 1 << 20,
+        page_checksum_verification=True,
+        **options,
+    )
+
+
+def _leaves(array: pa.Array) -> Iterator[pa.Array]:
+    """The flat arrays inside a nested one."""
+    if isinstance(array, pa.ExtensionArray):
+        yield from _leaves(array.storage)
+    elif pa.types.is_struct(array.type):
+        for child in array.flatten():
+            yield from _leaves(child)
+    elif array.type.num_fields:
+        yield from _leaves(array.values)
+    else:
+        yield array
+
+
+def _counts(times: pa.Array) -> Any:
+    return times.view(pa.int64()).fill_null(0).to_numpy()
+
+
+class Reader:
+    """Some of the columns of an open file."""
+
+    def __init__(self, source: Any, file: Any, columns: list[str] | None) -> None:
+        self.source, self.file, self.columns = source, file, columns
+        names = [path[0] for path in file.reader.column_paths]
+        wanted = set(names if columns is None else columns)
+        self.leaves = {index: name for index, name in enumerate(names) if name in wanted}
+
+    def reopened(self, **options: Any) -> Any:
+        return open_parquet(self.source, metadata=self.file.metadata, **options)
+
+    @functools.cached_property
+    def may_have_nanoseconds(self) -> list[str]:
+        """The columns with INT96 times, unless they are Spark's, which end at microseconds."""
+        if _BY_SPARK in (self.file.metadata.metadata or ()):
+            return []
+        column = self.file.schema.column
+        found = (name for i, name in self.leaves.items() if column(i).physical_type == "INT96")
+        return list(dict.fromkeys(found))
+
+    def batch_rows(self, index: int) -> int:
+        """The footer tells sizes as encoded, and repeats may take a thousand times as much."""
+        group = self.file.metadata.row_group(index)
+        rows = max(group.num_rows, 1)
+        usual, worst, repeating = 0.0, 0.0, {}
+        for leaf in self.leaves:
+            chunk = group.column(leaf)
+            kind, encoded = chunk.physical_type, chunk.total_uncompressed_size
+            is_fixed = kind == "FIXED_LEN_BYTE_ARRAY"
+            width = self.file.schema.column(leaf).length if is_fixed else _WIDTHS.get(kind, 8)
+            usual += max(encoded, width * chunk.num_values) / rows
+            if kind == "BYTE_ARRAY":
+                repeating[leaf] = chunk
+                worst += encoded * chunk.num_values / rows  # no value is larger than its chunk
+        most = min(rows, _BATCH_ROWS, _BATCH_BYTES / max(usual, 1))
+        if most * worst > _WORST_BATCH_BYTES:
+            sizes = [self._value_sizes(index, leaf, chunk) for leaf, chunk in repeating.items()]
+            per_row = np.array([chunk.num_values / rows for chunk in repeating.values()])
+            mean, longest = per_row @ np.array(sizes) + 1
+            most = min(most, _BATCH_BYTES / mean, _WORST_BATCH_BYTES / longest)
+        return max(1, int(most))
+
+    def _value_sizes(self, index: int, leaf: int, chunk: Any) -> tuple[float, float]:
+        """The mean and the longest of the values that a column may repeat at no cost."""
+        import pyarrow.compute as pc
+
+        encodings = " ".join(chunk.encodings)
+        shares_prefixes = "DELTA_BYTE_ARRAY" in encodings
+        if not (shares_prefixes or "DICTIONARY" in encodings):
+            return 0, 0
+        # The first value comes with the whole dictionary. Rows of nulls come with none.
+        file = self.reopened(read_dictionary=None if shares_prefixes else [leaf])
+        for batch in file.reader.iter_batches(
+            64 if shares_prefixes else 1024, [index], [leaf], False
+        ):
+            values = next(_leaves(batch.column(0)))
+            values = values.dictionary if pa.types.is_dictionary(values.type) else values
+            if values.null_count < len(values):
+                values = cols.adopt(values)
+                if pa.types.is_decimal(values.type):
+                    break
+                lengths = pc.binary_length(values)
+                return pc.mean(lengths).as_py(), pc.max(lengths).as_py()
+        return 0, 0
+
+    def exact_times(self, index: int) -> dict[str, cols.Column]:
+        """The INT96 columns of a row group that microseconds would cut short."""
+        names = self.may_have_nanoseconds
+        if not names:
+            return {}
+        coarse, fine = (
+            self.reopened(coerce_int96_timestamp_unit=unit).read_row_group(index, names, False)
+            for unit in ("us", "ns")
+        )
+        found = {n: _exact(n, coarse[n].combine_chunks(), fine[n].combine_chunks()) for n in names}
+        return {name: column for name, column in found.items() if column is not None}
+
+
+def _exact(name: str, coarse: pa.Array, fine: pa.Array) -> cols.Column | None:
+    has_nanoseconds = has_far = False
+    for micro, nano in zip(_leaves(coarse), _leaves(fine)):
+        if micro.type != nano.type:
+            counts = _counts(nano)
+            is_near = counts // 1000 == _counts(micro)
+            has_nanoseconds |= (counts % 1000)[is_near].any()
+            has_far |= not is_near.all()
+    if not (has_nanoseconds and has_far):
+        return fine if has_nanoseconds else None
+    if coarse.type.num_fields:
+        raise ValueError(f"{name!r} has both nanoseconds and times outside the years 1677 to 2262")
+    return [a if near else b for near, a, b in zip(is_near, fine.to_pylist(), coarse.to_pylist())]
+
+
+class RowGroup:
+    """Decodes a row group batch by batch, as rising ranges of it are asked for."""
+
+    def __init__(self, reader: Reader, index: int) -> None:
+        self._reader, self._index = reader, index
+        self.batch_rows = reader.batch_rows(index)
+        self._batches: Iterator[pa.RecordBatch] | None = None
+        self._times: dict[str, cols.Column] = {}
+        self._batch: Any = ()
+        self._passed = 0
+
+    def read(self, start: int, origins: Origins) -> Block:
+        if self._batches is None:
+            reader, index = self._reader, self._index
+            self._times = reader.exact_times(index)
+            self._batches = reader.file.iter_batches(
+                self.batch_rows, [index], reader.columns, False
+            )
+        stop = start + len(origins)
+        times = {name: column[start:stop] for name, column in self._times.items()}
+        parts = []
+        while start < stop:
+            if start >= self._passed + len(self._batch):
+                self._passed += len(self._batch)
+                self._batch = next(self._batches, None)
+                if self._batch is None:
+                    raise ValueError("a row group holds fewer rows than the footer says")
+                continue
+            parts.append(self._batch.slice(start - self._passed, stop - start))
+            start += len(parts[-1])
+        rows = parts[0] if len(parts) == 1 else pa.Table.from_batches(parts)
+        return Block.from_arrow(rows, origins).with_columns(times)
