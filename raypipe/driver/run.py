@@ -17,6 +17,7 @@ from raypipe.core.errors import (
     SourceError,
 )
 from raypipe.core.failures import FailureGroup
+from raypipe.core.known import KnownColumns
 from raypipe.core.parcel import Parcel
 from raypipe.driver import advice, choice, failed_sources, preparing, replay, snapshot, wind_down
 from raypipe.driver.catalog import Catalog
@@ -113,7 +114,7 @@ class Run:
     def _files_of(self, node: Node) -> list[File]:
         if node.name not in self._files and isinstance(node.op, Source):
             with collector.paused():
-                self._files[node.name] = node.op.list_files(self.log)
+                self._files[node.name] = self._outputs.own.list_inputs(node, self.log)
         return self._files.get(node.name, [])
 
     def _check_and_plan(self) -> None:
@@ -259,7 +260,9 @@ class Run:
     def _commit(self) -> None:
         assert self._conductor is not None
         ledger = self._conductor.ledger
+        self._outputs.own.refuse_loss(ledger.failed, ledger.bad_files)
         self._outputs.widen(ledger.parts, self.map)
+        self._outputs.describe_empty(self._columns_into)
         # What failed is on record before the output is visible.
         self._record_failures()
         if ledger.failed and self._outputs.staging:
@@ -272,6 +275,11 @@ class Run:
         self.report.rows_written = sum(self.report.outputs.values())
         if self._checkpoint and self._outputs.staging:
             self._checkpoint.parcels.remove()
+
+    def _columns_into(self, sink: str) -> KnownColumns:
+        preparing.find_columns(self._plan, self.catalog, self)
+        steps = self._plan.steps
+        return next(steps[step.inputs[0]].columns for step in steps if step.name == sink)
 
     def _record_failures(self, in_a_hurry: bool = False) -> None:
         if self._has_recorded_failures:
