@@ -8,6 +8,7 @@ from raypipe.api.failed_rows import failed_rows
 from raypipe.api.graph import Graph
 from raypipe.api.options import options
 from raypipe.api.sources import (
+    forget_missing,
     from_arrow,
     from_items,
     from_numpy,
@@ -72,6 +73,7 @@ __all__ = [
     "count",
     "count_distinct",
     "failed_rows",
+    "forget_missing",
     "from_arrow",
     "from_items",
     "from_numpy",
