@@ -213,10 +213,15 @@ class Results(arguments.HasNode):
         mode: str = "error",
         *layout: Any,
         compression: str | None = None,
+        nan: str = "keep",
         **options: Any,
     ) -> Any:
-        """Write a folder of JSON Lines parts. See `write_parquet`."""
-        return self._write(JsonlFormat(compression=compression), folder, mode, *layout, **options)
+        """Write a folder of JSON Lines parts. See `write_parquet`.
+
+        `nan="null"` writes NaN and the infinities as null, since strict parsers refuse them.
+        """
+        format = JsonlFormat(compression=compression, nan=nan)
+        return self._write(format, folder, mode, *layout, **options)
 
     @brief_errors
     def write_csv(
