@@ -26,6 +26,9 @@ STREAM_BYTES = 16 << 20
 SHUFFLE_BYTES = 32 << 20
 _GATHER_TO_COMBINE = (1 << 17, 48 << 20)
 _GATHER = (1 << 16, 8 << 20)
+# Each column of a block has a fixed cost to write, far above that of gathering it.
+_WIDE_COLUMNS = 100
+_GATHER_WIDE = (1 << 14, 32 << 20)
 _CALLS_PER_SLOT = 8  # async calls gathered for each one in flight, so that few slots stand idle
 
 
@@ -38,6 +41,7 @@ class _Running:
         self.outlets: list[Outlet] = []
         self.unseen = set(step.expected)
         self.writer = None
+        self._gathers_wide = False
         self._job = job
         op = step.op
         size: tuple[int, float] | None = None
@@ -45,6 +49,7 @@ class _Running:
         if isinstance(op, Write) and writes:
             self.writer = PartWriter(op, job.staging[step.name], loop)
             size = _GATHER if op.partition_by else None
+            self._gathers_wide = size is None and op.format.tabular
         elif isinstance(op, Exchange):
             size = _GATHER_TO_COMBINE if op.combines else _GATHER
         elif isinstance(op, Step):
@@ -82,6 +87,8 @@ class _Running:
                 block = block.only(self.step.keeps.__contains__)
             prepared = op.prepare(block, self.loop, side)
         for part in filter(len, prepared):
+            if self._gathers_wide and part.is_columnar and len(part.data) > _WIDE_COLUMNS:
+                self.gatherer, self._gathers_wide = Gatherer(*_GATHER_WIDE), False
             if not self.gatherer:
                 yield from self._work(part)
             elif len(part) >= self._enough_rows:

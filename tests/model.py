@@ -4,17 +4,26 @@ Every row has the columns k (a key), v (a number, or dirt) and tags (a list), an
 """
 
 import copy
+import datetime
+import json
 import random
 from collections import Counter
 from itertools import chain, islice
+from zoneinfo import ZoneInfo
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import raypipe as rp
+from tests import model_helper
 from tests.jobs import write_jsonl
 
 ANY = {"max_failures": 10**6}
+UNTYPED_FORMATS = ["items", "jsonl", "pandas"]
+FORMATS = [*UNTYPED_FORMATS, "parquet", "arrow", "csv"]
+SHARED = [1]
+REUSED = {"tags": []}
 
 
 class Flow:
@@ -52,6 +61,39 @@ def repeat(row):
         yield {**row, "tags": list(row["tags"])}
 
 
+def twins(row):
+    yield {**row}
+    yield {**row}
+
+
+def with_shared_tags(row):
+    return {**row, "tags": SHARED}
+
+
+def reusing(row):
+    REUSED["tags"][:] = row["tags"]
+    REUSED.update(k=row["k"], v=row["v"])
+    return REUSED
+
+
+def meddles(row):
+    row["tags"].append(row["k"])
+    row["v"] = None
+    return row["k"] != 3
+
+
+def reordered(frame):
+    return frame[~frame["k"].isin([1])].iloc[::-1].sort_values("k")
+
+
+def instant(k, zone="Europe/Berlin"):
+    """Keys 0 and 2 have the same time by Berlin's clock, as have 1 and 3."""
+    start = datetime.datetime(2024, 10, 27, tzinfo=datetime.UTC)
+    return null_or(
+        lambda k: (start + k * datetime.timedelta(minutes=30)).astimezone(ZoneInfo(zone)), k
+    )
+
+
 def third(v):
     return 30 // (v - 3)
 
@@ -87,11 +129,29 @@ def null_or(fn, value):
     return None if value is None else fn(value)
 
 
+def stored(rows, kind, path):
+    if kind == "items":
+        return rp.from_items(rows)
+    if kind == "pandas":
+        return rp.from_pandas(pd.DataFrame(rows, dtype=object))
+    if kind == "jsonl":
+        return rp.read_jsonl(write_jsonl(path, rows))
+    if kind == "arrow":
+        return rp.from_arrow(pa.Table.from_pylist(rows))
+    if kind == "parquet":
+        pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=5)
+        return rp.read_parquet(path)
+    pd.DataFrame(rows, dtype=object).to_csv(path, index=False)
+    return rp.read_csv(path).map(json.loads, "tags", "tags")
+
+
 class RandomJob:
-    def __init__(self, seed, folder):
-        self._draw, self._folder = random.Random(seed), folder
+    def __init__(self, seed, folder, turn=0):
+        """On each `turn` the same job has its sources in the next format."""
+        self._draw, self._folder, self._turn = random.Random(seed), folder, turn
+        model_helper.OFFSET, model_helper.SKIPPED = seed % 3, {seed % 5}
         self._story, self._failures, self._files = [], [], []
-        self._flows = []
+        self._flows, self._shuffles = [], []
         kinds = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
         # Jobs that dwell on a few kinds of step find how those get on together.
         kinds += 8 * self._draw.sample([self.add_limit, self.add_union, *kinds[seed % 4 :: 4]], 3)
@@ -110,8 +170,12 @@ class RandomJob:
         return "\n".join(self._story)
 
     def failures(self):
-        for end in self.ends:
-            end.rows()
+        reached = list(self.ends)
+        for flow in reached:
+            reached += [parent for parent in flow.parents if parent not in reached]
+            # A shuffle is given all its rows, even where a later limit needs none of its own.
+            if flow in self.ends or flow in self._shuffles:
+                flow.rows()
         return self._failures
 
     def _pick(self):
@@ -141,7 +205,8 @@ class RandomJob:
         def pairs():
             yield from fn(*map(list, parents))
 
-        return Flow(dataset, pairs(), parents, ordered)
+        self._shuffles.append(Flow(dataset, pairs(), parents, ordered))
+        return self._shuffles[-1]
 
     def _dirty_rows(self, values):
         draw = self._draw
@@ -152,17 +217,52 @@ class RandomJob:
         ]
 
     def add_source(self, _):
-        kind = self._draw.choice(["items", "jsonl", "parquet"])
-        rows = self._dirty_rows([*range(12), None, *["x", 2.5, 2**70] * (kind != "parquet")])
-        path = str(self._folder / f"{self._name}.{kind}")
-        if kind == "items":
-            dataset, paths = rp.from_items(rows), []
-        elif kind == "jsonl":
-            dataset, paths = rp.read_jsonl(write_jsonl(self._folder / path, rows)), [path]
-        else:
-            pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=5)
-            dataset, paths = rp.read_parquet(path), [path]
-        return Flow(dataset, ((row, (paths, line)) for line, row in enumerate(rows, 1)))
+        dirt = self._draw.choice([[], ["x", 2.5, 2**70]])
+        formats = UNTYPED_FORMATS if dirt else FORMATS
+        kind = formats[(self._draw.randrange(6) + self._turn) % len(formats)]
+        rows = self._dirty_rows([*range(12), None, *dirt])
+        path = self._folder / f"{self._name}.{kind}"
+        dataset = stored(rows, kind, path)
+        paths, first = [str(path)] * path.exists(), 1 + (kind == "csv")
+        return Flow(dataset, ((row, (paths, line)) for line, row in enumerate(rows, first)))
+
+    def add_shared_values(self, p):
+        if self._draw.random() < 0.5:
+            return self._each(p, p.dataset.flat_map(twins), twins)
+        fn = self._draw.choice([with_shared_tags, reusing])
+        return self._each(p, p.dataset.map(fn), lambda r: [copy.deepcopy(fn(r))])
+
+    def add_meddling_filter(self, p):
+        return self._each(p, p.dataset.filter(meddles), lambda r: [r] * (r["k"] != 3))
+
+    def add_helper_module(self, p):
+        dataset = p.dataset.filter(model_helper.is_kept).map(
+            model_helper.shift, name=self._name, **ANY
+        )
+        return self._each(
+            p, dataset, lambda r: [model_helper.shift(r)] if model_helper.is_kept(r) else []
+        )
+
+    def add_pandas_batches(self, p):
+        p = self.add_select(p)
+        dataset = p.dataset.map_batches(reordered, "pandas", self._draw.choice([None, 4]))
+        return self._whole([p], dataset, lambda pairs: (x for x in pairs if x[0]["k"] != 1))
+
+    def add_zoned_times(self, p):
+        timed = p.dataset.map(instant, "k", "t")
+        if self._draw.random() < 0.5:
+            return self.add_sort(p, timed.sort("t", descending=True).drop("t"))
+        in_utc = rp.from_items([{"t": instant(k, "UTC")} for k in (0, 3, 4)])
+        dataset = timed.join(in_utc, "t", "semi").drop("t")
+        return self._whole([p], dataset, lambda pairs: (x for x in pairs if x[0]["k"] in (0, 3, 4)))
+
+    def add_join_to_nothing(self, p):
+        p, other = self.add_select(p), self._pick()
+        nothing = other.dataset.select("k", "v").filter(rp.col("k") < 0)
+        dataset = p.dataset.join(nothing, "k", self._draw.choice(["left", "outer"]))
+        return self._whole(
+            [p, other], dataset, lambda pairs, _: ((r | {"v_right": None}, at) for r, at in pairs)
+        )
 
     def add_map(self, p):
         return self._each(p, p.dataset.map(bump, name=self._name, **ANY), lambda r: [bump(r)])
@@ -227,11 +327,11 @@ class RandomJob:
     def add_shuffle(self, p):
         return self._whole([p], p.dataset.shuffle(1), iter)
 
-    def add_sort(self, p):
+    def add_sort(self, p, dataset=None):
         def arrange(pairs):
             return sorted(pairs, key=lambda pair: (pair[0]["k"] is None, -(pair[0]["k"] or 0)))
 
-        return self._whole([p], p.dataset.sort("k", descending=True), arrange, p.ordered)
+        return self._whole([p], dataset or p.dataset.sort("k", descending=True), arrange, p.ordered)
 
     def add_distinct(self, p):
         def firsts(pairs):
@@ -251,7 +351,7 @@ class RandomJob:
             for row, place in pairs:
                 n = counts.get(row["k"])
                 if how == "left" or (n is None) == (how == "anti"):
-                    added = {"n": n} if how in ("inner", "left") and others else {}
+                    added = {"n": n} if how in ("inner", "left") else {}
                     yield {"k": row["k"], "v": row["v"], "tags": row["tags"], **added}, place
 
         return self._whole([p, other], dataset, match)

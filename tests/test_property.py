@@ -27,10 +27,10 @@ CUTTINGS = [
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_graph_agrees_with_plain_python(seed, executor, tmp_path, many_readers):
-    job = RandomJob(seed, tmp_path)
     if seed % 3 == 0:
         many_readers(1000)
     for index, cutting in enumerate(random.Random(seed).sample(CUTTINGS, 3 - (executor == "ray"))):
+        job = RandomJob(seed, tmp_path, index + 3 * (executor == "ray"))
         folders = [tmp_path / f"out{index}.{number}" for number in range(len(job.ends))]
         sinks = [end.dataset.write_jsonl(f, lazy=True) for end, f in zip(job.ends, folders)]
         rp.run(*sinks, max_failures=10**6, **cutting)

@@ -248,7 +248,7 @@ class _Cutter:
 
     def _find_noted_columns(self) -> None:
         plan = self.plan
-        for index in plan.feeding(lambda step: isinstance(step.op, Join), _passes_columns):
+        for index in plan.feeding(lambda step: isinstance(step.op, Join)):
             plan.steps[index].notes_columns = not _passes_columns(plan.steps[index])
 
     def _fix_batches(self) -> None:

@@ -1,0 +1,80 @@
+"""Jobs whose memory or time could grow out of bounds, each run in-process in a fresh process.
+
+Run `python -m benchmarks.limits`, or name some of the cases.
+"""
+
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import raypipe as rp
+
+
+def large_results(scale: int, folder: str) -> None:
+    def grown(row: dict[str, Any]) -> dict[str, Any]:
+        is_large = row["id"] >= 50_000 * scale
+        return {"id": row["id"], "data": b"x" * (1_000_000 if is_large else row["id"] % 9)}
+
+    rp.range(53_000 * scale).map(grown).write_parquet(folder)
+
+
+def checks_first(seen: set[int], row: dict[str, int]) -> set[int]:
+    if row["v"] in seen:
+        raise ValueError("seen before")
+    seen.add(row["v"])
+    return seen
+
+
+def adds_first(seen: set[int], row: dict[str, int]) -> set[int]:
+    seen.add(row["id"])
+    if row["id"] % 100 == 99:
+        raise ValueError("refused")
+    return seen
+
+
+def refusing_reducer(reduce: Any, scale: int, folder: str) -> None:
+    repeated = rp.col("id") - (rp.col("id") % 100 // 99)
+    rows = rp.range(100_000 * scale).with_column("k", 0).with_column("v", repeated)
+    reducer = rp.Reducer(lambda key: set(), reduce, len)
+    rows.group_by_reducer("k", reducer).write_parquet(folder, max_failures=0.02)
+
+
+def wide_csv(block_rows: int | None, folder: str) -> None:
+    table = pa.table({f"c{i}": np.arange(2000) + i for i in range(2000)})
+    rp.from_arrow(table).write_csv(folder, block_rows=block_rows)
+
+
+CASES: dict[str, Callable[[str], None]] = {
+    **{f"large_results_x{n}": partial(large_results, n) for n in (1, 10)},
+    **{
+        f"{reduce.__name__}_x{n}": partial(refusing_reducer, reduce, n)
+        for reduce in (checks_first, adds_first)
+        for n in (1, 10)
+    },
+    **{f"wide_csv_{rows or 'adaptive'}": partial(wide_csv, rows) for rows in (None, 125, 2000)},
+}
+
+
+def measure(name: str) -> None:
+    with tempfile.TemporaryDirectory() as folder, rp.options(executor="local", quiet=True):
+        began = time.perf_counter()
+        CASES[name](f"{folder}/out")
+        seconds = time.perf_counter() - began
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(f"{name:24} {seconds:7.2f} s {peak:6.0f} MB")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 2:
+        measure(sys.argv[1])
+    else:
+        for case in sys.argv[1:] or CASES:
+            subprocess.run([sys.executable, "-m", "benchmarks.limits", case], check=True)
