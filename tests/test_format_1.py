@@ -1,5 +1,6 @@
 """Checkpoints and run folders that the first release stored. See format_1/make.py."""
 
+import fcntl
 import os
 import shutil
 import tarfile
@@ -8,7 +9,6 @@ from pathlib import Path
 import pytest
 
 import raypipe as rp
-from raypipe.io.commit import locked_folder
 from tests.format_1 import jobs
 from tests.jobs import bag
 
@@ -32,7 +32,8 @@ def unpack(monkeypatch):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     jobs.FOLDER.mkdir(exist_ok=True)
-    with locked_folder(str(jobs.FOLDER)):
+    with open(f"{jobs.FOLDER}.lock", "w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
         empty()
         monkeypatch.chdir(jobs.FOLDER)
         yield unpack

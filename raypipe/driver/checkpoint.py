@@ -17,10 +17,11 @@ import msgspec
 from raypipe.core.errors import CheckpointError
 from raypipe.driver import checkpoint_v1, fingerprint
 from raypipe.driver.work import Key, Segment
-from raypipe.io.commit import Output, locked_folder
+from raypipe.io.commit import Output
 from raypipe.io.files import File, Location
 from raypipe.io.sink import Write, writing
 from raypipe.io.source import FileSource, Source
+from raypipe.io.storage.lock import Busy, Lapsed, Lock
 from raypipe.plan.node import Dag
 from raypipe.plan.stages import Kind, Plan, Pool
 from raypipe.transforms.sampling import Split
@@ -75,7 +76,7 @@ class Checkpoint:
         self.folder = root / _action_name(dag)
         self.parcels = self.folder / "parcels"
         self.file = self.folder / "job.json"
-        self._lock = contextlib.ExitStack()
+        self._lock, self._lease = contextlib.ExitStack(), Lock(self.folder, wait=False)
         inputs = _describe_inputs(dag, plan, files, split_bytes)
         self._facts = facts = inputs | {
             f"{node.name}: {what}": digest
@@ -106,10 +107,10 @@ class Checkpoint:
         with writing(self.folder):
             if self.folder.is_local:
                 os.makedirs(self.folder.path, mode=0o700, exist_ok=True)
-                try:
-                    self._lock.enter_context(locked_folder(self.folder.path, wait=False))
-                except BlockingIOError:
-                    raise CheckpointError(f"Another run is using {self.folder.shown}.") from None
+            try:
+                self._lock.enter_context(self._lease)
+            except Busy:
+                raise CheckpointError(f"Another run is using {self.folder.shown}.") from None
             if self._description.version == 1:
                 self._migrate()
             self._refuse_mixed_draws()
@@ -165,6 +166,10 @@ class Checkpoint:
         names: list[Any] = [os.path.basename(o.stored.path) for o in segment.outputs if o.stored]
         outputs = [output._replace(stored=name) for output, name in zip(segment.outputs, names)]
         with writing(self.folder):
+            try:
+                self._lease.check()
+            except Lapsed:
+                raise CheckpointError(f"Another run took {self.folder.shown} over.") from None
             data = pickle.dumps(segment._replace(outputs=outputs), 5)
             (self.folder / "segments" / uuid.uuid4().hex).write(data)
 
