@@ -34,7 +34,7 @@ class Built(NamedTuple):
     unpackers: dict[str, Unpacker]
 
 
-def _is_debugged() -> bool:
+def is_debugged() -> bool:
     monitoring = getattr(sys, "monitoring", None)
     return bool(sys.gettrace() or (monitoring and monitoring.get_tool(monitoring.DEBUGGER_ID)))
 
@@ -43,7 +43,7 @@ class Functions:
     """Each step's built functions, by the step's name and the function's role."""
 
     def __init__(self, optimize: bool) -> None:
-        self._unpacks = optimize and not _is_debugged()  # a debugger should find the row
+        self._unpacks = optimize and not is_debugged()  # a debugger should find the row
         self._built: dict[str, Built] = {}
         self._instances: list[tuple[str, Any]] = []
 
@@ -52,6 +52,9 @@ class Functions:
 
     def of(self, step: StepSpec) -> Built:
         return self._built[step.name]
+
+    def instances(self) -> list[Any]:
+        return [instance for _, instance in self._instances]
 
     def check(self, step: StepSpec) -> None:
         for role, function in step.op.functions.items():

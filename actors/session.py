@@ -4,7 +4,7 @@ import contextlib
 import platform
 from collections.abc import Callable, Iterable, Mapping
 from time import perf_counter
-from typing import cast
+from typing import Any, cast
 
 from raypipe.actors.functions import Functions
 from raypipe.actors.generators import Streams
@@ -102,6 +102,9 @@ class Session:
             return RowLoop(step, self._functions.of(step), order, self._note, record, self._node)
 
         return Task(self._job, order, loop_for, self._began)
+
+    def instances(self) -> list[Any]:
+        return self._functions.instances()
 
     def _abandon(self, tasks: Iterable[int]) -> None:
         for task in self._tasks.keys() & tasks:

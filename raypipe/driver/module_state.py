@@ -84,6 +84,11 @@ class Gatherer:
         places = {id(value): place for place, value in shared.items() if self._is_copied(value)}
         return {id(v): places[id(v)] for v in (job.objects() if places else ()) if id(v) in places}
 
+    @property
+    def functions(self) -> list[FunctionType]:
+        """The user's own that have been reached."""
+        return [function for function, _ in self._functions]
+
     def _survey(self, value: Any) -> Survey:
         if id(value) not in self._surveys:
             self._surveys[id(value)] = survey_values([value], self._modules)
