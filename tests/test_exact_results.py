@@ -29,6 +29,11 @@ def test_std_keeps_the_spread_of_large_values(values, executor):
         assert found == [pytest.approx(float(statistics.stdev(values)), rel=1e-12)]
 
 
+def test_a_mean_of_integers_is_rounded_only_at_the_end(executor):
+    rows = of([2**62 + i for i in range(5)] + [-(2**62)] * 5)
+    assert column(rows.aggregate(m=rp.mean("x")), "m", block_rows=3) == [1.0]
+
+
 def test_std_of_unsigned_integers():
     rows = rp.from_arrow(pa.table({"x": pa.array([2**64 - 1, 2**64 - 3], pa.uint64())}))
     assert column(rows.aggregate(s=rp.std("x")), "s") == [pytest.approx(2**0.5)]

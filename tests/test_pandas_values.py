@@ -149,6 +149,7 @@ def test_ordered_categoricals_keep_their_order(levels, many_readers):
         levels.map_batches(lambda df: df.sort_values("id"), "pandas"),
         levels.join(rp.range(600), "id"),
     ]
+    steps.append(levels.group_by("id").map_groups(lambda g: {"level": g["level"][0]}, "numpy"))
     for step in steps:
         assert column(step.sort("level"), "level") == IN_ORDER
     assert column(levels.sort("level", descending=True).limit(151), "level")[-2:] == LEVELS[:0:-1]

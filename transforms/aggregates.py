@@ -163,10 +163,10 @@ class Mean(Aggregate):
     result_type = pa.float64()
 
     def partial(self, column: Column, groups: Groups) -> list[Column]:
-        return [pa.array(_count(column, groups)), pa.array(_add(_floats(column), groups))]
+        return [pa.array(_count(column, groups)), _total(column, groups)]
 
     def final(self, parts: list[Column], groups: Groups) -> Column:
-        counts, sums = (_add(np.asarray(part), groups) for part in parts)
+        counts, sums = _add(np.asarray(parts[0]), groups), _floats(_total(parts[1], groups))
         return pa.array(sums / np.maximum(counts, 1), mask=counts == 0)
 
 

@@ -86,5 +86,5 @@ class BatchCall:
                 n: self.restored(n, c, None if is_in_place else parents) for n, c in data.items()
             }
         block = Block(data, orig.span(0, 0, count))
-        # The other formats have categoricals of their own.
-        return with_categories(block, self._block) if self._format == "numpy" else block, parents
+        has_categoricals = not isinstance(result, dict | list)  # as a DataFrame or a Table does
+        return block if has_categoricals else with_categories(block, self._block), parents

@@ -33,7 +33,7 @@ def recognised(table: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
 
 def to_python(array: pa.Array) -> list[Any]:
     values = array.type.to_pandas_dtype().__from_arrow__(array)
-    return [None if is_missing else value for value, is_missing in zip(values, values.isna())]
+    return [v if valid else None for v, valid in zip(values, array.is_valid().to_pylist())]
 
 
 def to_arrow(values: list[Any]) -> pa.Array:
