@@ -90,13 +90,14 @@ def test_a_row_that_cannot_be_traced_has_its_batchs_lines(name, executor, source
         moved.write_jsonl(tmp_path / "out", replay=report.run_dir)
 
 
-def test_a_batch_of_several_files_names_them_all(tmp_path):
-    paths = [write_jsonl(tmp_path / f"{i}.jsonl", [{"id": 19 + i}] * 3) for i in range(3)]
+@pytest.mark.parametrize("lines", [1, 3])
+def test_a_batch_of_several_files_names_them_all(lines, tmp_path):
+    paths = [write_jsonl(tmp_path / f"{i}.jsonl", [{"id": 19 + i}] * lines) for i in range(3)]
     hidden = rp.read_jsonl(paths).map_batches(lambda b: {"id": -b["id"]})
     hidden.map_batches(lambda b: {"id": -b["id"]}).map(checked).count(
         max_failures=3, executor="local"
     )
-    assert {(*f["paths"], *f["lines"]) for f in failures()} == {(*paths, 1, 3)}
+    assert {(*f["paths"], f["line"], *f["lines"]) for f in failures()} == {(*paths, None, 1, lines)}
 
 
 @pytest.mark.parametrize("format", ["pandas", "numpy"])
