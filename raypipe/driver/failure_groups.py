@@ -33,19 +33,19 @@ def _as_text(numbers: Ints) -> pa.Array:
     return buffers.from_indexes(numbers).cast(pa.string()).cast(pa.binary())
 
 
-def _joined(heads: list[bytes], which: Ints, firsts: Ints, lasts: Ints, details: pa.Array) -> Any:
-    """Each failure's JSON, from its head, its first and last line (0 for none) and its detail."""
+def _joined(heads: list[bytes], which: Ints, numbers: Ints, details: pa.Array) -> Any:
+    """Each failure's JSON, from its head, its `numbers` from `_lines_of` and its detail."""
     import pyarrow.compute as pc
 
     null, feed, nothing, opening, comma, closing = cols.exact(
-        [b"null", b"\n", b"", b'null,"lines":[', b",", b"]"]
+        [b"null", b"\n", b"", b',"lines":[', b",", b"]"]
     )
-    digits = _as_text(firsts)
-    line = pc.if_else(cols.exact((firsts > 0).tolist()), digits, null)
-    if (is_range := firsts < lasts).any():
-        ends = opening, digits, comma, _as_text(lasts), closing
+    own, firsts, lasts = numbers
+    line = pc.if_else(cols.exact((own > 0).tolist()), _as_text(own), null)
+    if firsts.any():
+        ends = line, opening, _as_text(firsts), comma, _as_text(lasts), closing
         ranges = pc.binary_join_element_wise(*ends, nothing)
-        line = pc.if_else(cols.exact(is_range.tolist()), ranges, line)
+        line = pc.if_else(cols.exact((firsts > 0).tolist()), ranges, line)
     parts = cols.take(cols.exact(heads), which), line, pc.binary_replace_slice(details, 0, 1, b",")
     return pc.binary_join_element_wise(*parts, feed, nothing)
 
@@ -137,9 +137,10 @@ class FailureGroups:
             which = np.arange(len(paths))
         common = {"stage": name, "error": error, "node": batch.node}
         heads = [_encode({**common, "paths": some})[:-1] + b',"line":' for some in paths]
-        firsts, lasts = self._lines_of(batch.origins)
-        lines = _joined(heads, which, firsts, lasts, cols.exact(batch.details))
+        numbers = self._lines_of(batch.origins)
+        lines = _joined(heads, which, numbers, cols.exact(batch.details))
         if self.located is not None:
+            firsts, lasts = np.maximum(numbers[0], numbers[1:])
             is_whole = ~self._spans_files(batch.origins)
             pieces = orig.piece_of(places_of(batch))
             self.located.append(Located(name, pieces, firsts * is_whole, lasts * is_whole))
@@ -149,15 +150,14 @@ class FailureGroups:
         self._tallies[kind].add(batch, lines, paths, which)
         return lines
 
-    def _lines_of(self, origins: Origins) -> tuple[Ints, Ints]:
-        """Each row's first and last line, which differ only for one that a batch function made."""
-        firsts, lasts = np.zeros((2, len(origins)), np.int64)
+    def _lines_of(self, origins: Origins) -> Ints:
+        """Each row's line, and the first and last of the batch that made it. 0 stands for none."""
+        numbers = np.zeros((3, len(origins)), np.int64)
         known = np.flatnonzero(self._may_be_numbered(origins))
         if len(known):
             rows = origins[known]
-            lines, (starts, ends) = self._catalog.lines_of(rows), self._catalog.ranges_of(rows)
-            firsts[known], lasts[known] = np.maximum(lines, starts), np.maximum(lines, ends)
-        return firsts, lasts
+            numbers[:, known] = self._catalog.lines_of(rows), *self._catalog.ranges_of(rows)
+        return numbers
 
     def _may_be_numbered(self, origins: Origins) -> Any:
         if self._counting_bytes == math.inf:
