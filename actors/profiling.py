@@ -1,10 +1,11 @@
 """Where a worker's time goes: users' hottest lines, constructors, and imports, which do not count.
 
-A thread looks at the working threads' stacks about 50 times a second. It knows no steps: whoever
+A thread looks at the working threads' stacks 12 to 60 times a second. It knows no steps: whoever
 times a step calls `charge`, which claims what was seen in the meantime.
 """
 
 import contextlib
+import itertools
 import opcode
 import os
 import random
@@ -21,7 +22,8 @@ from typing import Any, NamedTuple
 from raypipe.core import collector
 from raypipe.core.failures import Frame, Owner, owner_of
 
-PAUSE_SECONDS = 0.018
+# Samples come less often as they add up, since each costs two handovers of the GIL.
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.015, 0.08
 _PROMPT_SWITCH_SECONDS = 0.0002
 _IMPORTER = "<frozen importlib._bootstrap>"
 # In-process, the user's own script is above this file's frames.
@@ -184,8 +186,9 @@ class _Sampler:
         interval, so it would see mostly I/O. Each sample therefore comes a random moment after
         such a waking, with the interval cut short meanwhile.
         """
-        while True:
-            waited = _sleep(PAUSE_SECONDS)
+        for count in itertools.count():
+            pause = min(FIRST_PAUSE_SECONDS + count / 1000, LONGEST_PAUSE_SECONDS)
+            waited = _sleep(pause)
             usual = sys.getswitchinterval()
             if waited > 2 * usual:  # one long call held the GIL, and its line is still current
                 self._sample(waited)
@@ -195,10 +198,10 @@ class _Sampler:
                     self._is_running = False
                     return
             sys.setswitchinterval(min(usual, _PROMPT_SWITCH_SECONDS))
-            pause = _JITTER.uniform(0, 0.005)
-            waited += _sleep(pause)
+            moment = _JITTER.uniform(0, 0.005)
+            waited += _sleep(moment)
             sys.setswitchinterval(usual + 1e-9)  # which is rounded down to microseconds
-            self._sample(PAUSE_SECONDS + pause + waited)
+            self._sample(pause + moment + waited)
 
     def _sample(self, seconds: float) -> None:
         with collector.paused():  # a collection inside this call can deadlock Python 3.11

@@ -12,7 +12,7 @@ from raypipe.monitor.units import counted, duration
 MOST_STEPS = 60
 MOST_NAME_CELLS = 32  # of the monospaced font that names are in
 _MOST_INDIRECT_EDGES = 2  # into one step
-_LEAST_SCALE = 0.6  # a picture that is wider still scrolls
+_LEAST_SCALE = 0.75  # a picture that is wider still scrolls
 
 
 def notable(steps: list[StepStats], most: int) -> list[StepStats]:

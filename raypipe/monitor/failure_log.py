@@ -27,7 +27,11 @@ class _FailuresSource(JsonlSource):
     def list_files(self, log: Callable[..., None]) -> list[File]:
         (folder,) = self.locations
         folder = run_folder.folder_of(folder, self.run_id) if self.run_id else folder
-        return JsonlSource.list_files(replace(self, locations=(folder / FAILURES_FILE,)), log)
+        files = JsonlSource.list_files(replace(self, locations=(folder / FAILURES_FILE,)), log)
+        report = run_folder.report_in(folder)
+        # While its run goes on the file grows, which changes none of the lines that it had.
+        is_growing = folder.is_local and report is not None and report.status == "running"
+        return [replace(file, version=None) for file in files] if is_growing else files
 
     def label(self) -> str:
         return FAILURES_FILE

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from statistics import fmean
 from typing import NamedTuple
 
 WIDTH, HEIGHT = 264, 56
@@ -97,13 +96,14 @@ def _chain(source: _Slot, target: _Slot) -> list[_Slot]:
 
 
 def _place(rows: list[list[_Slot]]) -> None:
-    """Sweep down, up and down, putting each slot as near as it can be to its neighbours."""
+    """Sweep down, up and down, putting each row in the order of its neighbours."""
     for downward in (True, False, True):
         for row in rows if downward else reversed(rows):
             wanted = {}
             for slot in row:
                 neighbours = slot.above if downward else slot.below
-                wanted[slot] = fmean(other.x for other in neighbours) if neighbours else slot.x
+                places = [other.x for other in neighbours or [slot]]
+                wanted[slot] = sum(places) / len(places)
             row.sort(key=wanted.__getitem__)
             edge = float(_MARGIN)
             for slot in row:

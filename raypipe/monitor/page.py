@@ -132,7 +132,7 @@ def _earlier_actions(siblings: Sequence[Report]) -> Html:
 def _bottleneck(report: Report, slowest: StepStats) -> Html:
     share = slowest.seconds / sum(step.seconds for step in report.stages)
     cost = f", with {share:.0%} of the workers' busy time ({duration(slowest.seconds)})."
-    if slowest.setup_seconds > slowest.seconds / 10:
+    if slowest.setup_seconds > max(0.05, slowest.seconds / 10):
         cost += f" Setting it up took {duration(slowest.setup_seconds)} of that."
     verdict = tag("p", "The bottleneck is ", tag("b", slowest.name), cost)
     return _section("Where the time goes", verdict, _hot_lines(slowest))

@@ -17,7 +17,8 @@ from itertools import islice, takewhile
 from raypipe.core.errors import SourceError
 from raypipe.core.failures import FAILURES_FILE
 from raypipe.io.files import Location, locate
-from raypipe.monitor.report import PAGE_FILE, REPORT_FILE, Report
+from raypipe.monitor.page import report_page
+from raypipe.monitor.report import PAGE_FILE, REPORT_FILE, VERSION, Report
 
 ACTIONS, LOG_FILE = "actions", "log.jsonl"
 REPLAY_FILE, SOURCES_FILE = "replay.json", "sources.json"
@@ -94,16 +95,15 @@ def set_aside(run_dir: Location) -> None:
         else:
             old.filesystem.copy_file(old.path, new.path)
             old.remove()
-    if report:
+    if report and report.version <= VERSION:
         _tell_of_move(report, folder)
 
 
 def _tell_of_move(report: Report, folder: Location) -> None:
-    from raypipe.monitor.page import report_page
-
     report.run_dir = reports.get(report.run_id, report).run_dir = shown(folder)
     if report.status == "running":
         report.status, report.error = "stopped", "Its process was killed."
+    report.version = VERSION
     (folder / PAGE_FILE).write(report_page(report).encode())
     report.save(folder)
 
