@@ -12,8 +12,8 @@ import ray
 from raypipe.actors.note import Note
 from raypipe.actors.protocol import Call
 from raypipe.actors.session import Session
-from raypipe.core import ray_private
-from raypipe.core.errors import InitError, RaypipeError
+from raypipe.core import pickling, ray_private
+from raypipe.core.errors import GraphError, InitError, RaypipeError
 from raypipe.core.failures import describe
 from raypipe.core.pickling import Pickled
 from raypipe.plan.stages import Pool
@@ -62,9 +62,14 @@ class Actor:
             return InitError(message)
         return None
 
-    def advance(self, run: str, call: Call, slots: Sequence[int]) -> Any:
+    def advance(self, run: str, call: Call, slots: Sequence[int], checks: bool) -> Any:
         """The result, then the parcels for each slot as an object of its own."""
         result, parcels = self._sessions[run].advance(call)
+        if checks and slots:  # else only a parcel's reader would learn that it cannot be pickled
+            try:
+                pickling.dumps(parcels)
+            except Exception as error:
+                return (GraphError(f"a row cannot be pickled: {error}"), *(None for _ in slots))
         return (result, *map(parcels.get, slots)) if slots else result
 
     def apply(self, fn: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> Any:

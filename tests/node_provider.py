@@ -88,6 +88,10 @@ class LoopbackProvider(NodeProvider):
 
     def non_terminated_nodes(self, tag_filters):
         with self._lock:
+            for log in self._folder.glob("*.up"):
+                if "Ray runtime started" in log.read_text():
+                    tags = self._tags[log.stem.split("-")[1]]
+                    tags[names.TAG_RAY_NODE_STATUS] = names.STATUS_UP_TO_DATE
             return [n for n, tags in self._tags.items() if tag_filters.items() <= tags.items()]
 
     def is_running(self, node_id):
@@ -109,7 +113,7 @@ class LoopbackProvider(NodeProvider):
         for _ in range(count):
             with self._lock:
                 node = str(next(self._numbers))
-                self._tags[node] = tags | {names.TAG_RAY_NODE_STATUS: names.STATUS_UP_TO_DATE}
+                self._tags[node] = tags | {names.TAG_RAY_NODE_STATUS: names.STATUS_SETTING_UP}
                 self._start(node, tags[names.TAG_RAY_USER_NODE_TYPE], dict(resources))
 
     def _start(self, node, kind, resources):
@@ -130,9 +134,9 @@ class LoopbackProvider(NodeProvider):
         with self._lock:
             if self._tags.pop(node_id, None) is None:
                 return
+            [log] = self._folder.glob(f"*-{node_id}.up")
+            log.rename(log.with_suffix(".down"))
         started = self._processes.pop(node_id)
         for process in [*started.children(recursive=True), started]:
             with contextlib.suppress(psutil.Error):
                 process.kill()
-        for marker in self._folder.glob(f"*-{node_id}.up"):
-            marker.rename(marker.with_suffix(".down"))

@@ -31,7 +31,8 @@ class Capacity:
         self._targets = {pool: autoscaling.Target(pool.workers or most, now) for pool in pools}
         self._wait = autoscaling.NodeWait(now)
         self._served_at = dict.fromkeys(pools, now)
-        self._starved: set[Pool] = set()
+        self._excused_at = dict.fromkeys(pools, now)  # when each last had a worker, or hope of one
+        self._warned: set[Pool] = set()
         self._has_begun = False
 
     def refresh(self, is_waiting: bool) -> None:
@@ -64,7 +65,7 @@ class Capacity:
         """`served` are the pools for which Ray has placed an actor."""
         now, fit, sizes = monotonic(), self._fit(), {}
         for pool in self._pools:
-            if not fit[pool]:  # other pools may have left it no CPU
+            if not fit[pool]:
                 self.placement.squeeze(pool, self.nodes)
             sizes[pool] = max(1, fit[pool])
             if self._scaling.may_grow:
@@ -83,11 +84,12 @@ class Capacity:
         for pool in self._pools:
             if pool not in waiting:
                 self._served_at[pool] = now
-            elif now - self._served_at[pool] > _STARVED_SECONDS:
+            elif now - self._served_at[pool] > _STARVED_SECONDS and pool not in self._warned:
+                self._warned.add(pool)
+                needs = sizing.describe(sizing.demand(pool))
+                self._log("waiting for a worker", "warning", pool=pool.name, needs=needs)
+            if pool not in waiting or problem or self._scaling.is_launching:
+                self._excused_at[pool] = now
+            elif now - self._excused_at[pool] > _STARVED_SECONDS:
                 # Whoever holds every CPU may be waiting for this very run.
-                if not self._scaling.is_launching:
-                    self.placement.squeeze(pool, self.nodes)
-                if pool not in self._starved:
-                    self._starved.add(pool)
-                    needs = sizing.demand(pool)
-                    self._log("waiting for a worker", "warning", pool=pool.name, needs=needs)
+                self.placement.add_stand_in(pool, self.nodes)

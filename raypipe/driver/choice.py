@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from raypipe.driver import connection
+from raypipe.driver.auto_executor import AutoExecutor
 from raypipe.driver.executor import Executor, LocalExecutor
 from raypipe.driver.settings import Settings
 from raypipe.io.files import File
@@ -18,6 +19,14 @@ MOST_LOCAL_FILES = 100
 MOST_LOCAL_ROWS = 100_000
 
 
+# The connection that a run made in moving to Ray. That it did must not change how later runs begin.
+_made_by_a_move: object = None
+
+
+def _was_connected_by_a_move() -> bool:
+    return connection.identity() == _made_by_a_move
+
+
 def choose(settings: Settings, dag: Dag, files: Mapping[str, Sequence[File]]) -> tuple[str, str]:
     """The executor's name, and why."""
     if settings.executor != "auto":
@@ -26,7 +35,7 @@ def choose(settings: Settings, dag: Dag, files: Mapping[str, Sequence[File]]) ->
     rows = sum(node.op.rows_in_memory() for node in dag.nodes if isinstance(node.op, Source))
     asking = [n.name for n in dag.nodes if n.options.asks_for_resources or n.options.timeout]
     reasons = {
-        "Ray is connected": connection.is_connected(),
+        "Ray is connected": connection.is_connected() and not _was_connected_by_a_move(),
         "RAY_ADDRESS is set": os.getenv("RAY_ADDRESS"),
         "the dashboard was asked for": settings.dashboard,
         f"{''.join(asking[:1])} asks for resources or a timeout": asking,
@@ -39,10 +48,18 @@ def choose(settings: Settings, dag: Dag, files: Mapping[str, Sequence[File]]) ->
 
 
 def start(report: Report, pools: list[Pool], settings: Settings, monitor: Monitor) -> Executor:
-    if report.executor == "local" or not pools:
-        return LocalExecutor(pools)
-    connection.connect(report.name, settings.dashboard, monitor.log)
-    monitor.attach_ray()
-    from raypipe.driver.ray_executor import RayExecutor
+    def start_ray() -> Executor:
+        global _made_by_a_move
+        connection.connect(report.name, settings.dashboard, monitor.log)
+        is_move = report.executor == "local"
+        _made_by_a_move = connection.identity() if is_move else None
+        monitor.attach_ray()
+        from raypipe.driver.ray_executor import RayExecutor
 
-    return RayExecutor(report.run_id, pools, settings.workers, monitor.log)
+        return RayExecutor(report.run_id, pools, settings.workers, monitor.log, is_move)
+
+    if not pools or settings.executor == "local":
+        return LocalExecutor(pools)
+    if report.executor == "local":
+        return AutoExecutor(report, settings.workers, start_ray, monitor.log)
+    return start_ray()

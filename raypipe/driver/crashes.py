@@ -26,7 +26,7 @@ class Crashes:
     def record(self, task: Task, death: Died) -> bool:
         """Gives whether a row was newly found to end its worker."""
         task.careful = True
-        if death.was_crowded:  # this cannot go on for ever, as the node's pools shrink each time
+        if death.is_blameless:  # this cannot go on for ever, as the node's pools shrink each time
             return False
         note, reason, blame = death.note, death.reason, None
         task.setbacks += 1

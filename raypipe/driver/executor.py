@@ -32,7 +32,7 @@ class Died(NamedTuple):
     worker: int
     reason: str
     note: note.Reading | None
-    was_crowded: bool = False  # killed for the memory of a node that it shared with other workers
+    is_blameless: bool = False  # as when killed for the memory of a node that it shared
 
 
 Event = Ready | Replied | Died
@@ -44,12 +44,18 @@ class Work(Protocol):
     def could_use(self, pool: Pool) -> int:
         """How many workers the pool could keep busy, or 0 if its work is over."""
 
+    def can_be_shared(self) -> bool:
+        """Whether a second worker could take over some of what is under way or waiting."""
+
     def dismiss(self, worker: int) -> bool:
         """Have a worker settle what it has done, and take no more. True once it is free to go."""
 
 
 class Executor(Protocol):
     workers: dict[Pool, int]  # to plan for, which may grow during the run
+
+    @property
+    def in_process(self) -> bool: ...
 
     def open(self, job: Job, paths: Mapping[str, str]) -> None:
         """Return when every pool has a worker with its functions built.
@@ -82,6 +88,8 @@ class Executor(Protocol):
 class LocalExecutor:
     """One worker for each pool, all in the caller's thread, where `breakpoint()` works."""
 
+    in_process = True
+
     def __init__(self, pools: list[Pool]) -> None:
         self.workers = dict.fromkeys(pools, 1)
         self._note = note.Note()
@@ -97,7 +105,12 @@ class LocalExecutor:
         self._shuffles = {edge.id for edge in job.plan.edges if edge.kind is Kind.SHUFFLE}
         self.restart()
 
+    def instances(self) -> list[Any]:
+        """Those of users' classes that have been built."""
+        return self._session.instances() if self._session else []
+
     def restart(self) -> None:
+        self._calls.clear()
         self._events = [Ready(worker, pool, "") for worker, pool in enumerate(self.workers)]
 
     def map(self, fn: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:

@@ -63,6 +63,7 @@ class Placement:
     def __init__(self, pools: list[Pool], most: int | None) -> None:
         self._here = ray.get_runtime_context().get_node_id()
         self._first: dict[Pool, list[Place]] = {pool: [] for pool in pools}
+        self.stand_ins: dict[Pool, Place] = {}
         if (held := _held_by_caller()) is not None:
             self._share_with_caller(pools, most, held)
 
@@ -85,19 +86,30 @@ class Placement:
             self._first[pool] = places
 
     def squeeze(self, pool: Pool, nodes: Mapping[str, sizing.Resources]) -> None:
-        """Have one actor do without reserving CPUs, if some node is large enough for it."""
+        """The run's other pools take every CPU, so its first actor does without."""
+        if place := self._without_cpus(pool, nodes):
+            self._first[pool] = [place]
+
+    def add_stand_in(self, pool: Pool, nodes: Mapping[str, sizing.Resources]) -> None:
+        """Others hold every CPU, so one more actor does without until the rest get theirs."""
+        if pool not in self.stand_ins and (place := self._without_cpus(pool, nodes)):
+            self.stand_ins[pool] = place
+
+    def _without_cpus(self, pool: Pool, nodes: Mapping[str, sizing.Resources]) -> Place | None:
         suited = [node for node, resources in nodes.items() if sizing.fits(pool, resources)]
         first = self._first[pool]
         if not suited or not pool.cpus or (first and "CPU" not in dict(first[0].reserves)):
-            return
+            return None
         place = _usual(pool._replace(cpus=0))
-        if not place.reserves:  # Ray would pick any node, even a head that is kept free of work
-            place = place._replace(node=self._here if self._here in suited else suited[0])
-        self._first[pool] = [place]
+        if place.reserves:
+            return place
+        # Ray would pick any node, even a head that is kept free of work.
+        return place._replace(node=self._here if self._here in suited else suited[0])
 
     def vacancies(self, pool: Pool, count: int, taken: Iterable[Place]) -> list[Place]:
         """The places that a pool of `count` actors has yet to fill."""
-        places = (self._first[pool] + [_usual(pool)] * count)[:count]
+        stand_in = [self.stand_ins[pool]] if pool in self.stand_ins else []
+        places = (stand_in + self._first[pool] + [_usual(pool)] * count)[:count]
         for place in taken:
             places.remove(place if place in places else places[-1])
         return places

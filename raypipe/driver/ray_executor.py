@@ -67,21 +67,33 @@ class _Preparing:
     def could_use(self, pool: Pool) -> int:
         return 1
 
+    def can_be_shared(self) -> bool:
+        return False
+
     def dismiss(self, worker: int) -> bool:
         return True
 
 
 class RayExecutor:
+    in_process = False
+
     def __init__(
-        self, run: str, pools: list[Pool], most: int | None, log: Callable[..., None]
+        self,
+        run: str,
+        pools: list[Pool],
+        most: int | None,
+        log: Callable[..., None],
+        may_go_back: bool,
     ) -> None:
+        """A run that `may_go_back` to the driver's process must hear of a bad parcel at once."""
+        self._may_go_back = may_go_back
         self._run, self._pools, self._log = run, pools, log
         self._code = shipping.current_code()
         self._capacity = Capacity(pools, most, log)
         self._memory = self._capacity.memory
         self.workers = self._capacity.expected()
         self._workers: dict[int, _Worker] = {}
-        self._ids = itertools.count()
+        self._ids = itertools.count(1)  # a run that moves here has had a worker 0
         self._arrivals: queue.SimpleQueue[_Arrival] = queue.SimpleQueue()
         self._events: list[Event] = []
         self._awaiting_turn: dict[_Worker, Callable[[], None]] = {}
@@ -103,6 +115,7 @@ class RayExecutor:
         self._resized_at = monotonic()
         for pool, size in self._capacity.sizes(self._served(), work.could_use).items():
             staying = [w for w in self._workers.values() if w.pool == pool and not w.is_leaving]
+            size += self._review_stand_in(pool, staying, size)
             self._mark_surplus(staying, size)
             self._resize_pool(pool, [worker for worker in staying if not worker.is_leaving], size)
         for worker in [worker for worker in self._workers.values() if worker.is_leaving]:
@@ -110,9 +123,19 @@ class RayExecutor:
                 self._let_go(worker)
         actor_cache.end_idle()
 
+    def _review_stand_in(self, pool: Pool, staying: list[_Worker], size: int) -> bool:
+        """Whether the pool has one. It leaves once an actor that it stood in for is ready."""
+        stand_ins = self._capacity.placement.stand_ins
+        place = stand_ins.get(pool)
+        if place and (not size or any(w.is_ready and w.place != place for w in staying)):
+            del stand_ins[pool]
+            for worker in staying:
+                worker.is_leaving = bool(worker.node) and worker.place == place
+        return pool in stand_ins
+
     def _mark_surplus(self, staying: list[_Worker], size: int) -> None:
         """Idle workers go first, and then whole nodes, so that the autoscaler can remove them."""
-        placed = [worker for worker in staying if worker.node]
+        placed = [worker for worker in staying if worker.node and not worker.is_leaving]
         placed.sort(key=lambda w: (w.node not in self._capacity.nodes, not w.busy, w.node))
         kept: Counter[str] = Counter()
         for worker in placed:
@@ -202,9 +225,11 @@ class RayExecutor:
     def submit(self, worker: int, call: Call, slots: Sequence[int], name: str) -> None:
         def send() -> None:
             def replied(result: Any) -> None:
+                if isinstance(result, RaypipeError):
+                    raise result
                 self._events.append(Replied(worker, result, dict(zip(slots, refs))))
 
-            arguments = "advance", self._run, call, slots
+            arguments = "advance", self._run, call, slots, self._may_go_back
             refs = self._send(target, replied, name, *arguments, extra=len(slots))
 
         if worker in self._workers:  # else its death is about to be announced

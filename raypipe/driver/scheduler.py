@@ -51,6 +51,10 @@ class Scheduler:
         waiting = self.backlog(pool) + sum(len(state.remakes) for state in states)
         return max(started + waiting, int(not all(state.done for state in states)))
 
+    def can_be_shared(self) -> bool:
+        started = [task for state in self._flow.stages for task in state.started]
+        return sum(task.parts for task in started) + sum(map(self.backlog, self._idle)) > 1
+
     def _shares(self, task: Task) -> int:
         """Among how many workers the rest of a task would be worth dividing."""
         return max(1, min(math.ceil(task.seconds_left / _WORTH_A_WORKER_SECONDS), task.parts))
@@ -80,8 +84,10 @@ class Scheduler:
             task.stop = task.position
 
     def add_worker(self, worker: int, pool: Pool, node: str) -> None:
-        self._workers[worker] = pool, node
-        self._idle[pool][worker] = None
+        self._leaving.discard(worker)
+        if worker not in self._workers:  # else it was about to leave, and now stays
+            self._workers[worker] = pool, node
+            self._idle[pool][worker] = None
 
     def lose_worker(self, worker: int) -> None:
         self._leaving.discard(worker)
