@@ -20,6 +20,7 @@ from raypipe.core.failures import FailureGroup
 from raypipe.core.known import KnownColumns
 from raypipe.core.parcel import Parcel
 from raypipe.driver import advice, choice, failed_sources, preparing, replay, snapshot, wind_down
+from raypipe.driver.auto_executor import AutoExecutor
 from raypipe.driver.catalog import Catalog
 from raypipe.driver.checkpoint import Checkpoint
 from raypipe.driver.conductor import Conductor, OverBudget
@@ -42,7 +43,6 @@ from raypipe.plan.rewrites import rewrite
 from raypipe.plan.stages import cut
 
 MOST_RESTARTS = 5
-_SLOW_IN_PROCESS_SECONDS = 10
 
 
 class Run:
@@ -68,7 +68,6 @@ class Run:
         self._conductor: Conductor | None = None
         self._checkpoint: Checkpoint | None = None
         self._replay: replay.Replay | None = None
-        self._suggests_ray = False
 
     def _choose_run_dir(self, run_id: str) -> Location:
         settings = self._settings
@@ -143,7 +142,6 @@ class Run:
     def _start(self) -> None:
         settings, plan, checkpoint = self._settings, self._plan, self._checkpoint
         self.report.executor, reason = choice.choose(settings, self._dag, self._files)
-        self._suggests_ray = (settings.executor, self.report.executor) == ("auto", "local")
         if checkpoint:
             checkpoint.begin()
         self._outputs.begin(self._job_id, checkpoint)
@@ -238,11 +236,11 @@ class Run:
 
     def _tick(self) -> None:
         if self._monitor.due():
-            seconds = time.monotonic() - self._began
-            self._monitor.update(self._snapshot(), self._new_failures)
-            if self._suggests_ray and seconds > _SLOW_IN_PROCESS_SECONDS:
-                self._suggests_ray = False
-                self.log("this run uses one core", advice='executor="ray" would use them all')
+            so_far = self._snapshot()
+            self._monitor.update(so_far, self._new_failures)
+            if isinstance(self._executor, AutoExecutor) and self._conductor:
+                shares = [stage.share for stage in so_far.stages]
+                self._executor.measure(shares, self._conductor.scheduler)
 
     def _snapshot(self) -> Snapshot:
         conductor, seconds = self._conductor, time.monotonic() - self._began

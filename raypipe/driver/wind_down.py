@@ -3,7 +3,7 @@
 import contextlib
 from time import monotonic
 
-from raypipe.driver.executor import Executor, LocalExecutor, Replied
+from raypipe.driver.executor import Executor, Replied
 from raypipe.driver.flow import Flow
 from raypipe.driver.ledger import Ledger
 from raypipe.driver.scheduler import Scheduler
@@ -17,7 +17,7 @@ def hear_out(
     scheduler: Scheduler, executor: Executor, ledger: Ledger, interrupt: KeyboardInterrupt
 ) -> None:
     """Take a last report from the calls that a Ctrl-C found under way."""
-    if isinstance(executor, LocalExecutor):
+    if executor.in_process:
         attempt, tally = vars(interrupt).pop("unreported", (None, None))
         for task in (task for task in scheduler.running.values() if task.id == attempt):
             ledger.glimpse(task, tally)
