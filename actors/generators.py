@@ -23,7 +23,7 @@ def _bits(generator: Any) -> Any:
     return getattr(generator, "_bit_generator", generator)
 
 
-def _was_given_a_seed(generator: Any) -> bool:
+def was_given_a_seed(generator: Any) -> bool:
     if isinstance(generator, random.Random):  # which keeps no trace of it
         return False
     entropy = getattr(_bits(generator).seed_seq, "entropy", None)
@@ -62,7 +62,7 @@ class Streams:
         if self._seeded is None:
             self._seeded = []
             for generator in _users_generators():
-                if _was_given_a_seed(generator):
+                if was_given_a_seed(generator):
                     self._seeded.append((generator, generator.__getstate__()))
                 else:
                     _reseed(generator)

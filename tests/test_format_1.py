@@ -83,6 +83,7 @@ def test_a_checkpoint_resumes_on_ray(unpack, name, ray_session):
 def test_work_that_cannot_be_mixed_with_new_work_is_done_again(unpack, name, when):
     folder = unpack(f"{name}-{when}")
     resume(name, folder)
+    assert "saved work is done again" in Path(folder, "run", "log.jsonl").read_text()
     made = calls()
     resume(name, folder)
     assert calls() == made >= jobs.ROWS

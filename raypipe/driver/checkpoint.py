@@ -14,12 +14,13 @@ from typing import Any
 
 import msgspec
 
-from raypipe.core.errors import CheckpointError
+from raypipe.core.errors import CheckpointError, shortlist
 from raypipe.driver import checkpoint_v1, fingerprint
+from raypipe.driver.job_facts import JobFacts, version_fact
+from raypipe.driver.saved_parts import SavedParts
 from raypipe.driver.work import Key, Segment
-from raypipe.io.commit import Output
 from raypipe.io.files import File, Location
-from raypipe.io.sink import Write, writing
+from raypipe.io.sink import Deliver, Write, writing
 from raypipe.io.source import FileSource, Source
 from raypipe.io.storage.lock import Busy, Lapsed, Lock
 from raypipe.plan.node import Dag
@@ -34,7 +35,10 @@ class _Description(msgspec.Struct):
     job: str  # its id, which names its parts
     facts: dict[str, Any]
     workers: dict[str, int] = {}  # by pool; the input was cut for this many
-    has_v1_split: bool = False  # whether it committed a part of a split with format 1's draws
+    layouts: list[str] = []  # how its materialized inputs were cut
+    # Whether it was finished with format 1's work, which today's steps would do differently.
+    has_v1_work: bool = False
+    splits: bool = False
 
 
 def _action_name(dag: Dag) -> str:
@@ -47,15 +51,9 @@ def _action_name(dag: Dag) -> str:
     return fingerprint.digest(folders or shape)
 
 
-def _describe_inputs(
-    dag: Dag, plan: Plan, files: Mapping[str, Sequence[File]], split_bytes: int | None
-) -> dict[str, Any]:
-    facts: dict[str, Any] = {}
-    for node in dag.nodes:
-        if isinstance(node.op, Source):
-            facts |= fingerprint.describe_inputs(node, files.get(node.name, ()))
-    stages = [[plan.steps[step].name for step in stage.steps] for stage in plan.stages]
-    return facts | {"the cutting into stages": fingerprint.digest((stages, split_bytes))}
+def _listing(heading: str, items: Sequence[str]) -> str:
+    shown = [*items[:8], *[f"and {len(items) - 8:,} more"] * (len(items) > 8)]
+    return "\n  ".join([heading, *shown]) + "\n"
 
 
 def _read(file: Location) -> _Description:
@@ -70,34 +68,47 @@ class Checkpoint:
         plan: Plan,
         files: Mapping[str, Sequence[File]],
         split_bytes: int | None,
-        log: Callable[..., None] = lambda *_, **__: None,
+        log: Callable[..., None],
     ) -> None:
         self._root, self._dag, self._plan, self._log = root, dag, plan, log
         self.folder = root / _action_name(dag)
         self.parcels = self.folder / "parcels"
         self.file = self.folder / "job.json"
         self._lock, self._lease = contextlib.ExitStack(), Lock(self.folder, wait=False)
-        inputs = _describe_inputs(dag, plan, files, split_bytes)
-        self._facts = facts = inputs | {
-            f"{node.name}: {what}": digest
-            for node in dag.nodes
-            for what, digest in fingerprint.describe_step(node).items()
-        }
-        self._description = _Description(VERSION, uuid.uuid4().hex[:12], facts)
+        self._job_facts = JobFacts(dag, files)
+        stages = [[plan.steps[step].name for step in stage.steps] for stage in plan.stages]
+        self._cutting = {"the cutting into stages": fingerprint.digest((stages, split_bytes))}
+        self._facts = self._job_facts.describe()
+        self._description = _Description(VERSION, uuid.uuid4().hex[:12], {})
         if self.file.exists():
-            self._description = stored = _read(self.file)
-            if self._description.version > VERSION:
-                raise CheckpointError(f"{root.shown} was written by a newer raypipe.")
-            ways = [facts]
-            if stored.version == 1:
-                ways = [inputs | dict(steps) for steps in checkpoint_v1.describe_steps(dag)]
-            if changes := min((fingerprint.differences(stored.facts, w) for w in ways), key=len):
-                shown = [*changes[:8], *[f"and {len(changes) - 8:,} more"] * (len(changes) > 8)]
-                raise CheckpointError(
-                    "\n  ".join([f"The checkpoint {root.shown} is of a different job:", *shown])
-                    + "\nTo start again, use another folder or remove this one. To be able to fix "
-                    "a function and resume, give its step a version= from the start."
-                )
+            self._description = _read(self.file)
+            self._refuse_changes(files)
+
+    def _refuse_changes(self, files: Mapping[str, Sequence[File]]) -> None:
+        stored, root = self._description, self._root.shown
+        if stored.version > VERSION:
+            raise CheckpointError(f"{root} was written by a newer raypipe.")
+        if stored.version == 1:
+            ways = list(checkpoint_v1.describe(self._dag, files, stored.facts))
+        else:
+            # A version that is added later vouches only for what could not be compared.
+            had_none = [node for node in self._dag.nodes if version_fact(node) not in stored.facts]
+            ways = [self._job_facts.describe(had_none).digests]
+        found = (fingerprint.differences(stored.facts, way | self._cutting) for way in ways)
+        if changes := min(found, key=len):
+            raise CheckpointError(
+                _listing(f"The checkpoint {root} is of a different job:", changes)
+                + "To start again, use another folder or remove this one. To be able to fix "
+                "a function and resume, give its step a version= from the start."
+            )
+        # A writer takes no version, and format 1 could not be given one afterwards.
+        steps = [n for n in self._facts.unknown if not isinstance(n.op, Write)]
+        if steps and stored.version > 1 and (self.folder / "segments").entries():
+            unknown = [name for node in steps for name in self._facts.unknown[node]]
+            raise CheckpointError(
+                _listing(f"The checkpoint {root} cannot tell whether these changed:", unknown)
+                + "If they did not, give the step a version= to say so. The saved work is kept."
+            )
 
     @property
     def job(self) -> str:
@@ -111,46 +122,81 @@ class Checkpoint:
                 self._lock.enter_context(self._lease)
             except Busy:
                 raise CheckpointError(f"Another run is using {self.folder.shown}.") from None
-            if self._description.version == 1:
-                self._migrate()
-            self._refuse_mixed_draws()
-            self.file.write(msgspec.json.encode(self._description))
+            description = self._description
+            description.splits = any(isinstance(node.op, Split) for node in self._dag.nodes)
+            saved = SavedParts(self._plan, self.job)
+            if self.file.exists():
+                self._forget_what_is_unusable(saved)
+            if description.splits and not saved.has_begun_commit:
+                self._refuse_other_v1_splits()
+            description.version, description.layouts = VERSION, self._job_facts.layouts
+            description.facts = self._facts.digests | self._cutting
+            self.file.write(msgspec.json.encode(description))
+        if unknown := [name for names in self._facts.unknown.values() for name in names]:
+            advice = "a version= on the step vouches for them, and lets it resume"
+            self._log("values cannot be compared", "warning", values=unknown[:8], advice=advice)
+        if self._facts.passed_over:
+            self._log("values are not compared", values=self._facts.passed_over[:8])
 
-    def _committed(self) -> list[bool]:
-        writes = [sink.op for sink in self._dag.sinks if isinstance(sink.op, Write)]
-        return [Output(write, self.job).is_committed() for write in writes]
+    def _forget_what_is_unusable(self, saved: SavedParts) -> None:
+        description, plan = self._description, self._plan
+        # Once every output is committed, parcels are removed, and no stage needs them.
+        is_finished = bool(saved.committed) and all(saved.committed)
+        parcels = {name for name, entry in self.parcels.files().items() if entry.size}
 
-    @property
-    def _splits(self) -> bool:
-        return any(isinstance(node.op, Split) for node in self._dag.nodes)
+        def is_damaged(segment: Segment) -> bool:
+            lacks_parcels = any(str(output.stored) not in parcels for output in segment.outputs)
+            return saved.lacks_any_of(segment) or (lacks_parcels and not is_finished)
 
-    def _migrate(self) -> None:
+        if description.version == 1:
+            self._migrate(saved)
+        elif description.layouts != self._job_facts.layouts:
+            self._do_again(lambda _: True, "a materialized input is cut differently")
+        if description.has_v1_work:
+            if saved.has_begun_commit and not any(is_damaged(s) for _, s in self._stored()):
+                for stage in plan.stages:
+                    stage.fixed_rows = None  # as format 1 cut its input
+                return
+            if description.splits and saved.has_begun_commit:
+                raise self._mixed_draws()
+            description.has_v1_work = False
+            self._do_again(lambda _: True, "files that an earlier raypipe saved are gone")
+        self._do_again(is_damaged, "files that it saved are gone or damaged")
+
+    def _migrate(self, saved: SavedParts) -> None:
         steps = [step for step in self._plan.steps if checkpoint_v1.works_differently(step.op)]
-        # A commit comes after all the work, so there is then no new work to mix with the old.
-        if any(self._committed()):
-            self._description.has_v1_split = self._splits
-        elif steps:
-            stages = {step.stage for step in steps}
-            self._forget_from(lambda segment: segment.stage in stages)
-            names = list(dict.fromkeys(step.name for step in steps))
-            reason = "an earlier raypipe saved it, and these steps worked differently there"
-            self._log("saved work is done again", "warning", steps=names, reason=reason)
-        self._description.version, self._description.facts = VERSION, self._facts
+        stages = {step.stage for step in steps} | {s.id for s in self._plan.stages if s.fixed_rows}
+        # A commit comes after all the work, so no new work is then left to mix with the old.
+        self._description.has_v1_work = bool(steps) and saved.has_begun_commit
+        if steps and (self._job_facts.layouts or not saved.has_begun_commit):
+            if self._description.splits and any(saved.committed) and not all(saved.committed):
+                raise self._mixed_draws()
+            names = shortlist(dict.fromkeys(step.name for step in steps))
+            reason = f"an earlier raypipe saved it, in which {names} worked differently"
+            self._do_again(lambda segment: segment.stage in stages, reason)
 
-    def _refuse_mixed_draws(self) -> None:
-        if not self._splits or any(self._committed()):
-            return
-        self._description.has_v1_split = False
-        others = (self._root / entry.base_name / "job.json" for entry in self._root.entries())
-        if any(f != self.file and f.exists() and _read(f).has_v1_split for f in others):
-            raise CheckpointError(
-                f"An earlier raypipe, which drew rows differently, wrote a part of a split with "
-                f"the checkpoint {self._root.shown}. This part would overlap it.\n"
-                "  Remove the checkpoint and that output, and run the job again."
-            )
+    def _do_again(self, is_stale: Callable[[Segment], bool], reason: str) -> None:
+        if self._forget_from(is_stale):
+            self._log("saved work is done again", "warning", reason=reason)
+
+    def _refuse_other_v1_splits(self) -> None:
+        files = (self._root / entry.base_name / "job.json" for entry in self._root.entries())
+        others = (_read(file) for file in files if file.path != self.file.path and file.exists())
+        if any(other.has_v1_work and other.splits for other in others):
+            raise self._mixed_draws()
+
+    def _mixed_draws(self) -> CheckpointError:
+        return CheckpointError(
+            "An earlier raypipe, which drew rows differently, wrote a part of a split with the "
+            f"checkpoint {self._root.shown}. The other parts would overlap it.\n"
+            "  Remove the checkpoint and that output, and run the job again."
+        )
 
     def end(self) -> None:
         self._lock.close()
+        # While rows are handed out, the caller's own code runs too, and may change anything.
+        if not any(isinstance(sink.op, Deliver) and sink.op.streams for sink in self._dag.sinks):
+            self._job_facts.note_changes_by_the_run()
 
     def workers(self, present: Mapping[Pool, int]) -> dict[Pool, int]:
         """The numbers of workers to plan for, which must be those of the first attempt."""
@@ -180,16 +226,22 @@ class Checkpoint:
                 yield file, pickle.loads(file.read())
 
     def segments(self) -> Iterator[Segment]:
+        count = rows = 0
         for _, segment in self._stored():
             outputs = [o._replace(stored=self.parcels / str(o.stored)) for o in segment.outputs]
             yield segment._replace(outputs=outputs)
+            root = self._plan.root(segment.stage)
+            rows += segment.tally.rows_out.get(root.id, 0) * isinstance(root.op, Source)
+            count += 1
+        if count:
+            self._log("saved work is reused", checkpoint=self._root.shown, rows_read=rows)
 
     def forget_failures(self, plan: Plan) -> None:
         """Have the next attempt try again what failed."""
         self._forget_from(lambda segment: bool(segment.tally.failures or segment.tally.bad_files))
 
-    def _forget_from(self, is_stale: Callable[[Segment], bool]) -> None:
-        """Remove some segments, and all that were made from them."""
+    def _forget_from(self, is_stale: Callable[[Segment], bool]) -> bool:
+        """Remove some segments and all that were made from them, and say if there were any."""
         plan = self._plan
         stale: list[dict[Key, Location]] = [{} for _ in plan.stages]
         by_stage: list[list[tuple[Location, Key, Key, bool]]] = [[] for _ in plan.stages]
@@ -211,6 +263,7 @@ class Checkpoint:
         for files in reversed(stale):
             for file in files.values():
                 file.remove()
+        return any(stale)
 
     def forget(self) -> None:
         (self.folder / "segments").remove()

@@ -2,11 +2,17 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from raypipe.core.step import Operation
-from raypipe.driver.fingerprint import Digester, digest, hashed
+from raypipe.driver.fingerprint import Digester, describe_inputs, hashed, with_earlier_digest
+from raypipe.driver.value_digest import fields_in_use
+from raypipe.io.files import File
+from raypipe.io.memory import Frame, Materialized
+from raypipe.io.source import Source
 from raypipe.plan.node import Dag, Node, in_order
 from raypipe.transforms.aggregate import AggregateByKey
 from raypipe.transforms.aggregates import Std
@@ -84,21 +90,11 @@ def _is_ours(code: Any) -> bool:
     return str(code.__module__).partition(".")[0] == "raypipe"
 
 
-def _default(field: "dataclasses.Field[Any]") -> Any:
-    factory = field.default_factory
-    return field.default if factory is dataclasses.MISSING else factory()
-
-
 def _fields(value: Any) -> dict[str, Any]:
     """Those that format 1 knew, and any later one that is in use, which makes it another job."""
     known = " ".join(_FIELDS.get(base.__name__, "") for base in type(value).__mro__).split()
-    return {
-        field.name: setting
-        for field in dataclasses.fields(value)
-        for setting in [getattr(value, field.name)]
-        if field.name in known
-        or (field.name not in _PASSED_OVER and digest(setting) != digest(_default(field)))
-    }
+    later = {name: v for name, v in fields_in_use(value).items() if name not in _PASSED_OVER}
+    return later | {name: getattr(value, name) for name in known}
 
 
 class _Digester(Digester):
@@ -137,10 +133,15 @@ def _describe_step(node: Node) -> Iterator[tuple[str, Any]]:
         yield from ((f"the captured value {n!r}", v) for n, v in function.values.items())
 
 
-def describe_steps(dag: Dag) -> Iterable[Mapping[str, str]]:
-    """The steps as format 1 described them: once if it was installed, and once if not."""
+def describe(
+    dag: Dag, files: Mapping[str, Sequence[File]], stored: Mapping[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """The job as format 1 described it: once if raypipe was installed, and once if not."""
+    inputs: dict[str, Any] = {}
+    for node in (node for node in dag.nodes if isinstance(node.op, Source)):
+        inputs |= with_earlier_digest(node, describe_inputs(node, files.get(node.name, ())), stored)
     for digester in map(_Digester, (False, True)):
-        yield {
+        yield inputs | {
             f"{node.name}: {what}": digester.of(value).hex()
             for node in dag.nodes
             for what, value in _describe_step(node)
@@ -151,4 +152,8 @@ def works_differently(op: Operation) -> bool:
     """Whether what format 1 saved of this step cannot be mixed with what it gives today."""
     if isinstance(op, AggregateByKey):
         return any(isinstance(aggregate, Std) for aggregate in op.aggregates.values())
-    return isinstance(op, Sample | Shuffle) or _makes_new_rows(op)
+    if isinstance(op, Frame):  # whose missing numbers were NaN
+        arrays = (column for column in op.data.values() if isinstance(column, pa.Array))
+        return any(pa.types.is_floating(array.type) and array.null_count for array in arrays)
+    # Format 1 kept no record of a materialized input's rows.
+    return isinstance(op, Sample | Shuffle | Materialized) or _makes_new_rows(op)

@@ -4,7 +4,7 @@ import dis
 import functools
 import re
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from types import CodeType
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ _GLOBAL_USES = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
 _LOCAL_LOADS = re.compile("LOAD_FAST|DEREF")
 # Calls that take the names of variables, or of modules, as text.
 _EVALUATING = frozenset(["eval", "exec", "query", "evaluate"])
-_IMPORTING = frozenset(["import_module", "__import__", "modules"])
+_IMPORTING = ("import_module", "__import__", "modules")
 
 Chain = tuple[str, ...]  # a name, then the attributes that are taken from it
 
@@ -50,6 +50,10 @@ def _operands(step: dis.Instruction) -> Chain:
     return step.argval if isinstance(step.argval, tuple) else (step.argval,)
 
 
+def _is_text(step: dis.Instruction) -> bool:
+    return step.opname == "LOAD_CONST" and type(step.argval) is str
+
+
 def _chains(steps: list[dis.Instruction]) -> Iterator[tuple[bool, Chain]]:
     """Each use of a variable, with whether it is a global one."""
     for at, step in enumerate(steps):
@@ -80,7 +84,9 @@ def names_in(code: CodeType) -> Names:
         mark = "" if {("eval",), ("exec",)}.intersection(of_globals) else "@"  # as pandas has it
         found = re.findall(mark + r"\b([^\W\d][\w.]*)", " ".join(texts))
         of_globals += [tuple(words.split(".")) for words in found]
-    if mentioned & _IMPORTING:
-        of_imports += [Import(text, False) for text in texts if re.fullmatch(r"[\w.]+", text)]
+    loads = [step for step in steps if step.opname != "PUSH_NULL"]
+    for call, argument in pairwise(loads):
+        if call.argval in _IMPORTING and _is_text(argument) and not _is_text(call):
+            of_imports.append(Import(argument.argval, False))
     assigned = frozenset(s.argval for s in steps if s.opname in ("STORE_GLOBAL", "STORE_ATTR"))
     return Names(of_globals, of_closure, of_imports, mentioned, assigned)

@@ -1,6 +1,5 @@
 """Digests that are the same in every process, to tell whether a job is the one it was."""
 
-import dataclasses
 import functools
 import hashlib
 import inspect
@@ -13,9 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.core import columns as cols
-from raypipe.core.functions import Captured
 from raypipe.io.files import File, Location
-from raypipe.io.memory import MemorySource
+from raypipe.io.memory import Frame, MemorySource
 from raypipe.plan.node import Node
 
 IN_MEMORY = "the rows in memory"  # stands for a path
@@ -34,7 +32,7 @@ def digest(value: Any) -> str:
 
 
 class Digester:
-    """Digests plain data. Stored formats hold its results, so they must never change."""
+    """Replay records and format 1 checkpoints hold its results, so they must never change."""
 
     def __init__(self) -> None:
         self._above: set[int] = set()
@@ -131,20 +129,19 @@ def describe_inputs(node: Node, files: Iterable[File]) -> dict[str, Any]:
     return {file.location.identity: [file.size, file.modified] for file in files}
 
 
-def describe_step(node: Node) -> dict[str, str]:
-    """A digest of each thing about a step that its results depend on."""
-    passed_over = ("functions", "data", "mode", "held", "streams")
-    settings = {f.name: getattr(node.op, f.name) for f in dataclasses.fields(node.op)}
-    found = {
-        "its arguments": digest({n: v for n, v in settings.items() if n not in passed_over}),
-        "its inputs": digest([parent.name for parent in node.parents]),
-    }
-    function: Captured
-    for role, function in node.op.functions.items():
-        version = node.options.version
-        found[f"the code of its {role}"] = digest(function.target if version is None else version)
-        found |= {f"the captured value {n!r}": digest(v) for n, v in function.values.items()}
-    return found
+def with_earlier_digest(
+    node: Node, now: dict[str, Any], stored: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`now`, but with the `stored` digest of the rows in memory if format 1 gave it to these."""
+    if not isinstance(node.op, Frame):
+        return now
+
+    def with_nan(column: Any) -> Any:  # which is now read as null
+        is_float = not isinstance(column, list) and pa.types.is_floating(column.type)
+        return column.fill_null(np.nan) if is_float else column
+
+    earlier = digest((node.op.count, {n: with_nan(column) for n, column in node.op.data.items()}))
+    return {IN_MEMORY: earlier} if earlier == stored.get(IN_MEMORY) else now
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

@@ -66,6 +66,13 @@ def gather() -> tuple[Bundle, list[ModuleType]]:
     return bundle, [sys.modules[name] for name in by_value if name != "__main__"]
 
 
+def files_of(module: str) -> dict[str, bytes]:
+    """The source of the package that a module is in, if that is the user's own."""
+    top = module.partition(".")[0]
+    is_known = top == "raypipe" or (top in sys.stdlib_module_names and top not in sys.modules)
+    return {} if is_known else _package(*_locate(top))["files"]
+
+
 @functools.cache
 def raypipe_package() -> Package:
     return _package([os.path.dirname(_RAYPIPE_FOLDER)], dict(_files_under(_RAYPIPE_FOLDER, "")))
