@@ -18,7 +18,7 @@ from raypipe.core.step import Exchange
 from raypipe.driver import fingerprint
 from raypipe.driver.catalog import Catalog
 from raypipe.io import manifest
-from raypipe.io.files import File, Location
+from raypipe.io.files import File, Location, expand
 from raypipe.io.lines import read_lines
 from raypipe.io.sink import Write
 from raypipe.io.source import Piece, Planner, Source
@@ -171,8 +171,7 @@ class Replay:
         if len(inputs) != len(stored.inputs):
             self._refuse("the job has other sources now")
         missed: dict[str, Lines] = {}
-        location = self._run_dir / FAILURES_FILE
-        file = File(location, location.info().size, None)
+        (file,), _ = expand(self._run_dir / FAILURES_FILE)
         decoder = msgspec.json.Decoder(Failure)
         for lines in read_lines(file, 0, file.size):
             for failure in decoder.decode_lines(lines.data):
