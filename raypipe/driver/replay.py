@@ -18,7 +18,7 @@ from raypipe.core.step import Exchange
 from raypipe.driver import fingerprint
 from raypipe.driver.catalog import Catalog
 from raypipe.io import manifest
-from raypipe.io.files import File, Location, expand
+from raypipe.io.files import File, Location
 from raypipe.io.lines import read_lines
 from raypipe.io.sink import Write
 from raypipe.io.source import Piece, Planner, Source
@@ -171,7 +171,9 @@ class Replay:
         if len(inputs) != len(stored.inputs):
             self._refuse("the job has other sources now")
         missed: dict[str, Lines] = {}
-        (file,), _ = expand(self._run_dir / FAILURES_FILE)
+        location = self._run_dir / FAILURES_FILE
+        listed = location.info()
+        file = File(location, listed.size, listed.modified, version=listed.version)
         decoder = msgspec.json.Decoder(Failure)
         for lines in read_lines(file, 0, file.size):
             for failure in decoder.decode_lines(lines.data):
