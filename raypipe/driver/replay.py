@@ -170,6 +170,10 @@ class Replay:
         inputs = [fingerprint.describe_inputs(node, files_of(node)) for node in _sources(dag)]
         if len(inputs) != len(stored.inputs):
             self._refuse("the job has other sources now")
+        if stored.version == 1:
+            inputs = list(
+                map(fingerprint.with_earlier_digest, _sources(dag), inputs, stored.inputs)
+            )
         missed: dict[str, Lines] = {}
         location = self._run_dir / FAILURES_FILE
         listed = location.info()
