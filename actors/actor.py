@@ -15,7 +15,7 @@ from raypipe.actors.session import Session
 from raypipe.core import pickling, ray_private
 from raypipe.core.errors import GraphError, InitError, RaypipeError
 from raypipe.core.failures import describe
-from raypipe.core.pickling import Pickled
+from raypipe.core.variables import Shipment
 from raypipe.plan.stages import Pool
 
 # Rows are freed by reference counting, so the collector's frequent passes over them find nothing.
@@ -46,14 +46,14 @@ class Actor:
         return self._node, self._note.path, Path(file).read_bytes() if os.path.exists(file) else b""
 
     def open(
-        self, run: str, job: Pickled, pool: Pool, paths: Sequence[str]
+        self, run: str, job: Shipment, pool: Pool, paths: Sequence[str]
     ) -> RaypipeError | str | None:
         """Build the run's functions. Gives any error or missing path."""
         try:
             if missing := [path for path in paths if not os.path.exists(path)]:
                 return missing[0]
             node = f"{ray.util.get_node_ip_address()} ({self._node[:8]})"
-            self._sessions[run] = Session(job.load(), [pool], self._note, node)
+            self._sessions[run] = Session(job, [pool], self._note, node)
         except RaypipeError as error:
             return error
         except Exception as error:

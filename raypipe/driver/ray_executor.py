@@ -102,7 +102,7 @@ class RayExecutor:
         self._resized_at = monotonic()
 
     def open(self, job: Job, paths: Mapping[str, str]) -> None:
-        self._job, self._paths = ray.put(pickled(job)), paths
+        self._job, self._paths = ray.put(pickled(job, self._code)), paths
         shared_paths.check(paths, self._capacity.nodes)
         self._resize(_Preparing())
         while {w.pool for w in self._workers.values() if w.is_ready} != set(self._pools):
