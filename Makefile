@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # Ray, and some of the peers, contact outside addresses unless they cannot.
 OFFLINE := $(BIN)/python scripts/loopback.py
 
-.PHONY: demo test lint chaos bench setup
+.PHONY: demo test lint chaos spark azurite bench setup
 
 demo: $(VENV)/.has-demo
 	$(OFFLINE) $(BIN)/python examples/flights.py
@@ -24,6 +24,15 @@ lint: setup
 
 chaos: setup
 	RAYPIPE_CHAOS_SEEDS=50 $(OFFLINE) $(BIN)/python -m pytest tests/test_chaos.py
+
+# Needs Java 17.
+spark: setup
+	$(INSTALL) pyspark==4.3.0
+	$(OFFLINE) $(BIN)/python -m pytest tests/with_spark.py
+
+# Azure's emulator, without which its tests are skipped. Needs Node.js.
+azurite: | $(BIN)/pip
+	npm install --silent --no-audit --no-fund --prefix $(VENV)/azurite azurite@3.35.0
 
 bench: setup $(PEERS)/.has-peers
 	$(OFFLINE) $(BIN)/python -m benchmarks.run --peers-python $(abspath $(PEERS))/bin/python $(ARGS)
