@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import raypipe as rp
 from tests.support import (
     REPOSITORY,
     finish,
@@ -128,11 +129,14 @@ def test_a_submitted_job_gives_its_exit_code_and_its_failure(cluster, laptop):
         try:
             rp.range(3).map(lambda row: {"x": 1 / row["id"]}).collect(executor="local")
         finally:
+            rp.range(3).count(executor="local")
             sys.exit(7)
     """
     write_files(laptop, {"job.py": script})
 
+    rp.range(1).count(executor="local", run_dir=laptop / "last run")
     assert submit(cluster, laptop, "--run-dir", "last run").returncode == 7
+    assert len(list((laptop / "last run/actions").glob("*/report.json"))) == 2
     listed = run_command(*RAYPIPE, "failures", "last run", "--json", cwd=laptop)
     assert json.loads(listed.stdout)["error"] == "ZeroDivisionError"
 

@@ -8,12 +8,14 @@ import shlex
 import sys
 import tempfile
 import time
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from raypipe.core.errors import RaypipeError, ResourceError, SourceError
 from raypipe.driver import local_code, ray_token
 from raypipe.driver.connection import import_ray
+from raypipe.io.files import locate
+from raypipe.monitor import run_folder
 from raypipe.monitor.runs import new_run_dir
 
 # A job starts in SESSION/runtime_resources/working_dir_files/PACKAGE. Of all that is on a node,
@@ -148,14 +150,19 @@ def _fetch_runs(client: Any, job: str, node_id: str, run_dir: str | None) -> Non
         reply.raise_for_status()
         return reply
 
-    kinds = get("/api/v0/logs", glob=f"{job}/{_RUNS}/*/*").json()["data"]["result"]
+    def names(pattern: str) -> list[str]:
+        kinds = get("/api/v0/logs", glob=f"{job}/{_RUNS}/{pattern}").json()["data"]["result"]
+        return sorted(name for some in kinds.values() for name in some if not name.endswith("/"))
+
     folders: dict[str, Path] = {}
-    for name in sorted(name for names in kinds.values() for name in names):
-        remote = PurePosixPath(name)
-        if (run := remote.parent.name) not in folders:
+    for name in names("*/*") + names(f"*/{run_folder.ACTIONS}/*/*"):
+        run, _, below = name.rpartition(f"{_RUNS}/")[2].partition("/")
+        if run not in folders:
             folders[run] = Path(run_dir if run_dir and run == job else new_run_dir(run).path)
             folders[run].mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (folders[run] / remote.name).open("wb") as copy:
+            run_folder.set_aside(locate(folders[run]))
+        (folders[run] / below).parent.mkdir(parents=True, exist_ok=True)
+        with (folders[run] / below).open("ab" if below == run_folder.LOG_FILE else "wb") as copy:
             copy.writelines(get("/api/v0/logs/file", filename=name, lines=-1).iter_content(1 << 20))
     for folder in folders.values():
         _say(f"The run's report is now in {folder}")
