@@ -1,26 +1,26 @@
 """A run on a real cluster, seen through Ray's dashboard, its page and a real Prometheus.
 
-With SCREENSHOTS=docs/images, the browser test saves the pictures that the docs show.
+With SCREENSHOTS=docs/images, this file's browser test saves the pictures that the docs show.
 """
 
 import contextlib
 import json
 import os
 import re
-import shutil
 import subprocess
 import urllib.parse
 import urllib.request
-from pathlib import Path
+from itertools import pairwise
 
 import pytest
 import yaml
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from cluster.local_cluster import free_ports
 from raypipe.io.files import locate
 from raypipe.monitor.metrics import step_labels
 from raypipe.monitor.report import Report
+from tests.browser import browser_page, needs, screenshot  # noqa: F401
 from tests.support import REPOSITORY, finish, start_cluster, start_command, wait_until, write_files
 
 JOB = """
@@ -41,17 +41,12 @@ JOB = """
                 time.sleep(0.03)
             return {**row, "euros": row["amount"] * self.rates[row["currency"]]}
 
-    orders = rp.read_jsonl("orders/*.jsonl").map(parse).map(ToEuros)
+    orders = rp.read_jsonl("orders/*.jsonl").map(parse).map(ToEuros, workers=2)
     totals = orders.group_by("currency").aggregate(euros=rp.sum("euros"))
     sinks = orders.write_parquet("out/orders", lazy=True), totals.write_csv("out/totals", lazy=True)
     rp.run(*sinks, max_failures=0.05, run_dir="run")
 """
 FILES, ROWS_PER_FILE = 60, 1000
-STEPS = ["map [parse]", "map [ToEuros]"]
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not on PATH")
 
 
 def order(number):
@@ -62,7 +57,7 @@ def order(number):
 
 @pytest.fixture(scope="module")
 def cluster():
-    with start_cluster(2, dashboard=True) as started:
+    with start_cluster(1, 2, dashboard=True) as started:
         yield started
 
 
@@ -90,27 +85,6 @@ def end_job(cluster, tmp_path):
     job.wait()
 
 
-@pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
-        )
-        yield browser.new_page(viewport={"width": 1200, "height": 880})
-        browser.close()
-
-
-def screenshot(page, name, height):
-    if folder := os.environ.get("SCREENSHOTS"):
-        from PIL import Image
-
-        path = Path(folder, name)
-        page.mouse.move(0, 0)
-        clip = {"x": 0, "y": 0, "width": 1200, "height": height}
-        page.screenshot(path=path, clip=clip, full_page=True)
-        Image.open(path).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(path)
-
-
 def fetch(url, **headers):
     with urllib.request.urlopen(urllib.request.Request(url, headers=headers), timeout=30) as reply:
         return json.load(reply)
@@ -119,7 +93,9 @@ def fetch(url, **headers):
 @needs("chromium")
 def test_a_browser_sees_the_run_and_its_page(cluster, end_job, page, tmp_path):
     log = tmp_path / "run" / "log.jsonl"
-    wait_until(lambda: log.exists() and "rows/s" in log.read_text())
+    wait_until(
+        lambda: log.exists() and re.search(r"hottest.*KeyError.*worst", log.read_text(), re.S), 120
+    )
     token = {"Authorization": f"Bearer {cluster.token_file.read_text()}"}
     assert page.request.post(f"{cluster.dashboard_url}/api/authenticate", headers=token).ok
     jobs = fetch(f"{cluster.dashboard_url}/api/jobs/", **token)
@@ -129,26 +105,44 @@ def test_a_browser_sees_the_run_and_its_page(cluster, end_job, page, tmp_path):
     page.goto(f"{cluster.dashboard_url}/#/jobs/{job['job_id']}")
     page.get_by_test_id("progress-bar-segment").first.click()
     # Tasks lie under their pool, and then under each of its actors.
-    pool = page.get_by_role("row").filter(has_text="raypipe_default")
+    pool = page.get_by_role("row").filter(has_text=re.compile("raypipe_.*ToEuros"))
     for _ in ("pool", "actor"):
         pool.locator("svg", has_text="Expand").first.click()
-    for step in STEPS:
-        expect(body).to_contain_text(step, timeout=30_000)
-    screenshot(page, "dashboard-job.png", 856)
+    expect(body).to_contain_text("map [ToEuros] > write_parquet", timeout=30_000)
 
     name = f"raypipe-{job['job_id']}.log"
     nodes = fetch(f"{cluster.dashboard_url}/api/v0/nodes", **token)["data"]["result"]["result"]
     (head,) = (node["node_id"] for node in nodes if node["is_head_node"])
     where = f"nodeId={head}&fileName={name}"
     page.goto(f"{cluster.dashboard_url}/#/logs/viewer?{where}")
-    failing = r'WARNING rows failing stage="map \[ToEuros\]" error=KeyError .*orders/\d\d.jsonl'
-    expect(body).to_contain_text(re.compile(failing), timeout=30_000)
-    expect(body).to_contain_text("INFO run started")
-    expect(body).to_contain_text("progress seconds=")
-    screenshot(page, "dashboard-log.png", 490)
+    for line in (
+        r'INFO progress seconds=\d+ done=\d+% left="\d',
+        r'INFO time by step steps="\d+% map \[ToEuros\], .*\d+% map \[parse\]',
+        r'INFO hottest lines step="map \[ToEuros\]" lines="\d+% orders.py:\d+ .*sleep',
+        r'WARNING worst files files="orders/\d\d.jsonl \(\d\), ',
+        r'WARNING rows failing stage="map \[ToEuros\]" error=KeyError count=\d+ '
+        r"first=orders/00.jsonl:5 reason='CHF' paths=.orders/\d\d.jsonl, ",
+    ):
+        expect(body).to_contain_text(re.compile(line), timeout=30_000)
+    screenshot(page, "dashboard-log.png", 720)
+
+    # The page is open from before the end, and is never reloaded by hand.
+    live = page.context.browser.new_page(viewport={"width": 390, "height": 800})
+    live.goto((tmp_path / "run" / "report.html").as_uri())
+    expect(live.locator("h1 span")).to_have_text("running")
+    expect(live.get_by_role("cell", name="orders/00.jsonl:5", exact=True)).to_be_visible()
+    screenshot(live, "report-running.png", 1100)
+    so_far = Report.load(locate(tmp_path / "run"))
+    slow = next(step for step in so_far.stages if step.name == "map [ToEuros]")
+    assert so_far.progress.share == pytest.approx(slow.rows_in / FILES / ROWS_PER_FILE, abs=0.1)
 
     report = end_job()
+    expect(live.locator("h1 span")).to_have_text("succeeded", timeout=30_000)
+    events = [json.loads(line) for line in log.read_text().splitlines()]
+    times = [0, *(event["seconds"] for event in events if event["event"] == "progress")]
+    assert max(b - a for a, b in pairwise([*times, report.seconds])) <= 10
     page.reload()
+    page.get_by_label("Keyword").fill("rows failed")  # only the lines in view are in the page
     group = report.failures[0]
     logged = f'rows failed stage="{group.stage}" error=KeyError count={group.count} '
     expect(body).to_contain_text(logged, timeout=30_000)
@@ -161,7 +155,7 @@ def test_a_browser_sees_the_run_and_its_page(cluster, end_job, page, tmp_path):
     expect(page.locator("svg .step")).to_have_count(len(report.stages))
     expect(page.locator("svg .slowest")).to_contain_text("map [ToEuros]")
     expect(page.get_by_role("cell", name="orders/00.jsonl:5", exact=True)).to_be_visible()
-    screenshot(page, "report.png", 1350)
+    screenshot(page, "report.png", 1090)
 
 
 @pytest.fixture
