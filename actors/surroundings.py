@@ -100,18 +100,21 @@ class Surroundings:
                 set_member(self._holders[place[:-1]], place[-1], value)
 
     def _not_made(self, place: Place) -> InitError:
+        kind = self._state.unsent[place].kind
         return InitError(
-            f"{place_name(place)} is a {self._state.unsent.get(place)}, which cannot be sent to a "
+            f"{place_name(place)} is a {kind}, which cannot be sent to a "
             f"worker, and importing {place[0]} does not make one.\n  Create it in that module, or "
             "in the __init__ of a class, which runs once in each worker."
         )
 
     def _check_unsent(self) -> None:
-        for place, kind in self._state.unsent.items():
+        for place, (kind, is_users) in self._state.unsent.items():
             own = self._value(place)
             is_made_on_use = own is None or own is False or type(own) is object
             is_empty = type(own) in (list, tuple, dict) and not own
-            if not (is_made_on_use or is_empty) and kind_name(own) != kind:
+            if is_made_on_use or is_empty or kind_name(own) == kind:
+                continue
+            if is_users or survey_values([own], self._state.loaded).is_whole:
                 raise self._not_made(place)
 
     def _update(self, group: Group) -> None:

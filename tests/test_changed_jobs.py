@@ -148,6 +148,7 @@ def test_a_new_process_finds_the_same_job_the_same(tmp_path):
             pa.table({"a": [[1], None]}), frozenset("abcdef"), decimal.Decimal(1), os.environ,
             datetime.datetime(2020, 1, 1, tzinfo=zoneinfo.ZoneInfo("UTC")), pathlib.Path("a"),
             rp.range(3).map(lambda row: row), rp.col("a").is_in(list("abcdef")), {"a": 1}.keys(),
+            [{"a", "b", "c"}] * 100,
         ]
 
         def step(row):
@@ -170,6 +171,8 @@ def test_a_new_process_finds_the_same_job_the_same(tmp_path):
         (10, 50),
         (1, 1.0),
         ([1], [2]),
+        ([{"a": [0]}] * 2000, [{"a": [0]}] * 1999 + [{"a": [1]}]),
+        ({"a", "b"}, {"a", "c"}),
         ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
         (np.zeros(5000), np.eye(1, 5000, 2500)[0]),
         (np.ma.array([1], mask=[0]), np.ma.array([1], mask=[1])),

@@ -13,7 +13,7 @@ from tests.support import run_script, write_files
 # All are written once: a change to shipped source would cost each test new actors.
 FILES = {
     "settings.py": """
-        import asyncio, dataclasses, enum, functools, os, threading, typing
+        import asyncio, dataclasses, enum, functools, sys, threading, typing
         import numpy as np
         from dataclasses import MISSING as FOREIGN
         import parts.inner
@@ -21,6 +21,7 @@ FILES = {
         RATE = 1
         TABLE = {"rate": 1}
         LOCK = threading.Lock()
+        OUT = sys.stdout
         SEEN = set()
         UNSET = object()
         DEFAULTS = {"rate": 1, "name": UNSET}
@@ -127,7 +128,7 @@ FILES = {
             global _client, _is_connected
             if not _is_connected:
                 _client, _is_connected = threading.Lock(), True
-            with _client: return row
+            with _client: return OUT.flush() or row
 
         def identities(row, name=UNSET):
             BUFFER[0] = row["id"]

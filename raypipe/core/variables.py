@@ -37,6 +37,11 @@ class Group(NamedTuple):
     pickled: Pickled
 
 
+class Unsent(NamedTuple):
+    kind: str
+    is_users: bool  # a library's handle may rightly be of another type in a worker, as stdout is
+
+
 class ModuleState(NamedTuple):
     loaded: frozenset[str]  # the user's modules that the driver has imported
     holders: list[Place]  # all that hold one of the variables below, or a definition
@@ -44,7 +49,7 @@ class ModuleState(NamedTuple):
     codes: dict[Place, CodeType]  # which a file edited since its import no longer gives
     absent: list[Place]
     keys: dict[Place, list[Any]]  # of containers that cannot be sent whole
-    unsent: dict[Place, str]  # with the name of each one's type
+    unsent: dict[Place, Unsent]
 
 
 class Shipment(NamedTuple):

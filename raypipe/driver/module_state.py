@@ -12,7 +12,15 @@ from typing import Any
 from raypipe.core import columns as cols
 from raypipe.core import pickling
 from raypipe.core.members import ABSENT, WRAPPERS, is_a, is_special, members, namespace
-from raypipe.core.variables import Group, ModuleState, Place, Survey, kind_name, survey_values
+from raypipe.core.variables import (
+    Group,
+    ModuleState,
+    Place,
+    Survey,
+    Unsent,
+    kind_name,
+    survey_values,
+)
 from raypipe.driver import reach
 from raypipe.driver.code_names import names_in
 
@@ -47,6 +55,12 @@ def _is_definition(value: Any, home: Home) -> bool:
         return all(_is_definition(part, home) for part in inner)
     is_code = type(value) is FunctionType or is_a(value, type)
     return is_code and (value.__module__, value.__qualname__) == home
+
+
+def _describe_unsent(value: Any) -> Unsent:
+    is_mock = type(value).__module__ == "unittest.mock"
+    is_users = is_mock or reach.is_users(value if type(value) is FunctionType else type(value))
+    return Unsent(kind_name(value), is_users)
 
 
 class Gatherer:
@@ -213,7 +227,7 @@ class Gatherer:
         return self._state._replace(
             holders=[*modules, *self._state.holders],
             groups=groups,
-            unsent={place: kind_name(value) for place, value in self._unsent.items()},
+            unsent={place: _describe_unsent(value) for place, value in self._unsent.items()},
         )
 
     def _flags(self) -> set[Place]:

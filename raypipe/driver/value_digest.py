@@ -14,9 +14,18 @@ import os
 import pickle
 import random
 import sys
+import weakref
 from collections.abc import Iterable, Mapping, MappingView
-from itertools import chain
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, NoneType
+from itertools import chain, islice
+from types import (
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+    NoneType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,8 +52,12 @@ _CODE_FIELDS = (
     "co_argcount co_posonlyargcount co_kwonlyargcount"
 )
 _NUMPY_GENERATORS = ("Generator", "RandomState")
-_WORTH_KEEPING_ITEMS = 64
+_TABLE_ITEMS = 64
 _CALL_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+
+
+class _NoRecipe(Exception):
+    pass
 
 
 class Reading(NamedTuple):
@@ -80,14 +93,29 @@ def _package_of(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 
 
-def _is_flat(value: Any) -> bool:
-    if type(value) is dict:
-        return _SCALARS.issuperset(map(type, chain(value, value.values())))
-    return type(value) in (list, tuple) and _SCALARS.issuperset(map(type, value))
+def _is_small_and_flat(value: Any) -> bool:
+    if type(value) not in (list, tuple, dict) or len(value) >= _TABLE_ITEMS:
+        return False
+    items = chain(value, value.values()) if type(value) is dict else value
+    return _SCALARS.issuperset(map(type, items))
 
 
-def _marshalled(value: Any) -> bytes:
-    return marshal.dumps(value, 2)  # later versions mark what is shared, which varies
+class _TableHasher(pickle.Pickler):
+    """Quick on plain values. In protocol 3 a set is not one, which suits, as its order varies."""
+
+    def __init__(self) -> None:
+        self._hasher = hashlib.sha256()
+        super().__init__(SimpleNamespace(write=self._hasher.update), 3)
+        self.fast = True  # or the pickle would mark what is shared
+
+    def reducer_override(self, value: Any) -> Any:
+        raise _NoRecipe
+
+    def of(self, table: Any) -> bytes:
+        items = chain(table, table.values()) if type(table) is dict else iter(table)
+        while some := list(islice(items, 1000)):
+            self.dump(some)
+        return self._hasher.digest()
 
 
 class _Reader:
@@ -101,8 +129,8 @@ class _Reader:
     def of(self, value: Any) -> bytes:
         if id(value) in self._known:
             return self._known[id(value)][0]
-        if type(value) in _SCALARS or (_is_flat(value) and len(value) < _WORTH_KEEPING_ITEMS):
-            return hashed(_marshalled(value))
+        if type(value) in _SCALARS or _is_small_and_flat(value):
+            return hashed(marshal.dumps(value, 2))  # later versions mark what is shared
         self._known[id(value)] = b"cycle %d" % len(self._known), value
         self._known[id(value)] = hashed(type(value).__name__, *self._compared(value)), value
         return self._known[id(value)][0]
@@ -121,8 +149,11 @@ class _Reader:
 
     def _parts(self, value: Any) -> Parts:
         kind = type(value)
-        if _is_flat(value):
-            return [_marshalled(value)]
+        if kind in (list, tuple, dict) and len(value) >= _TABLE_ITEMS:
+            with contextlib.suppress(_NoRecipe, ValueError):  # which is a cycle
+                return [_TableHasher().of(value)]
+        if kind in (set, frozenset) and set(map(type, value)) in ({str}, {int}):
+            return [self.of(sorted(value))]
         if kind in (list, tuple):
             return map(self.of, value)
         if kind in (dict, MappingProxyType):
@@ -197,6 +228,8 @@ class _Reader:
         if _has_no_value(value):
             self.passed_over.append(kind.__name__)
             return [self.of(kind)]
+        if kind is weakref.finalize:  # its owner, such as a temporary folder, is of this process
+            raise _NoRecipe
         if "__wrapped__" in namespace(value) and not reach.is_users(kind):
             return [self.of((kind, _of_wrapper(namespace(value))))]
         try:
@@ -210,10 +243,6 @@ class _Reader:
         except Exception:
             raise _NoRecipe from None
         return [self.of(parts)]
-
-
-class _NoRecipe(Exception):
-    pass
 
 
 def _of_wrapper(inside: dict[str, Any]) -> dict[str, Any]:
