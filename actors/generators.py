@@ -1,7 +1,13 @@
 """A stream of its own for each random generator in a worker. Copies would all draw alike."""
 
+import contextlib
+import functools
+import pickle
 import random
 import sys
+from collections.abc import Callable, Collection, Iterator
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -51,11 +57,57 @@ def _users_generators() -> list[Any]:
     return [g for g in found if id(g) not in installed and not isinstance(g, kinds[2:])]
 
 
+def _global_states() -> list[Any]:
+    numpy = sys.modules.get("numpy.random")
+    return [random.getstate(), numpy and pickle.dumps(numpy.get_state(legacy=False))]
+
+
+@contextlib.contextmanager
+def _reseeding_what_is_new() -> Iterator[None]:
+    """The others are left, as a function may have just seeded one for its row."""
+    known, states = (
+        {id(generator): generator for generator in _users_generators()},
+        _global_states(),
+    )
+    yield
+    for generator in _users_generators():
+        if id(generator) not in known:
+            _reseed(generator)
+    for name, before, now in zip(("random", "numpy.random"), states, _global_states()):
+        if before != now:
+            sys.modules[name].seed()
+
+
+class _LateImports:
+    """On `sys.meta_path`, it reseeds after a function's first import of a module of the user's."""
+
+    def __init__(self, packages: Collection[str]) -> None:
+        self._packages, self._is_importing = packages, False
+
+    def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
+        if self._is_importing or name.partition(".")[0] not in self._packages:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, (finder.find_spec(name, *where) for finder in others)), None)
+        if spec and isinstance(loader := spec.loader, SourceFileLoader):
+            loader.exec_module = functools.partial(self._execute, loader.exec_module)  # type: ignore[method-assign]
+        return spec
+
+    def _execute(self, execute: Callable[[ModuleType], None], module: ModuleType) -> None:
+        self._is_importing = True
+        try:
+            with _reseeding_what_is_new():
+                execute(module)
+        finally:
+            self._is_importing = False
+
+
 class Streams:
     """One run's generators. Seeded ones give every worker's constructors the same draws, so that
     all build the same weights or table from them."""
 
-    def __init__(self) -> None:
+    def __init__(self, packages: Collection[str]) -> None:
+        self._late_imports = _LateImports(packages)
         self._seeded: list[tuple[Any, Any]] | None = None  # with the state that each came with
 
     def before_constructors(self) -> None:
@@ -75,3 +127,11 @@ class Streams:
             numpy.seed()
         for generator in _users_generators():
             _reseed(generator)
+
+    @contextlib.contextmanager
+    def watching_imports(self) -> Iterator[None]:
+        sys.meta_path.insert(0, self._late_imports)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self._late_imports)

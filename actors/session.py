@@ -29,9 +29,11 @@ class Session:
     def __init__(self, job: Job | Shipment, pools: list[Pool], note: Note, node: str = "") -> None:
         self._note, self._node = note, node or platform.node()
         # In the driver's own process, modules and generators are the user's as they stand.
-        self._surroundings = Surroundings(job) if isinstance(job, Shipment) else None
+        self._surroundings: Surroundings | None = None
+        self._streams: Streams | None = None
+        if isinstance(job, Shipment):
+            self._surroundings, self._streams = Surroundings(job), Streams(job.packages)
         self._job: Job = self._surroundings.open() if self._surroundings else cast(Job, job)
-        self._streams = Streams()
         self._functions = Functions(self._job.optimize)
         self._tasks: dict[int, tuple[Task, Order]] = {}
         self._profiler = Profiler()
@@ -48,13 +50,13 @@ class Session:
             raise
 
     def _build(self, steps: list[tuple[StepSpec, Mapping[tuple[str, str], Block]]]) -> None:
-        if self._surroundings and self._has_classes:
+        if self._streams and self._has_classes:
             self._streams.before_constructors()
         for step, sides in steps:
             if step not in self._functions:
                 with self._profiler.setting_up(step.id):
                     self._functions.build(step, sides)
-        if self._surroundings:
+        if self._streams:
             self._streams.reseed()
 
     def advance(self, call: Call) -> Reply:
@@ -64,7 +66,8 @@ class Session:
         order = call.order or self._tasks[call.task][1]
         try:
             task = self._start(order) if call.order else self._tasks.pop(call.task)[0]
-            with self._profiler.watching():
+            imports = self._streams.watching_imports if self._streams else contextlib.nullcontext
+            with imports(), self._profiler.watching():
                 reply = task.advance(call)
             reply[0].profile = self._profiler.take()
         except parcels.Lost as lost:

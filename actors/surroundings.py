@@ -46,7 +46,10 @@ class Surroundings:
         try:
             self.enter()
             self._update_modules()
-            return self._shipment.job.load(self._referenced)
+            job, classes = self._shipment.job.load(self._referenced)
+            for number, kind in enumerate(classes):
+                self._holders[number,], self._other_members[number,] = kind, members(kind)
+            return job
         except BaseException:
             self.close()
             raise

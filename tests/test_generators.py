@@ -58,7 +58,7 @@ def draws(tmp_path, monkeypatch):
     write_files(tmp_path, {"draws.py": DRAWS})
     monkeypatch.syspath_prepend(tmp_path)
     yield importlib.import_module("draws")
-    del sys.modules["draws"]
+    sys.modules.pop("draws", None)
 
 
 def assert_all_differ(rows):
@@ -78,6 +78,17 @@ def test_no_draw_is_repeated(executor, draws):
     rows = dataset.collect() + dataset.collect()
     assert_all_differ(rows)
     assert len({row["pid"] for row in rows}) >= (2 if executor == "ray" else 1)
+
+
+def test_a_module_that_only_the_workers_import(on_ray, draws):
+    def step(row):
+        import draws
+
+        time.sleep(0.004)
+        return draws.draw() | {"pid": os.getpid()}
+
+    del sys.modules["draws"]
+    assert_all_differ(rp.range(100).map(step).collect() + rp.range(100).map(step).collect())
 
 
 def test_a_constructors_generator_is_reseeded_once_it_is_built(on_ray, draws):

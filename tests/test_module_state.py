@@ -260,6 +260,18 @@ def test_no_run_finds_what_the_last_one_left(executor, settings, tmp_path):
         sys.modules.pop("late", None)
 
 
+def test_a_class_of_the_script_keeps_no_table_either(on_ray, settings, tmp_path):
+    class Look:
+        def __call__(self, row):
+            if not hasattr(Look, "table"):
+                Look.table = (tmp_path / "table").read_text()
+            return {"x": Look.table}
+
+    for text in "ab":
+        (tmp_path / "table").write_text(text)
+        assert seen_by(Look) == {text}
+
+
 def test_runs_that_overlap_each_keep_their_own_values(on_ray, settings):
     def slowly(row):
         threading.Event().wait(0.01)

@@ -55,13 +55,10 @@ class ModuleState(NamedTuple):
 class Shipment(NamedTuple):
     """A job, and the surroundings that its functions had when the action started."""
 
-    job: Pickled
+    job: Pickled  # with the classes that go by value, which a worker keeps from run to run
     modules: ModuleState
     packages: frozenset[str]  # the top-level names of the user's shipped code
     environment: dict[str, str | None]  # what differs from the workers'; None removes
-
-    def load(self) -> "Shipment":
-        return self
 
 
 def place_name(place: Place) -> str:
@@ -98,9 +95,14 @@ def _is_of_this_process(value: Any) -> bool:
     return is_handle or type(getattr(type(value), "__del__", None)) is FunctionType
 
 
-def survey(value: Any, modules: Collection[str] | None) -> Survey:
-    """Pickle a job or, given the names of the user's `modules`, the values of variables."""
-    code: list[tuple[Any, bool]] = []
+def survey(
+    value: Any, modules: Collection[str] | None, code: list[tuple[Any, bool]] | None = None
+) -> Survey:
+    """Pickle a job or, given the names of the user's `modules`, the values of variables.
+
+    `code` is filled in as the pickling goes on.
+    """
+    code = [] if code is None else code
     unsendable: list[Any] = []
 
     def reduce(inner: Any, usual: Callable[[], Any]) -> Any:

@@ -10,8 +10,9 @@ from typing import Any
 from raypipe.actors.protocol import Job
 from raypipe.core import pickling
 from raypipe.core.errors import GraphError
+from raypipe.core.members import is_a
 from raypipe.core.variables import Place, Shipment, survey
-from raypipe.driver import connection, shipping
+from raypipe.driver import connection, reach, shipping
 from raypipe.driver.module_state import Gatherer
 
 _MOST_DEPTH = 4
@@ -20,12 +21,24 @@ _SET_FOR_AN_ACTOR = re.compile(
 )
 
 
-def pickled(job: Job, code: shipping.Code | None = None) -> Shipment:
-    packages = frozenset((code or shipping.current_code()).bundle["packages"]) - {"raypipe"}
-    gatherer, first = Gatherer(), survey(job, None)
+class _Classes:
+    """Pickled after a job, it gives the classes that went by value in it."""
+
+    def __init__(self) -> None:
+        self.code: list[tuple[Any, bool]] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        by_value = (code for code, by_name in self.code if not by_name and is_a(code, type))
+        return list, (list(filter(reach.is_users, by_value)),)
+
+
+def pickled(job: Job, code: shipping.Code) -> Shipment:
+    packages = frozenset(code.bundle["packages"]) - {"raypipe"}
+    gatherer, classes = Gatherer(), _Classes()
+    first = survey((job, classes), None, classes.code)
     references = gatherer.add_job(first)
     is_final = first.is_whole and not references
-    final = first.pickled if is_final else _with_references(job, references)
+    final = first.pickled if is_final else _with_references(job, classes, references)
     return Shipment(final, gatherer.state(), packages, _environment_changes())
 
 
@@ -38,7 +51,9 @@ def _environment_changes() -> dict[str, str | None]:
     return {name: os.getenv(name) for name in changed if not _SET_FOR_AN_ACTOR.fullmatch(name)}
 
 
-def _with_references(job: Job, references: Mapping[int, Place]) -> pickling.Pickled:
+def _with_references(
+    job: Job, classes: _Classes, references: Mapping[int, Place]
+) -> pickling.Pickled:
     def can_be_sent(value: Any) -> bool:
         try:
             pickling.dumps_with(value, references=references)
@@ -47,7 +62,7 @@ def _with_references(job: Job, references: Mapping[int, Place]) -> pickling.Pick
         return True
 
     try:
-        return pickling.dumps_with(job, references=references)[0]
+        return pickling.dumps_with((job, classes), references=references)[0]
     except Exception as error:
         for step in job.plan.steps:
             for function in step.op.functions.values():
