@@ -313,6 +313,7 @@ def test_a_report_reads_well():
         "  in/b.csv:5: 'BQN'",
         "    job.py:7 in __call__: return zones[dest]",
         "  files: in/b.csv (6), in/a.csv (1)",
+        "  1 of 7 shown: raypipe failures runs/r1 --step 'map [Locate]' --error KeyError",
         "",
         "1 file could not be read",
         "  c.gz: OSError: cut off",

@@ -278,9 +278,3 @@ def describe(error: BaseException) -> str:
     """An error with the user's frames, indented to stand under a heading."""
     heading = f"  {printable(summary_of(error), 600)}"
     return "\n    ".join([heading, *format_traceback(error).splitlines()])
-
-
-def encode_details(errors: Sequence[BaseException], rows: Iterable[Any]) -> list[bytes]:
-    from raypipe.core import failure_details
-
-    return failure_details.encode(errors, list(rows), ())

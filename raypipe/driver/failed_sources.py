@@ -19,6 +19,8 @@ from raypipe.io.source import Source
 from raypipe.monitor.logs import log
 from raypipe.monitor.report import Report
 from raypipe.monitor.run_folder import SOURCES_FILE
+from raypipe.plan.node import Dag
+from raypipe.plan.stages import Plan
 
 VERSION = 1
 
@@ -62,6 +64,12 @@ class _Kept(NamedTuple):
 kept: dict[str, _Kept] = {}
 
 
+def named(written: Dag, plan: Plan, catalog: Catalog) -> list[tuple[str, Source]]:
+    """The catalog's sources as they were written: a rewrite may have them read fewer columns."""
+    ops = {node.name: node.op for node in written.nodes if isinstance(node.op, Source)}
+    return [(plan.steps[step].name, ops[plan.steps[step].name]) for step in catalog.by_step]
+
+
 def record(
     run_dir: Location,
     report: Report,
@@ -69,7 +77,6 @@ def record(
     catalog: Catalog,
     failures: Iterable[Located],
 ) -> None:
-    """`sources` are in the catalog's order, each with its name."""
     ops = [op.source if isinstance(op, ChosenRows) else op for _, op in sources]
     described = [_Source(name, source_recipe.describe(op)) for (name, _), op in zip(sources, ops)]
     stored = _Record(VERSION, described)

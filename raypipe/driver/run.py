@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from raypipe.actors.protocol import Job
 from raypipe.core import collector
@@ -200,6 +200,9 @@ class Run:
         assert self._executor is not None
         streams = any(isinstance(sink.op, Deliver) and sink.op.streams for sink in self._dag.sinks)
         for _ in range(MOST_RESTARTS + 1):
+            if self._conductor:
+                self._conductor.ledger.failures.close()
+                self._monitor.forget_failures()
             types = self._outputs.fresh_types()
             self._conductor = Conductor(
                 self._plan,
@@ -228,8 +231,6 @@ class Run:
                     break
                 self.log("starting over", "warning", reason=problem)
                 self._executor.restart()
-                self._conductor.ledger.failures.close()
-                self._monitor.forget_failures()
         raise ResourceError(
             f"{problem}. With checkpoint=, blocks are kept where no node's loss affects them."
         )
@@ -287,10 +288,7 @@ class Run:
             self._monitor.write_failures(failures.in_order(in_a_hurry) if failures else ())
             if failures and failures.groups.located:
                 self.report.failures = failures.groups.largest_first()
-                # As they were written, since a rewrite may have them read only some columns.
-                ops = {node.name: node.op for node in self._written_dag.nodes}
-                names = [self._plan.steps[step].name for step in self.catalog.by_step]
-                sources = [(name, cast(Source, ops[name])) for name in names]
+                sources = failed_sources.named(self._written_dag, self._plan, self.catalog)
                 located = failures.groups.located
                 failed_sources.record(self._run_dir, self.report, sources, self.catalog, located)
         self._has_recorded_failures = True
@@ -301,30 +299,34 @@ class Run:
         stopped = isinstance(error, KeyboardInterrupt | GeneratorExit)
         report.status = "succeeded" if error is None else "stopped" if stopped else "failed"
         try:
-            self._log_early_events()
-            if conductor and self._executor and isinstance(error, KeyboardInterrupt):
-                wind_down.hear_out(conductor.scheduler, self._executor, conductor.ledger, error)
-            self._release(error)
-            if conductor and error is not None:
-                wind_down.enter_the_rest(conductor.flow, conductor.ledger, stopped)
-            last = self._count_into_report()
             try:
-                self._record_failures(in_a_hurry=stopped)
-            except OutputError as unsaved:  # a better error is on its way
-                self.log("failures not saved", "warning", reason=unsaved)
-                error = unsaved if isinstance(error, OverBudget) else error
-            if isinstance(error, OverBudget) and conductor:
-                writes = bool(self._outputs.staging)
-                error = advice.row_error(
-                    error.budget, conductor.ledger, self.catalog, report, writes
-                )
+                self._log_early_events()
+                if conductor and self._executor and error is not None:
+                    wind_down.account(conductor, self._executor, error)
+                last = self._count_into_report()
+            finally:
+                self._release(error)
+            error = self._recorded(error)
         finally:
             if conductor:
                 conductor.ledger.failures.close()
             if report.status == "failed":
                 report.error = f"{type(error).__name__}: {error}"
+            report.seconds = time.monotonic() - self._began
             self._monitor.finish(last)
         return error or RaypipeError()
+
+    def _recorded(self, error: BaseException | None) -> BaseException | None:
+        """Write the failures, which a lost budget needs in order to name the first."""
+        try:
+            self._record_failures(in_a_hurry=self.report.status == "stopped")
+        except OutputError as unsaved:
+            self.log("failures not saved", "warning", reason=unsaved)
+            return unsaved if isinstance(error, OverBudget) else error
+        if isinstance(error, OverBudget) and self._conductor:
+            ledger, writes = self._conductor.ledger, bool(self._outputs.staging)
+            return advice.row_error(error.budget, ledger, self.catalog, self.report, writes)
+        return error
 
     def _release(self, error: BaseException | None) -> None:
         at_once = isinstance(error, KeyboardInterrupt)
@@ -340,7 +342,6 @@ class Run:
 
     def _count_into_report(self) -> Snapshot | None:
         report, conductor = self.report, self._conductor
-        report.seconds = time.monotonic() - self._began
         if conductor is None:
             return None
         rows_read = conductor.ledger.rows_read.total()  # less those that a limit did not need

@@ -3,8 +3,8 @@
 import contextlib
 from time import monotonic
 
+from raypipe.driver.conductor import Conductor
 from raypipe.driver.executor import Executor, Replied
-from raypipe.driver.flow import Flow
 from raypipe.driver.ledger import Ledger
 from raypipe.driver.scheduler import Scheduler
 from raypipe.driver.snapshot import unflushed
@@ -13,7 +13,18 @@ from raypipe.driver.snapshot import unflushed
 _LAST_REPORTS_SECONDS = 1.2
 
 
-def hear_out(
+def account(conductor: Conductor, executor: Executor, error: BaseException) -> None:
+    ledger = conductor.ledger
+    if isinstance(error, KeyboardInterrupt):
+        _hear_out(conductor.scheduler, executor, ledger, error)
+    for task, tally in unflushed(conductor.flow).items():
+        ledger.enter_unflushed(task, tally)
+        task.live = None
+    # A stopped run never learns which rows a limit would have needed.
+    ledger.decide(all_needed=isinstance(error, KeyboardInterrupt | GeneratorExit))
+
+
+def _hear_out(
     scheduler: Scheduler, executor: Executor, ledger: Ledger, interrupt: KeyboardInterrupt
 ) -> None:
     """Take a last report from the calls that a Ctrl-C found under way."""
@@ -31,11 +42,3 @@ def hear_out(
                 if asked and isinstance(event, Replied) and not event.result.error:
                     ledger.glimpse(asked, event.result.tally, is_whole=event.result.flushed)
                     asked.live = asked.live if event.result.lost else event.result.tally
-
-
-def enter_the_rest(flow: Flow, ledger: Ledger, stopped: bool) -> None:
-    for task, tally in unflushed(flow).items():
-        ledger.enter_unflushed(task, tally)
-        task.live = None
-    # A stopped run never learns which rows a limit would have needed.
-    ledger.decide(all_needed=stopped)

@@ -158,6 +158,7 @@ class Monitor:
 
     def _so_far(self, snapshot: Snapshot, views: list[StageView]) -> Report:
         report = replace(self._report, failures=self._groups, progress=overall(snapshot, views))
+        report.status = "running"  # until `finish`, which has the last counts
         snapshot.count_into(report)
         return report
 
