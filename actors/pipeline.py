@@ -24,6 +24,7 @@ from raypipe.transforms.routing import Routing, Union
 
 STREAM_BYTES = 16 << 20
 SHUFFLE_BYTES = 32 << 20
+LONG_BATCH_SECONDS = 0.5
 _GATHER_TO_COMBINE = (1 << 17, 48 << 20)
 _GATHER = (1 << 16, 8 << 20)
 # Each column of a block has a fixed cost to write, far above that of gathering it.
@@ -130,6 +131,8 @@ class Pipeline:
         }
         for running in self._steps.values():
             step = running.step
+            if not plan.stages[order.stage].fixed_rows:  # else blocks are cut by their rows alone
+                running.loop.most_run_seconds = LONG_BATCH_SECONDS / 2
             children = [self._steps[child] for child in step.children]
             running.children = sorted(children, key=lambda child: child.may_change_rows)
             for edge in (plan.edges[edge] for edge in step.edges):
@@ -213,7 +216,7 @@ class Pipeline:
         seconds[step.id] = seconds.get(step.id, 0.0) + profiling.charge(step.id, began)
 
     def _flow(self, first: Iterator[tuple[_Running, Block] | None]) -> Iterator[None]:
-        """Depth first, with a stack, as a chain may be long. Yields when an outlet has grown."""
+        """Depth first, with a stack, as a chain may be long. Yields after each step's output."""
         stack = [first]
         while stack:
             for handed in stack[-1]:
@@ -261,6 +264,7 @@ class Pipeline:
             counts = self.tally.rows_out
             rows = output if isinstance(output, int) else len(output)
             counts[step.id] = counts.get(step.id, 0) + rows
+            yield None  # a batch whose rows turn out slow must not keep its task from reporting
             if isinstance(output, int) or not rows:
                 continue
             if step.notes_columns:

@@ -38,6 +38,7 @@ FIRST_BACKOFF_SECONDS = 0.1
 LONGEST_BACKOFF_SECONDS = 30.0
 _MOST_RUN_BYTES = 16 << 20
 _UNMEASURED_CALLS = 61  # a prime, so that it is unlikely to miss every nth row
+_SLOW_CALL_SECONDS = 0.005
 _RUN_CALLS_PER_SLOT = 32
 
 
@@ -74,18 +75,24 @@ def _each(
 
 
 def _until_large(
-    fn: Callable[..., Any], results: list[Any], arguments: Sequence[Arguments], errors: Errors
+    most_seconds: float,
+    fn: Callable[..., Any],
+    results: list[Any],
+    arguments: Sequence[Arguments],
+    errors: Errors,
 ) -> None:
-    """Like `_each` on iterators, but it stops once a sample shows that the results are large."""
-    count, size = 1, 0
+    """Like `_each` on iterators, but it stops once the results are large or have taken long."""
+    count, size, began = 1, 0, time.perf_counter()
     while size < _MOST_RUN_BYTES:
         due = len(results) + count
         _each(fn, results, arguments, errors, count)
-        if len(results) < due:
+        seconds = time.perf_counter() - began
+        if len(results) < due or seconds > most_seconds:
             return
         each = cols.value_size(results[-1])
         size += each * count
         count = _UNMEASURED_CALLS if each < 1 << 16 else (_MOST_RUN_BYTES >> 2) // each + 1
+        count = 1 if seconds > _SLOW_CALL_SECONDS * len(results) else count
 
 
 def _forget_frames(errors: Errors) -> None:
@@ -122,6 +129,7 @@ class RowLoop:
         self.seconds = 0.0  # spent in the user's functions
         self.gave_up = False  # whether it has left rows undone, because the run is lost
         self._room = math.inf if order.window else order.budgets.get(step.id, math.inf)
+        self.most_run_seconds = float("inf")
         self.left_out: left_out.LeftOut = {}  # since the last flush
         self._sites: dict[tuple[type, Any], FailureSite] = {}
         self._memories: dict[str, bool] = {}
@@ -158,11 +166,12 @@ class RowLoop:
         block, start = calls.block, 0
         arguments: list[Arguments] = list(map(iter, calls.arguments))
         most = self._options.concurrency * _RUN_CALLS_PER_SLOT if isinstance(fn, Awaited) else None
+        each = functools.partial(_until_large, self.most_run_seconds)
         while start < len(block):
             some = [islice(values, most) for values in arguments] if most else arguments
             origins = block.origins[start:][:most]
             with failures_kept_on_interrupt(block.slice(start, len(block)), self):
-                results, errors = self._attempt(fn, origins, repeat(1), some, True, _until_large)
+                results, errors = self._attempt(fn, origins, repeat(1), some, True, each)
             stop = start + len(results)
             kept = self.reject(block.slice(start, stop), errors)
             if calls.edited is not None:

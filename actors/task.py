@@ -11,7 +11,7 @@ import numpy as np
 from raypipe.actors import inputs
 from raypipe.actors.batch_sizing import BATCH_SECONDS, BatchSize
 from raypipe.actors.outlet import Outlet
-from raypipe.actors.pipeline import SHUFFLE_BYTES, Pipeline
+from raypipe.actors.pipeline import LONG_BATCH_SECONDS, SHUFFLE_BYTES, Pipeline
 from raypipe.actors.protocol import PATIENT_ROWS, Call, Job, Order, Output, Result, Tally
 from raypipe.actors.row_loop import RowLoop
 from raypipe.core import origins as orig
@@ -70,6 +70,8 @@ class Task:
         self._busy_seconds = self._flushed_at = self._slowest_batch = 0.0
         self._stored: list[Output] = []
         self._reported_batches = 0
+        self._batch_began = self._share_before_batch = self._seconds_before_pause = 0.0
+        self._may_pause = False
         self._steps = self._regroup() if len(order.bounds) > 2 else self._run()
 
     def advance(self, call: Call) -> Reply:
@@ -114,7 +116,8 @@ class Task:
         for batch, began in self._batches():
             before = pipeline.function_seconds
             yield from self._feed(batch)
-            seconds = perf_counter() - max(began, self._began)
+            earlier, self._seconds_before_pause = self._seconds_before_pause, 0.0
+            seconds = earlier + perf_counter() - max(began, self._began)
             self._slowest_batch = max(self._slowest_batch, seconds)
             in_functions = min(seconds, pipeline.function_seconds - before)
             self._batch.record(seconds, in_functions, self._batch_was_full)
@@ -127,7 +130,7 @@ class Task:
                 if pipeline.gave_up:
                     break
                 yield self._reply(flushed=True)
-            elif self._is_due_to_report():
+            elif earlier or self._is_due_to_report():
                 yield self._reply()
         yield from self._watch_outlets(pipeline.drain())
         reply = self._reply(flushed=True, done=True)
@@ -206,6 +209,8 @@ class Task:
 
     def _load(self, chunk: Chunk, first: int, start: int, stop: int) -> Block:
         self._move_to(start)
+        self._share_before_batch = self._share
+        self._may_pause = stop - start > 1 and self._order.window is None
         self._batch_began = perf_counter()
         self._batch_was_full = stop - start == self._batch.rows
         block = chunk.load(start - first, stop - first)
@@ -280,11 +285,15 @@ class Task:
         return is_awaited and not self._pipeline.writes and since > min(10.0, max(0.05, age / 4))
 
     def _watch_outlets(self, pauses: Iterator[None]) -> Iterator[Reply]:
-        """Send early when one batch makes far more than an outlet should hold."""
+        """Send early when one batch makes far more than an outlet holds. Report if it is slow."""
         for _ in pauses:
+            seconds = perf_counter() - max(self._began, self._batch_began)
             over = [o for o in self._outlets if o.size >= 2 * o.full_bytes and o.may_send_early]
             if over and self._order.window is None:
                 yield self._reply(outlets=over)
+            elif seconds > LONG_BATCH_SECONDS and self._may_pause:
+                self._seconds_before_pause += seconds
+                yield self._reply(outlets=[])
 
     def _reply(
         self, flushed: bool = False, done: bool = False, outlets: list[Outlet] | None = None
@@ -296,7 +305,8 @@ class Task:
                 (self._stored if taken[1] is None else result.outputs).append(taken[0])
                 sent[outlet.slot] = taken[1]
         tally = self._pipeline.tally
-        tally.share = max(0.0, self._share - self._flushed_share)
+        passed = self._share if outlets is None else self._share_before_batch
+        tally.share = max(0.0, passed - self._flushed_share)
         if flushed:
             result.tally, self._reported_batches = self._pipeline.settle(), 0
             result.outputs += self._stored
@@ -306,7 +316,8 @@ class Task:
                 outlet.restart_count()
         else:
             result.tally = self._news()
-        if not (done or outlets or self._order.window or any(o.skip for o in self._outlets)):
+        is_mid_batch = outlets is not None
+        if not (done or is_mid_batch or self._order.window or any(o.skip for o in self._outlets)):
             result.seconds_left = self._seconds_left()
             result.split_at = self._split_point(result.seconds_left)
         return result, sent
