@@ -97,7 +97,8 @@ def test_a_committed_output_is_not_written_again(unpack, name):
     for _ in range(2):
         written = resume(name, folder).rows_written
     assert written == rp.read_parquet(f"{folder}/rows").count(executor="local")
-    assert (sorted(os.listdir(f"{folder}/rows")), calls()) == (before, 0)
+    assert sorted(os.listdir(f"{folder}/rows")) == before
+    assert calls() == (jobs.ROWS if name == "held" else 0)  # whose cutting was not recorded
 
 
 def test_a_split_with_one_part_committed_is_finished_with_the_same_draws(unpack):

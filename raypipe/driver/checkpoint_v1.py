@@ -5,10 +5,14 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import pyarrow as pa
-
 from raypipe.core.step import Operation
-from raypipe.driver.fingerprint import Digester, describe_inputs, hashed, with_earlier_digest
+from raypipe.driver.fingerprint import (
+    Digester,
+    describe_inputs,
+    earlier_forms,
+    hashed,
+    with_earlier_digest,
+)
 from raypipe.driver.value_digest import fields_in_use
 from raypipe.io.files import File
 from raypipe.io.memory import Frame, Materialized
@@ -78,6 +82,8 @@ _FROM_CHECKOUT = {
     "Tensor": "ba53bdebe0c7ecc184fdde54",
     "Reducer": "f1890635f74d1f5ea68cc680",
     "Captured": "df27e7458f7442a88e190871",
+    "Piece": "906cf5bd6a0bc61ee372aa58",
+    "File": "7df452787c34de0e121537a0",
     "batch_to_space_nd": "8810cdcac2811cc61ab1afdf",
     "decode_image": "37743710e59119a9cbbc9699",
     "normalize": "86ceb581752a241e6019f940",
@@ -111,6 +117,9 @@ class _Digester(Digester):
 
     def recipe(self, value: Any) -> Any:
         recipe = super().recipe(value)
+        if isinstance(value, File):  # it has slots, and its later fields are no one's choice
+            state = {name: getattr(value, name) for name in _FIELDS["File"].split()}
+            return (*recipe[:2], (None, state), *recipe[3:])
         if dataclasses.is_dataclass(value) and _is_ours(type(value)):
             return (*recipe[:2], _fields(value), *recipe[3:])
         return recipe
@@ -152,8 +161,7 @@ def works_differently(op: Operation) -> bool:
     """Whether what format 1 saved of this step cannot be mixed with what it gives today."""
     if isinstance(op, AggregateByKey):
         return any(isinstance(aggregate, Std) for aggregate in op.aggregates.values())
-    if isinstance(op, Frame):  # whose missing numbers were NaN
-        arrays = (column for column in op.data.values() if isinstance(column, pa.Array))
-        return any(pa.types.is_floating(array.type) and array.null_count for array in arrays)
+    if isinstance(op, Frame):
+        return any(earlier_forms(column)[0] is not column for column in op.data.values())
     # Format 1 kept no record of a materialized input's rows.
     return isinstance(op, Sample | Shuffle | Materialized) or _makes_new_rows(op)

@@ -6,6 +6,7 @@ import inspect
 import re
 import types
 from collections.abc import Iterable, Mapping
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from raypipe.io.memory import Frame, MemorySource
 from raypipe.plan.node import Node
 
 IN_MEMORY = "the rows in memory"  # stands for a path
+_MOST_FORMS = 1 << 16
 
 
 def hashed(*parts: bytes | str) -> bytes:
@@ -129,19 +131,34 @@ def describe_inputs(node: Node, files: Iterable[File]) -> dict[str, Any]:
     return {file.location.identity: [file.size, file.modified] for file in files}
 
 
+def earlier_forms(column: cols.Column) -> list[cols.Column]:
+    """What format 1 may have made of a DataFrame's column, likeliest first. It kept NaN."""
+    if isinstance(column, list):
+        has_nulls = any(value is None for value in column)
+        return [[np.nan if v is None else v for v in column]] * has_nulls + [column]
+    if pa.types.is_dictionary(column.type):
+        values = column.dictionary_decode()
+        is_text = values.type == pa.string()
+        return [values.cast(pa.large_string()), values] if is_text else [values]
+    has_nulls = pa.types.is_floating(column.type) and column.null_count
+    return [column.fill_null(np.nan), column] if has_nulls else [column]
+
+
 def with_earlier_digest(
     node: Node, now: dict[str, Any], stored: Mapping[str, Any]
 ) -> dict[str, Any]:
     """`now`, but with the `stored` digest of the rows in memory if format 1 gave it to these."""
     if not isinstance(node.op, Frame):
         return now
-
-    def with_nan(column: Any) -> Any:  # which is now read as null
-        is_float = not isinstance(column, list) and pa.types.is_floating(column.type)
-        return column.fill_null(np.nan) if is_float else column
-
-    earlier = digest((node.op.count, {n: with_nan(column) for n, column in node.op.data.items()}))
-    return {IN_MEMORY: earlier} if earlier == stored.get(IN_MEMORY) else now
+    of = Digester().of
+    columns = (
+        [of(name) + of(form) for form in earlier_forms(c)] for name, c in node.op.data.items()
+    )
+    for entries in islice(product(*columns), _MOST_FORMS):
+        earlier = hashed("tuple", of(node.op.count), hashed("dict", *sorted(entries))).hex()
+        if earlier == stored.get(IN_MEMORY):
+            return {IN_MEMORY: earlier}
+    return now
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

@@ -36,7 +36,7 @@ from raypipe.core.members import WRAPPERS, is_a, members, namespace
 from raypipe.driver import local_code, reach
 from raypipe.driver.fingerprint import digest, hashed
 from raypipe.driver.reach import Variable
-from raypipe.io.files import Location
+from raypipe.io.files import File, Location
 
 Parts = Iterable[bytes | str]
 
@@ -263,6 +263,8 @@ def _stand_in(value: Any) -> Any:
         return "the environment"
     if is_a(value, Location):
         return value.identity
+    if is_a(value, File):  # its other fields may differ between machines
+        return value.location, value.size, value.modified
     if _package_of(kind) == "raypipe" and dataclasses.is_dataclass(kind):
         return fields_in_use(value)
     if kind.__name__ == "_Choices" and _package_of(kind) == "raypipe":  # whose array has any order

@@ -73,7 +73,13 @@ def items():
 
 def frame():
     x = [np.nan if i % 9 == 0 else i / 2 for i in range(ROWS)]
-    return rp.from_pandas(pd.DataFrame({"id": range(ROWS), "x": x, "name": ["a", "b"] * 60}))
+    others = {
+        "name": ["a", "b"] * 60,
+        "size": pd.Categorical(["low", "high"] * 60, ["low", "high"], ordered=True),
+        "nullable": pd.array([1.5, None] * 60),
+        "note": pd.Series(["a", None] * 60, dtype=object),
+    }
+    return rp.from_pandas(pd.DataFrame({"id": range(ROWS), "x": x, **others}))
 
 
 def arrays():
@@ -104,13 +110,15 @@ REDONE = {
     "split": lambda: files().map_batches(doubled).split([0.7, 0.3], seed=1)[0],
     "shuffle": lambda: files().shuffle(seed=1),
     "std": lambda: files().group_by("k").aggregate(std=rp.std("x")),
+    "frame": lambda: frame().map(noted).select("id", "x"),
+    "held": lambda: rp.read_jsonl("in").materialize(executor="local").map(noted),
     "batches": lambda: files().map_batches(doubled).map(checked),
 }
 REPLAYED = {
     "files": lambda: rp.read_jsonl("in"),
     "csv": lambda: rp.read_csv("in.csv"),
     "items": lambda: items().select("id"),
-    "frame": frame,
+    "frame": lambda: frame().drop("size"),
     "arrays": arrays,
 }
 
