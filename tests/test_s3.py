@@ -1,70 +1,56 @@
-"""Reading, writing and committing on a real S3 server, on loopback."""
+"""Reading, writing and committing on a real S3 server, behind a proxy that throttles and delays."""
 
-import socket
-import subprocess
-import sys
+import io
+import json
 import threading
-import uuid
+import time
 
+import fsspec.config
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pyarrow import fs as pafs
 
 import raypipe as rp
 from raypipe.io import manifest
 from raypipe.io.commit import Output
+from raypipe.io.storage import lock, retries
+from tests.reading import in_process  # noqa: F401
+from tests.servers import SECRET, Bucket, proxy_to, s3_server
 from tests.support import wait_until
-
-SECRET = "verysecret"
 
 
 @pytest.fixture(scope="module")
-def endpoint():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-
-    def is_up():
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
-
-    try:
-        wait_until(is_up)
-        yield f"127.0.0.1:{port}"
-    finally:
-        server.kill()
-        server.wait()
-
-
-class Bucket:
-    def __init__(self, endpoint):
-        self.name, self.endpoint = f"b{uuid.uuid4().hex[:8]}", endpoint
-        self.filesystem = pafs.S3FileSystem(
-            access_key="user",
-            secret_key=SECRET,
-            endpoint_override=endpoint,
-            scheme="http",
-            region="us-east-1",
-            allow_bucket_creation=True,
-        )
-        self.filesystem.create_dir(self.name)
-
-    def uri(self, path):
-        query = f"endpoint_override={self.endpoint}&scheme=http&region=us-east-1"
-        return f"s3://user:{SECRET}@{self.name}/{path}?{query}"
-
-    def files(self, path):
-        found = self.filesystem.get_file_info(pafs.FileSelector(f"{self.name}/{path}", True, True))
-        return sorted(info.base_name for info in found if info.is_file)
-
-    def ids(self, path):
-        return [row["id"] for row in rp.read_parquet(self.uri(path)).collect(executor="local")]
+def server():
+    with s3_server() as address:
+        yield address
 
 
 @pytest.fixture
-def bucket(endpoint):
-    return Bucket(endpoint)
+def proxy(server):
+    with proxy_to(server) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def bucket(server, proxy):
+    return Bucket(server, proxy.address)
+
+
+@pytest.fixture(params=["arrow", "s3fs"])
+def at(request, bucket):
+    """A path in the bucket, and the options with which a client that never retries reaches it."""
+    filesystem = bucket.s3fs() if request.param == "s3fs" else bucket.arrow(bucket.address)
+    return lambda path: (f"{bucket.name}/{path}", {"filesystem": filesystem})
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(retries, "_FIRST_WAIT_SECONDS", 0.005)
+    monkeypatch.setattr(retries, "_gave_up_at", float("-inf"))
+
+
+def jsonl(ids, tag="old"):
+    return "".join(json.dumps({"id": i, "tag": tag}) + "\n" for i in ids).encode()
 
 
 def test_write_append_overwrite_and_read(executor, bucket):
@@ -140,3 +126,250 @@ def test_appends_at_the_same_time_lose_nothing(bucket, monkeypatch):
     for thread in threads:
         thread.join()
     assert sorted(bucket.ids("out")) == [0, 1, 2]
+
+
+def call(function, at, path, *arguments, **more):
+    where, options = at(path)
+    return function(where, *arguments, **options, **more)
+
+
+@pytest.mark.parametrize("key", ["h/d#1", "a%20b", "a b", "ü/é", "a+b&c", "k=a%2Fb", "what?"])
+def test_a_key_is_taken_as_it_is_written(bucket, key):
+    bucket.put("h/d/other.jsonl", jsonl([9]))
+    rp.range(2).write_jsonl(bucket.uri(key))
+    assert f"{key}/_SUCCESS" in bucket.paths()
+    rows = rp.read_jsonl(bucket.uri(key), include_path=True).collect()
+    assert [row["id"] for row in rows] == [0, 1]
+    assert rows[0]["path"].startswith(f"s3://{bucket.name}/{key}/part-")
+
+
+def test_s3a(bucket, monkeypatch):
+    settings = {"endpoint_url": f"http://{bucket.address}", "key": "user", "secret": SECRET}
+    monkeypatch.setitem(fsspec.config.conf, "s3", settings)
+    rp.range(2).write_parquet(f"s3a://{bucket.name}/out")
+    assert rp.read_parquet(f"s3a://{bucket.name}/o*/*.parquet").count() == 2
+    assert rp.read_parquet(bucket.uri("out").replace("s3:", "s3a:")).count() == 2
+
+
+def test_a_glob_lists_only_folders_that_can_match(bucket, proxy, at):
+    for name in ["2024/a/1", "2024/b/2", "2024/a/deep/3", "2023/a/4"]:
+        bucket.put(f"logs/{name}.jsonl", jsonl([int(name[-1])]))
+    assert [row["id"] for row in call(rp.read_jsonl, at, "logs/*4/a/*.jsonl").collect()] == [1]
+    listings = [request.path for request in proxy.requests if request.is_listing]
+    assert not [path for path in listings if "2023" in path or "deep" in path]
+    assert all("delimiter=%2F" in path or "max-keys=1" in path for path in listings)
+
+
+def test_one_partition_of_an_output_is_listed_alone(bucket, proxy):
+    rows = rp.from_items([{"id": 1, "day": 1}, {"id": 2, "day": 2}])
+    rows.write_parquet(bucket.uri("out"), partition_by="day")
+    proxy.requests.clear()
+    assert rp.read_parquet(bucket.uri("out/day=2")).collect() == [{"id": 2, "day": 2}]
+    listings = [request.path for request in proxy.requests if request.is_listing]
+    assert all("day%3D2" in path or "max-keys=1&" in path for path in listings)
+
+
+def test_emr_folder_markers_are_no_failure(bucket):
+    rp.range(2).write_parquet(bucket.uri("t/day=1"))
+    for marker in ("t/day=1_$folder$", "t/day=1/x_$folder$"):
+        bucket.put(marker, b"")
+    assert rp.read_parquet(bucket.uri("t")).collect() == [{"id": i, "day": 1} for i in (0, 1)]
+    assert rp.read_parquet(bucket.uri("t/*")).count() == 2
+
+
+def test_two_seconds_of_throttling_lose_nothing(executor, bucket, proxy):
+    for number in range(5):
+        bucket.put(f"in/{number}.jsonl", jsonl(range(number * 100, number * 100 + 100)))
+    ends = {}
+
+    def throttle(request):
+        if "in/3.jsonl" in request.path and request.method == "GET":
+            end = ends.setdefault("reading", time.monotonic() + 2)
+        elif "staging" in request.path and "kept" not in request.path and ends:
+            end = ends.setdefault("writing", time.monotonic() + 2)
+        else:
+            return None
+        return "throttle" if time.monotonic() < end else None
+
+    proxy.rule = throttle
+    report = rp.read_jsonl(bucket.uri("in")).write_parquet(bucket.uri("out"), max_bad_files=5)
+    assert (report.bad_files, ends.keys()) == ([], {"reading", "writing"})
+    assert bucket.ids("out") == list(range(500))
+
+
+def test_any_request_may_fail(bucket, proxy, at, quick_retries):
+    bucket.put("in/a.csv", b"id\n" + b"".join(b"%d\n" % i for i in range(300)))
+    failed = set()
+
+    def fail_once(request):
+        kind = request.method, request.path.partition("uploadId")[0]
+        if kind not in failed:
+            failed.add(kind)
+            return "cut" if request.method == "GET" and not request.is_listing else "throttle"
+
+    proxy.rule = fail_once
+    with rp.options(split_bytes=600, max_bad_files=9):
+        call(call(rp.read_csv, at, "in").write_parquet, at, "out", "append", rows_per_file=200)
+        assert call(rp.read_parquet, at, "out").count() == 300
+    assert bucket.ids("out") == list(range(300))
+    assert {"GET", "HEAD", "PUT"} <= {method for method, _ in failed}
+
+
+def large_parquet(tag):
+    buffer = io.BytesIO()
+    table = pa.table({"id": range(100_000), "tag": [tag] * 100_000})
+    pq.write_table(table, buffer, 10_000, compression="none", use_dictionary=False)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("name", ["jsonl", "csv", "parquet"])
+def test_an_outage_is_never_a_bad_file(bucket, proxy, at, quick_retries, monkeypatch, name):
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0.1)
+    bucket.put(f"in/a.{name}", large_parquet("old") if name == "parquet" else jsonl([1]))
+    spared = iter(range(2 * (name == "parquet")))  # its footer, so that decoding meets the outage
+
+    def refuse(request):
+        if request.method == "GET" and not request.is_listing and next(spared, None) is None:
+            return "throttle"
+
+    proxy.rule = refuse
+    with pytest.raises(rp.SourceError, match=f"a.{name} cannot be reached"):
+        call(getattr(rp, f"read_{name}"), at, "in").collect(max_bad_files=9, max_failures=1.0)
+
+
+def test_a_refusal_is_not_tried_again(bucket, proxy, at):
+    bucket.put("in/a.jsonl", jsonl([1]))
+    bucket.put("in/b.jsonl", jsonl([2]))
+    proxy.rule = lambda request: "deny" if request.path.endswith("a.jsonl") else None
+    with pytest.raises(rp.SourceError, match=r"a\.jsonl|cannot be listed"):
+        call(rp.read_jsonl, at, "in").collect()
+    assert sum(request.path.endswith("a.jsonl") for request in proxy.requests) < 10
+
+
+@pytest.mark.parametrize("name", ["jsonl", "parquet"])
+def test_an_object_that_is_replaced_is_not_mixed(bucket, at, name):
+    make = large_parquet if name == "parquet" else lambda tag: jsonl(range(2000), tag)
+    bucket.put(f"in/a.{name}", make("old"))
+
+    def replace(row):
+        if row["id"] == 0:
+            bucket.put(f"in/a.{name}", make("new"))
+        return row
+
+    dataset = call(getattr(rp, f"read_{name}"), at, "in").map(replace)
+    with pytest.raises(rp.SourceError, match=f"a.{name} changed during the run"):
+        dataset.collect(split_bytes=len(make("old")) // 3, max_bad_files=9)
+
+
+def test_s3fs_sees_what_another_client_appended(bucket):
+    ours, out = bucket.s3fs(), f"{bucket.name}/out"
+    for number in range(4):
+        filesystem = bucket.filesystem if number % 2 else ours
+        rp.from_items([{"id": number}]).write_parquet(out, "append", filesystem=filesystem)
+        assert rp.read_parquet(out, filesystem=ours).count() == number + 1
+        ours.find(out)  # which fills its cache
+    assert bucket.ids("out") == [0, 1, 2, 3]
+
+
+class Stall:
+    """Holds up the user "slow" from the first request that `begins`, until it is released."""
+
+    def __init__(self, begins, holds):
+        self.begins, self.holds = begins, holds
+        self.has_lock = False
+        self.begun, self.released = threading.Event(), threading.Event()
+
+    def __call__(self, request):
+        if request.user == "slow":
+            self.has_lock |= lock.MARK_PREFIX in request.path
+            if self.has_lock and self.begins(request):
+                self.begun.set()
+            if self.begun.is_set() and self.holds(request):
+                self.released.wait(30)
+
+
+def appends(bucket, *users):
+    """A thread for each, made in advance: Arrow makes no client while a request is under way."""
+    sinks = (
+        rp.from_items([{"id": number}]).write_parquet(bucket.uri("out", user), "append", lazy=True)
+        for number, user in enumerate(users)
+    )
+    return [threading.Thread(target=rp.run, args=[s], kwargs={"executor": "local"}) for s in sinks]
+
+
+def is_deep_listing(request):
+    return request.is_listing and "delimiter=%2F" not in request.path
+
+
+def ends_the_manifest(request):
+    return (
+        "_SUCCESS" in request.path
+        and request.method in ("PUT", "POST")
+        and "uploads" not in request.path
+        and "partNumber" not in request.path
+    )
+
+
+def test_a_slow_listing_keeps_its_lock(bucket, proxy, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 1.5)
+    first, slow, other = appends(bucket, "user", "slow", "user")
+    first.run()
+    proxy.rule = stall = Stall(is_deep_listing, is_deep_listing)
+    slow.start()
+    assert stall.begun.wait(60)
+    other.start()
+    other.join(2 * lock.LEASE_SECONDS)
+    stall.released.set()
+    slow.join(), other.join()
+    assert sorted(bucket.ids("out")) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("begins", [is_deep_listing, ends_the_manifest])
+def test_a_job_that_stalls_past_its_lease_loses_nothing(bucket, proxy, monkeypatch, begins):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.5)
+    first, slow, other = appends(bucket, "user", "slow", "user")
+    first.run()
+    proxy.rule = stall = Stall(begins, lambda request: True)
+    slow.start()
+    assert stall.begun.wait(60)
+    other.run()
+    assert bucket.ids("out") == [0, 2]
+    stall.released.set()
+    slow.join()
+    assert bucket.ids("out") == [0, 2, 1]
+    assert pq.read_table(f"{bucket.name}/out", filesystem=bucket.filesystem).num_rows == 3
+
+
+def test_a_dead_jobs_late_manifest_hides_nothing(bucket, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.3)
+    first, second, third = appends(bucket, "user", "user", "user")
+    first.run()
+    stale = bucket.filesystem.open_input_stream(f"{bucket.name}/out/_SUCCESS").read()
+    bucket.put(f"out/{lock.MARK_PREFIX}{time.time_ns()}-elsewhere_1_1", b"0")
+    second.run()
+    bucket.put("out/_SUCCESS", stale)
+    assert bucket.ids("out") == [0, 1]
+    third.run()
+    assert bucket.ids("out") == [0, 1, 2]
+
+
+def test_two_runs_cannot_share_a_checkpoint(bucket, tmp_path):
+    entered, may_go_on = [], threading.Event()
+
+    class Waits:
+        def __call__(self, row):
+            entered.append(row)
+            may_go_on.wait(60)
+            return row
+
+    def job():
+        dataset = rp.range(1).map(Waits, version=1)
+        dataset.write_jsonl(tmp_path / "out", checkpoint=bucket.uri("saved"), executor="local")
+
+    first = threading.Thread(target=job)
+    first.start()
+    wait_until(lambda: entered)
+    with pytest.raises(rp.CheckpointError, match="Another run"):
+        job()
+    may_go_on.set()
+    first.join()

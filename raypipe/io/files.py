@@ -206,7 +206,7 @@ class File:
         place = self.location
         listed = Entry(place.path, True, False, self.size, self.modified, self.version)
         if not place.is_local:
-            with pa.PythonFile(RemoteFile(place.store, listed, place.shown), "r") as raw:
+            with RemoteFile(place.store, listed, place.shown).for_arrow() as raw:
                 yield raw
             return
         # Arrow closes its own descriptor, as may a decompressor, before the last check is made.

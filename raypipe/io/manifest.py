@@ -50,9 +50,10 @@ def version_for(files: Collection[str]) -> int:
 
 def read(folder: Location, name: str = NAME) -> Manifest | None:
     """The folder's manifest. Other tools write an empty `_SUCCESS`, which is not one."""
-    if not (folder / name).info().is_file:
+    try:
+        data = (folder / name).read() if (folder / name).info().is_file else b""
+    except FileNotFoundError:
         return None
-    data = (folder / name).read()
     if b'"raypipe_output"' not in data[:100]:
         return None
     try:

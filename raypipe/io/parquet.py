@@ -58,7 +58,7 @@ class ParquetSource(FileSource):
         with file.open() as (stream, _):
             whole = file.compression or file.size <= _WHOLE_FILE_BYTES
             source = pa.BufferReader(stream.read()) if whole else stream
-            opened = open_parquet(source, prefetch=not (whole or file.location.is_local))
+            opened = open_parquet(source)
             names = opened.schema_arrow.names
             kept = None if all(map(self._keeps, names)) else list(filter(self._keeps, names))
             yield Reader(source, opened, kept)
@@ -200,6 +200,7 @@ class ParquetFormat(Format):
         with file.open_raw() as stream:
             part = open_parquet(stream)
             for index in range(part.num_row_groups):
+                Reader(stream, part, None).fetch(index)
                 yield _as_written(part.read_row_group(index), types)
 
 

@@ -18,15 +18,15 @@ _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4}
 _BY_SPARK = b"org.apache.spark.sql.parquet.row.metadata"
 
 
-def open_parquet(source: Any, prefetch: bool = False, **options: Any) -> Any:
+def open_parquet(source: Any, **options: Any) -> Any:
     import pyarrow.parquet as pq
 
     # In nanoseconds, Arrow's default, an INT96 time outside 1677 to 2262 silently wraps around.
     options.setdefault("coerce_int96_timestamp_unit", "us")
     return pq.ParquetFile(
         source,
-        pre_buffer=prefetch,
-        buffer_size=0 if prefetch else 1 << 20,
+        pre_buffer=False,  # whose threads would still be calling into Python as it exits
+        buffer_size=1 << 20,
         page_checksum_verification=True,
         **options,
     )
@@ -57,6 +57,15 @@ class Reader:
         names = [path[0] for path in file.reader.column_paths]
         wanted = set(names if columns is None else columns)
         self.leaves = {index: name for index, name in enumerate(names) if name in wanted}
+        self._fetched: int | None = None
+
+    def fetch(self, index: int) -> None:
+        """Have a remote file get what is wanted of a row group in few requests."""
+        if hasattr(self.source, "hold") and self._fetched != index:
+            chunks = list(map(self.file.metadata.row_group(index).column, self.leaves))
+            starts = (chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks)
+            self.source.hold((at, at + c.total_compressed_size) for at, c in zip(starts, chunks))
+            self._fetched = index
 
     def reopened(self, **options: Any) -> Any:
         return open_parquet(self.source, metadata=self.file.metadata, **options)
@@ -100,6 +109,7 @@ class Reader:
         shares_prefixes = "DELTA_BYTE_ARRAY" in encodings
         if not (shares_prefixes or "DICTIONARY" in encodings):
             return 0, 0
+        self.fetch(index)
         # The first value comes with the whole dictionary. Rows of nulls come with none.
         file = self.reopened(read_dictionary=None if shares_prefixes else [leaf])
         for batch in file.reader.iter_batches(
@@ -157,6 +167,7 @@ class RowGroup:
     def read(self, start: int, origins: Origins) -> Block:
         if self._batches is None:
             reader, index = self._reader, self._index
+            reader.fetch(index)
             self._times = reader.exact_times(index)
             self._batches = reader.file.iter_batches(
                 self.batch_rows, [index], reader.columns, False

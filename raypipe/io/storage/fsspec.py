@@ -1,7 +1,7 @@
 """fsspec's file systems.
 
-Arrow's wrapper of them trusts their cached listings, and asks `exists`, `isdir` and `find`, which
-take any error to mean that nothing is there. So only `info`, `ls` and `open` are used here.
+Arrow's wrapper of them trusts their cached listings, and asks `exists`, `isdir` and `walk`, which
+take any error to mean that nothing is there. So they are called directly.
 """
 
 import contextlib
@@ -74,7 +74,7 @@ class FsspecStore(Store):
         at_once = recursive and not self.has_folders
         try:
             if at_once:
-                found = self._fs.find(path, withdirs=True, detail=True, on_error="raise").values()
+                found = self._fs.find(path, withdirs=True, detail=True).values()
             else:
                 found = self._fs.ls(path, detail=True)
         except (FileNotFoundError, NotADirectoryError):

@@ -3,13 +3,17 @@
 import contextlib
 import os
 import tempfile
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, Self
+
+import pyarrow as pa
 
 from raypipe.core.errors import SourceError
 from raypipe.io.storage.retries import Unavailable, retried
 from raypipe.io.storage.stores import Entry, Store
+
+_WORTH_A_REQUEST_BYTES = 256 << 10
 
 
 def changed(shown: str) -> SourceError:
@@ -29,7 +33,7 @@ class RemoteFile:
         self._store, self._listed, self._shown = store, listed, shown
         self._opened: Any = None
         self._position = 0
-        self._lock = threading.Lock()  # Arrow's threads may still be reading ahead at `close`
+        self._held: list[tuple[int, bytes]] = []
         self.closed = False
 
     def tell(self) -> int:
@@ -44,15 +48,35 @@ class RemoteFile:
         size = left if size < 0 else min(size, left)
         if size <= 0:
             return b""
+        for start, held in self._held:
+            if 0 <= (offset := self._position - start) <= len(held) - size:
+                self._position += size
+                return held[offset : offset + size]
         try:
-            with self._lock:
-                data = retried(self._fetch, size)
+            data = retried(self._fetch, size)
         except Unavailable as error:
             raise SourceError(f"{self._shown} cannot be reached: {error}") from None
         if data is None:
             raise changed(self._shown)
         self._position += size
         return data
+
+    def hold(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """Fetch the ranges that are about to be read in small bites, in place of the last ones."""
+        joined: list[list[int]] = []
+        for start, stop in sorted(ranges):
+            if joined and start - joined[-1][1] < _WORTH_A_REQUEST_BYTES:
+                joined[-1][1] = max(joined[-1][1], stop)
+            else:
+                joined.append([start, stop])
+
+        def fetch(span: list[int]) -> tuple[int, bytes]:
+            with contextlib.closing(RemoteFile(self._store, self._listed, self._shown)) as file:
+                return file.seek(span[0]), file.read(span[1] - span[0])
+
+        self._held = []
+        with ThreadPoolExecutor(8) as pool:
+            self._held = list(pool.map(fetch, joined))
 
     def _fetch(self, size: int) -> bytes | None:
         """None if the file has changed, which is asked last so that it covers these bytes."""
@@ -76,9 +100,17 @@ class RemoteFile:
                 opened.close()
 
     def close(self) -> None:
-        self.closed = True
-        with self._lock:
-            self._let_go()
+        self.closed, self._held = True, []
+        self._let_go()
+
+    def for_arrow(self) -> Any:
+        stream = _ArrowStream(self, "r")
+        stream.hold = self.hold
+        return stream
+
+
+class _ArrowStream(pa.PythonFile):  # type: ignore[misc]
+    hold: Callable[[Iterable[tuple[int, int]]], None]
 
 
 class Upload:

@@ -33,7 +33,9 @@ _LASTING_TEXT = re.compile(
     r"|Not a (?:regular file|directory)|Path does not exist|allow_bucket_creation"
     r"|Unable to locate credentials|Failed to get token"
 )
-_PASSING_TEXT = re.compile(r"Request_?Timeout|Slow_?Down|Throttl|OperationAborted", re.IGNORECASE)
+_PASSING_TEXT = re.compile(
+    r"Request_?Timeout|Slow_?Down|Throttl|OperationAborted|ConditionNotMet", re.IGNORECASE
+)
 
 _gave_up_at = float("-inf")
 

@@ -90,8 +90,17 @@ class Store:
         return self._filesystem.open_input_file(path)
 
     def read(self, path: str) -> bytes:
-        with self._filesystem.open_input_stream(path, compression=None) as stream:
-            return bytes(stream.read())
+        """A whole file. Arrow asks for its size first, and it may be replaced just after that."""
+        try:
+            with self._filesystem.open_input_stream(path, compression=None) as stream:
+                data = bytes(stream.read())
+        except OSError:
+            if self.info(path).is_file:
+                raise
+            raise FileNotFoundError(f"{path} is not there") from None
+        if self.info(path).size > len(data):
+            raise ConnectionError(f"{path} was replaced as it was read")
+        return data
 
     def make_folder(self, path: str) -> None:
         if self.has_folders:
@@ -155,6 +164,10 @@ class LocalStore(Store):
 
     def needs_pinning(self, modified: int | None) -> bool:
         return False
+
+    def read(self, path: str) -> bytes:
+        with open(path, "rb") as file:
+            return file.read()
 
     def place(self, source: str, target: str) -> None:
         try:
