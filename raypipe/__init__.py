@@ -1,5 +1,10 @@
 """Run plain Python functions over data on Ray. One bad row costs one row."""
 
+try:
+    import fcntl as _fcntl  # noqa: F401  # commits lock their folder with it
+except ImportError:
+    raise ImportError("raypipe needs Linux or macOS. On Windows, use WSL.") from None
+
 from raypipe import transforms
 from raypipe.api.actions import Sink, last_report, run
 from raypipe.api.aggregates import count, count_distinct, max, mean, min, std, sum
