@@ -94,6 +94,18 @@ def test_an_interrupt_in_process_loses_no_failure(step, limit):
     assert failed_lines(report.run_dir) == list(range(1, 6402, 10))
 
 
+def test_rows_that_turn_slow_within_a_batch_do_not_hide_its_failures(executor, tmp_path):
+    shown = tmp_path / "failures.jsonl"
+
+    def check(row):
+        time.sleep(0.02 * (row["id"] > 100 and not shown.stat().st_size))
+        assert row["id"] != 50 and (row["id"] < 4000 or shown.stat().st_size)
+        return row
+
+    rows = rp.range(64_016).map(check)
+    assert rows.count(max_failures=1, run_dir=tmp_path, block_rows=4001, workers=1) == 64_015
+
+
 def test_a_retried_task_shows_no_failure_twice(on_ray, tmp_path):
     def check(row):
         time.sleep(0.01)
