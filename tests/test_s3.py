@@ -143,6 +143,12 @@ def test_a_key_is_taken_as_it_is_written(bucket, key):
     assert rows[0]["path"].startswith(f"s3://{bucket.name}/{key}/part-")
 
 
+def test_a_uri_that_cannot_be_parsed_does_not_show_its_password(bucket):
+    with pytest.raises(rp.SourceError, match="cannot be opened") as error:
+        rp.read_jsonl(bucket.uri("in").replace(SECRET, f"a/{SECRET}"))
+    assert SECRET not in str(error.value)
+
+
 def test_s3a(bucket, monkeypatch):
     settings = {"endpoint_url": f"http://{bucket.address}", "key": "user", "secret": SECRET}
     monkeypatch.setitem(fsspec.config.conf, "s3", settings)
@@ -171,7 +177,7 @@ def test_one_partition_of_an_output_is_listed_alone(bucket, proxy):
 
 def test_emr_folder_markers_are_no_failure(bucket):
     rp.range(2).write_parquet(bucket.uri("t/day=1"))
-    for marker in ("t/day=1_$folder$", "t/day=1/x_$folder$"):
+    for marker in ("t/day=1_$folder$", "t/day=1/x_$folder$", "t/day=1", "t"):
         bucket.put(marker, b"")
     assert rp.read_parquet(bucket.uri("t")).collect() == [{"id": i, "day": 1} for i in (0, 1)]
     assert rp.read_parquet(bucket.uri("t/*")).count() == 2

@@ -7,10 +7,9 @@ object stores the parts are put in and `_SUCCESS`, which readers follow, is writ
 import contextlib
 import ctypes
 import errno
-import fcntl
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 import msgspec
 import pyarrow as pa
@@ -41,17 +40,6 @@ def _exchange(a: str, b: str) -> bool:
     return hasattr(libc, "renameat2") and (
         libc.renameat2(_AT_CWD, os.fsencode(a), _AT_CWD, os.fsencode(b), _RENAME_EXCHANGE) == 0
     )
-
-
-@contextlib.contextmanager
-def locked_folder(path: str, wait: bool = True) -> Iterator[None]:
-    """A lock among the processes of one machine."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _rename_to_new(source: str, target: str) -> bool:

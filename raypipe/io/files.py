@@ -1,6 +1,7 @@
 """Files and folders, on a local disk or any file system that Arrow or fsspec knows."""
 
 import contextlib
+import errno
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +12,7 @@ from typing import IO, Any, TypeVar
 import pyarrow as pa
 from pyarrow import fs as pafs
 
-from raypipe.core.errors import GraphError
+from raypipe.core.errors import GraphError, SourceError
 from raypipe.core.failures import redact
 from raypipe.io.storage import uris
 from raypipe.io.storage.remote import RemoteFile, Upload, changed
@@ -31,6 +32,8 @@ COMPRESSIONS = {
 }
 REMOTE_READ_BYTES = 4 << 20
 _REQUESTS_AT_ONCE = 16
+# What a network mount says once its own retries are over. The file is not to blame.
+_MOUNT_ERRORS = (errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN)
 
 
 @dataclass(slots=True)  # never changed, but a frozen one is slower to make
@@ -221,7 +224,9 @@ class File:
             with pa.OSFile(os.dup(descriptor)) as raw:
                 yield raw
             check()
-        except Exception:
+        except Exception as error:
+            if getattr(error, "errno", None) in _MOUNT_ERRORS:
+                raise SourceError(f"{place.shown} cannot be reached: {error}") from None
             check()
             raise
         finally:

@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Sequence
+from operator import attrgetter
 
 from raypipe.io.files import File, Location
 from raypipe.io.storage.stores import Entry
@@ -56,6 +57,8 @@ class Listing:
         self._listed: set[str] = set()
         self._listed_deeply: set[str] = set()
         info = location.info()
+        if info.is_file and not (info.size or location.store.has_folders) and location.entries():
+            info = Entry(info.path, is_folder=True)
         self.is_one_file = info.is_file
         if info.is_file:
             self.named.append(File(location, info.size, info.modified, "", info.version))
@@ -72,7 +75,9 @@ class Listing:
     def _list(self, folders: list[str], recursive: bool) -> dict[str, Entry]:
         (self._listed_deeply if recursive else self._listed).update(folders)
         listings = self.base.each(lambda below: self._folder(below).entries(recursive), folders)
-        found = {self.base.relative(entry.path): entry for some in listings for entry in some}
+        # Some tools mark a folder with an empty object of the same name, and the folder counts.
+        entries = sorted((e for some in listings for e in some), key=attrgetter("is_folder"))
+        found = {self.base.relative(entry.path): entry for entry in entries}
         self._entries |= found
         return found
 

@@ -35,10 +35,7 @@ def _from_arrow(scheme: str, rest: str) -> tuple[Any, str]:
     place = _OPTIONS.sub("", rest)
     authority, slash, key = place.partition("/")
     uri = f"{scheme}://{authority}{slash}{quote(key)}{rest[len(place) :]}"
-    try:
-        filesystem, path = retried(pafs.FileSystem.from_uri, uri)  # which may ask for the region
-    except OSError as error:
-        raise OSError(str(error).replace(uri, "it")) from None
+    filesystem, path = retried(pafs.FileSystem.from_uri, uri)  # which may ask for the region
     return filesystem, path
 
 
@@ -69,5 +66,7 @@ def resolve(text: str, filesystem: Any) -> tuple[Any, str, str]:
     try:
         found = _from_arrow(scheme, rest) if scheme in _ARROW_SCHEMES else _from_fsspec(text)
     except (ValueError, OSError, ImportError) as error:
-        raise SourceError(f"{shown} cannot be opened: {redact(str(error))}") from None
+        # The error may quote the URI in a form whose password `redact` would not know.
+        reason = re.sub(r"\w+://[^\s']+", lambda _: shown, str(error))
+        raise SourceError(f"{shown} cannot be opened: {reason}") from None
     return *found, shown
