@@ -43,7 +43,9 @@ def _tiers(array: pa.Array) -> NDArray[Any]:
 
 def _few_values(column: Column) -> frozenset[Any] | None:
     """Its distinct values, if they are few enough to be categories."""
-    if not cols.is_flat(column) or len(column[: 4 * _MOST_CATEGORIES].unique()) > _MOST_CATEGORIES:
+    if not cols.is_flat(column) or pa.types.is_float16(column.type):  # Arrow 25 cannot hash those
+        return None
+    if len(column[: 4 * _MOST_CATEGORIES].unique()) > _MOST_CATEGORIES:
         return None
     values = column.unique().drop_null()
     return frozenset(cols.to_list(values)) if len(values) <= _MOST_CATEGORIES else None
