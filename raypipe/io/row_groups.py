@@ -45,6 +45,10 @@ def _leaves(array: pa.Array) -> Iterator[pa.Array]:
         yield array
 
 
+def _start(chunk: Any) -> int:
+    return int(chunk.dictionary_page_offset or chunk.data_page_offset)
+
+
 def _counts(times: pa.Array) -> Any:
     return times.view(pa.int64()).fill_null(0).to_numpy()
 
@@ -62,9 +66,8 @@ class Reader:
     def fetch(self, index: int) -> None:
         """Have a remote file get what is wanted of a row group in few requests."""
         if hasattr(self.source, "hold") and self._fetched != index:
-            chunks = list(map(self.file.metadata.row_group(index).column, self.leaves))
-            starts = (chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks)
-            self.source.hold((at, at + c.total_compressed_size) for at, c in zip(starts, chunks))
+            chunks = map(self.file.metadata.row_group(index).column, self.leaves)
+            self.source.hold((_start(c), _start(c) + c.total_compressed_size) for c in chunks)
             self._fetched = index
 
     def reopened(self, **options: Any) -> Any:
@@ -106,15 +109,16 @@ class Reader:
         import pyarrow.compute as pc
 
         encodings = " ".join(chunk.encodings)
-        shares_prefixes = "DELTA_BYTE_ARRAY" in encodings
-        if not (shares_prefixes or "DICTIONARY" in encodings):
+        if "DELTA_BYTE_ARRAY" not in encodings and "DICTIONARY" not in encodings:
             return 0, 0
+        # The first value comes with the whole dictionary. That is slow for one of many entries,
+        # which shows in the size of its indexes, and there the first rows are taken as a sample.
+        dictionary_bytes = chunk.data_page_offset - _start(chunk)
+        has_many = chunk.total_compressed_size - dictionary_bytes > 1.5 * chunk.num_values
+        is_sampled = has_many or "DICTIONARY" not in encodings
         self.fetch(index)
-        # The first value comes with the whole dictionary. Rows of nulls come with none.
-        file = self.reopened(read_dictionary=None if shares_prefixes else [leaf])
-        for batch in file.reader.iter_batches(
-            64 if shares_prefixes else 1024, [index], [leaf], False
-        ):
+        file = self.reopened(read_dictionary=None if is_sampled else [leaf])
+        for batch in file.reader.iter_batches(64 if is_sampled else 1024, [index], [leaf], False):
             values = next(_leaves(batch.column(0)))
             values = values.dictionary if pa.types.is_dictionary(values.type) else values
             if values.null_count < len(values):

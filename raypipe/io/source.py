@@ -1,6 +1,7 @@
 """What a source is: pieces, planned on the driver, and read as chunks in a worker."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
@@ -166,8 +167,7 @@ class FileSource(Source):
     def _files_in(
         self, listing: Listing, outputs: FoundOutputs, log: Callable[..., None]
     ) -> list[File]:
-        def choose(listing: Listing) -> list[File]:
-            return [*listing.named, *filter(self.takes, listing.inside)]
+        choose = functools.cache(lambda one: [*one.named, *filter(self.takes, one.inside)])
 
         if listing.is_one_file:
             files = choose(listing)
@@ -175,7 +175,8 @@ class FileSource(Source):
         else:
             self.check_listing(listing, choose(listing))
             files = outputs.committed(listing, choose, self.allow_missing, log)
-            others = [file.location.shown for file in listing.inside if not self.takes(file)]
+            taken = set(map(id, choose(listing)))
+            others = [file.location.shown for file in listing.inside if id(file) not in taken]
             passed_over = sorted(others + listing.hidden)
             if not files and (others or not outputs.is_one(listing.location)):
                 holds = f" It holds {shortlist(passed_over, 3)}." if passed_over else ""
