@@ -2,19 +2,40 @@
 
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 VENV ?= .venv
+# The newest that Ray is built for: a command, or a version that uv may download.
+NEWEST_PYTHON ?= 3.14
 PEERS := .bench/peers
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # Ray, and some of the peers, contact outside addresses unless they cannot.
 OFFLINE := $(BIN)/python scripts/loopback.py
+QUICK_TESTS = $(OFFLINE) $(VENV)/$@/bin/python -m pytest @tests/quick.txt
 
-.PHONY: demo test lint chaos spark azurite bench setup
+# In two steps, or the tests' own tools would be taken at their oldest too.
+define make_environment
+$(BIN)/uv venv --quiet --clear --python $(1) $(VENV)/$@
+$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)/$@ --resolution $(2) \
+  --requirements pyproject.toml --extra images --editable .
+$(BIN)/uv pip install --quiet --python $(VENV)/$@ duckdb psutil pytest pytest-timeout
+endef
+
+.PHONY: demo test floors newest lint chaos spark azurite bench setup
 
 demo: $(VENV)/.has-demo
 	$(OFFLINE) $(BIN)/python examples/flights.py
 
 test: setup
 	$(OFFLINE) $(BIN)/python -m pytest $(ARGS)
+
+# The quick tests, on the oldest Python and libraries that pyproject.toml allows, and with the
+# older of Ray's two autoscalers.
+floors: setup
+	$(call make_environment,$(BIN)/python,lowest-direct)
+	RAYPIPE_TEST_AUTOSCALER=1 $(QUICK_TESTS) tests/test_autoscaling.py $(ARGS)
+
+newest: setup
+	$(call make_environment,$(NEWEST_PYTHON),highest)
+	$(QUICK_TESTS) $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,5 +1,5 @@
 # An autoscaling cluster on AWS, for Ray's cluster launcher. Set the image to your build of
-# cluster/Dockerfile, and keep the job's data in S3.
+# cluster/Dockerfile, make the roles in cluster/launcher-roles.yaml, and keep the job's data in S3.
 #
 #   ray up cluster/launcher.yaml             # also gives every node this machine's token
 #   ray dashboard cluster/launcher.yaml      # forwards port 8265 over SSH
@@ -27,11 +27,12 @@ available_node_types:
     resources: {CPU: 0} # the head is left to the driver
     node_config:
       InstanceType: m6i.xlarge
+      # Ray's default role for a head may not pass a role to the workers that it starts.
+      IamInstanceProfile: {Name: raypipe-head}
   worker:
-    min_workers: 1
+    min_workers: 0
     max_workers: 10
     resources: {}
     node_config:
       InstanceType: m6i.2xlarge
-      # Only the head gets a role by default. This one must allow the job's buckets.
       IamInstanceProfile: {Name: raypipe-worker}

@@ -35,8 +35,8 @@ spec:
               persistentVolumeClaim: {claimName: raypipe-data}
     workerGroupSpecs:
       - groupName: workers
-        replicas: 1
-        minReplicas: 1
+        replicas: 0
+        minReplicas: 0
         maxReplicas: 10
         rayStartParams: {}
         template:

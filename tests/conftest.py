@@ -51,7 +51,7 @@ def on_ray(ray_session: None) -> Iterator[None]:
         yield
 
 
-@pytest.fixture(params=["local", "ray"])
+@pytest.fixture(params=["local", pytest.param("ray", marks=pytest.mark.repeated_on_ray)])
 def executor(request: pytest.FixtureRequest) -> Iterator[str]:
     """Run the test once on each executor. `-k local` picks the runs that need no Ray."""
     import raypipe as rp

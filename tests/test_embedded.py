@@ -13,9 +13,23 @@ from pathlib import Path
 import pytest
 
 from scripts import loopback
-from tests.support import finish, run_command, run_script, start_script, wait_until, write_files
+from tests.support import (
+    REPOSITORY,
+    finish,
+    run_command,
+    run_script,
+    start_script,
+    wait_until,
+    write_files,
+)
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="These read Linux's /proc.")
+
+WAYS = {
+    "lean": "",
+    "dashboard": "",
+    "public": "ray_private._internal = None  # as if Ray had moved every private name",
+}
 
 
 @pytest.fixture
@@ -23,7 +37,7 @@ def new_user(tmp_path):
     """The environment of someone who has never used Ray."""
     (tmp_path / "home").mkdir()
     with tempfile.TemporaryDirectory(prefix="rp", dir="/tmp") as short:
-        yield dict.fromkeys([*loopback.NO_REPORTS, "RAY_AUTH_TOKEN_PATH"]) | {
+        yield dict.fromkeys([*loopback.NO_REPORTS, "RAY_AUTH_TOKEN_PATH", "RAY_AUTH_MODE"]) | {
             "HOME": str(tmp_path / "home"),
             "XDG_STATE_HOME": str(tmp_path / "state"),
             "RAY_TMPDIR": short,
@@ -42,18 +56,21 @@ def processes_of(user):
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="It needs strace.")
-@pytest.mark.parametrize("dashboard", [False, True])
-def test_it_stays_on_loopback_and_out_of_the_home(tmp_path, new_user, dashboard):
+@pytest.mark.parametrize("way", WAYS)
+def test_it_stays_on_loopback_and_out_of_the_home(tmp_path, new_user, way):
     if not loopback.is_isolated():
         pytest.skip("A failure of this test would send something off the machine.")
+    dashboard = way == "dashboard"
     script = f"""
         import os, time
         import raypipe as rp
+        from raypipe.core import ray_private
 
-        home = rp.range(1).map(lambda row: {{"home": os.environ["HOME"]}})
-        [row] = home.collect(executor="ray", dashboard={dashboard})
+        {WAYS[way]}
+        home = rp.range(1).map(lambda row: print("said") or {{"home": os.environ["HOME"]}})
+        [row] = home.collect(executor="ray", dashboard={dashboard}, quiet={not dashboard})
         assert row["home"] == os.environ["HOME"]
-        time.sleep({2 * dashboard})  # Ray would ask for the cloud just after the dashboard is up
+        time.sleep({2 * (way != "lean")})  # Ray would ask for the cloud just after it is up
     """
     write_files(tmp_path, {"job.py": script})
     trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=bind,connect,sendto,sendmsg,listen"]
@@ -74,7 +91,36 @@ def test_it_stays_on_loopback_and_out_of_the_home(tmp_path, new_user, dashboard)
     assert list((tmp_path / "home").iterdir()) == []
     # A node that has lost an agent says so at once, but works on for ten seconds.
     assert Path(new_user["RAY_TMPDIR"], "ray/session_latest/logs/raylet.err").read_text() == ""
-    assert ("http://127.0.0.1:" in result.stderr) == dashboard
+    assert result.stdout == "said\n"
+    if dashboard:
+        assert "http://127.0.0.1:" in result.stderr
+    else:
+        assert result.stderr == ""
+
+
+def test_the_dashboard_takes_the_token_in_the_users_home_and_no_other(tmp_path, new_user):
+    script = """
+        import ray, requests  # Ray is loaded before raypipe can set anything
+        import raypipe as rp
+
+        rp.range(1).map(dict).count(dashboard=True, run_dir="run")
+        [shown] = rp.read_jsonl("run/log.jsonl").filter(rp.col("event") == "dashboard").collect()
+        for token in ("a" * 64, "b" * 64):
+            headers = {"Authorization": f"Bearer {token}"}
+            print(requests.get(f"{shown['url']}/api/jobs/", headers=headers).ok)
+        print(shown["url"].rpartition(":")[0])
+    """
+    write_files(tmp_path, {"home/.ray/auth_token": "a" * 64 + "\n"})
+    assert run_script(script, tmp_path, env=new_user).stdout == "True\nFalse\nhttp://127.0.0.1\n"
+
+
+def test_only_one_file_uses_rays_private_names():
+    private = re.compile(r"\bray(\.\w+)*\._[a-z]|from ray\S* import .*\b_[a-z]|\bray\.core\b")
+    folders = (REPOSITORY / name for name in ("raypipe", "actors", "transforms"))
+    files = [path for folder in folders for path in folder.rglob("*.py")]
+    assert len(files) > 100
+    assert {path.name for path in files if private.search(path.read_text())} <= {"ray_private.py"}
+    assert private.search("ray._private.worker") and private.search("from ray import _raylet")
 
 
 def test_users_output_shows_and_rays_does_not(tmp_path, new_user):

@@ -6,6 +6,7 @@ import sys
 import tomllib
 import zipfile
 
+import cfnlint
 import kubernetes_validate
 import pytest
 import yaml
@@ -91,6 +92,28 @@ def test_the_launcher_file_passes_rays_schema():
 
     config = yaml.safe_load((REPOSITORY / "cluster/launcher.yaml").read_text())
     validate_config(prepare_config(config))
+
+
+def test_the_launchers_head_may_pass_each_workers_role():
+    template = REPOSITORY / "cluster/launcher-roles.yaml"
+    assert cfnlint.lint(template.read_text(), regions=["us-west-2"]) == []
+    made = yaml.safe_load(template.read_text())["Resources"]
+    profiles = [r["Properties"] for r in made.values() if r["Type"].endswith("InstanceProfile")]
+    by_profile = {p["InstanceProfileName"]: p["Roles"][0]["Ref"] for p in profiles}
+    config = yaml.safe_load((REPOSITORY / "cluster/launcher.yaml").read_text())
+    roles = {
+        name: by_profile[kind["node_config"]["IamInstanceProfile"]["Name"]]
+        for name, kind in config["available_node_types"].items()
+    }
+    [policy] = made[roles.pop(config["head_node_type"])]["Properties"]["Policies"]
+    passed = [s for s in policy["PolicyDocument"]["Statement"] if s["Action"] == "iam:PassRole"]
+    assert {s["Resource"]["Fn::GetAtt"][0] for s in passed} == set(roles.values()) != set()
+
+
+def test_on_windows_the_import_says_to_use_wsl(tmp_path):
+    script = "import sys; sys.modules['fcntl'] = None; import raypipe"
+    error = run_command(sys.executable, "-c", script, cwd=tmp_path, check=False).stderr
+    assert error.endswith("On Windows, use WSL.\n")
 
 
 def test_the_rayjobs_pods_pass_kubernetes_schema():

@@ -11,7 +11,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -54,10 +53,9 @@ def _or_else(fallback: Callable[[], T]) -> Callable[[Callable[P, T]], Callable[P
 def _public_session_folder() -> str:
     import ray
 
-    with contextlib.suppress(AttributeError):  # Ray 2.55 was the first to have these
-        context = ray.get_runtime_context()
-        return f"{context.get_temp_dir()}/{context.get_session_name()}"
-    return tempfile.gettempdir()
+    here = ray.get_runtime_context().get_node_id()
+    [socket] = (node["ObjectStoreSocketName"] for node in ray.nodes() if node["NodeID"] == here)
+    return str(os.path.dirname(os.path.dirname(socket)))
 
 
 @_or_else(_public_session_folder)
