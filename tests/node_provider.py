@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -17,6 +18,7 @@ from cluster.local_cluster import LocalCluster, node_command
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 HEAD = "1"  # the older autoscaler tells nodes at one address apart by a number
+_SETTING_UP = {names.TAG_RAY_NODE_STATUS: names.STATUS_SETTING_UP}
 
 
 def start_autoscaling_cluster(folder, node_types, version):
@@ -77,6 +79,8 @@ class LoopbackProvider(NodeProvider):
         self._folder = Path(provider_config["folder"])
         self._numbers = itertools.count(int(HEAD) + 1)
         self._lock = threading.Lock()
+        # On Ray 2.53 a machine's nodes share a folder, and two that start together may clash.
+        self._starting = threading.Lock()
         self._processes = {}
         self._tags = {
             HEAD: {
@@ -111,10 +115,13 @@ class LoopbackProvider(NodeProvider):
 
     def create_node_with_resources_and_labels(self, node_config, tags, count, resources, labels):
         for _ in range(count):
-            with self._lock:
-                node = str(next(self._numbers))
-                self._tags[node] = tags | {names.TAG_RAY_NODE_STATUS: names.STATUS_SETTING_UP}
-                self._start(node, tags[names.TAG_RAY_USER_NODE_TYPE], dict(resources))
+            with self._starting:
+                with self._lock:
+                    node = str(next(self._numbers))
+                    self._tags[node] = tags | _SETTING_UP
+                    self._start(node, tags[names.TAG_RAY_USER_NODE_TYPE], dict(resources))
+                while node in self.non_terminated_nodes(_SETTING_UP):
+                    time.sleep(0.1)
 
     def _start(self, node, kind, resources):
         command = [
