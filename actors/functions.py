@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import sys
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +10,7 @@ from raypipe.core.block import Block
 from raypipe.core.errors import InitError
 from raypipe.core.failures import describe
 from raypipe.core.functions import Captured, is_async
+from raypipe.core.recompile import is_debugged
 from raypipe.core.unpacked import Unpacker
 from raypipe.plan.stages import StepSpec
 
@@ -32,11 +32,6 @@ class Built(NamedTuple):
 
     by_role: dict[str, Any]
     unpackers: dict[str, Unpacker]
-
-
-def is_debugged() -> bool:
-    monitoring = getattr(sys, "monitoring", None)
-    return bool(sys.gettrace() or (monitoring and monitoring.get_tool(monitoring.DEBUGGER_ID)))
 
 
 class Functions:
@@ -71,7 +66,11 @@ class Functions:
                     built[name] = self._callable(fn, function.is_class)
         # A retry works on a copy of the row, and only a dict brings back what it changed inside.
         takers = step.op.row_takers() if self._unpacks and not step.options.retries else {}
-        unpackers = {role: Unpacker(built[role], *use) for role, use in takers.items()}
+        unpackers = {
+            role: Unpacker(built[role], use.source, *taker)
+            for role, taker in takers.items()
+            if (use := step.op.row_uses[role])
+        }
         self._built[step.name] = Built(built, unpackers)
 
     def _make(self, step: StepSpec, function: Captured, datasets: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """A task's input, as pieces of chunks, whether it is read from a source or sent by other tasks."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,12 @@ from raypipe.core import origins as orig
 from raypipe.core import parcel as parcels
 from raypipe.core.block import Block, Chunk
 from raypipe.core.failures import FailureBatch
-from raypipe.core.parcel import Parcel
+from raypipe.core.spill import Reread
 from raypipe.core.step import Exchange, Operation
 from raypipe.io.source import Piece, Source
 
 
-def in_range(exchange: Exchange, handles: Sequence[Any], low: Any, high: Any) -> Iterator[Parcel]:
+def in_range(exchange: Exchange, handles: Sequence[Any], low: Any, high: Any) -> Iterator[Block]:
     """The rows of a shuffle's range. Only one whole object is held at a time."""
     for handle in handles:
         for parcel in parcels.fetch(handle):
@@ -25,7 +26,7 @@ def in_range(exchange: Exchange, handles: Sequence[Any], low: Any, high: Any) ->
                 above = ~exchange.below(parcel, low)
                 mask = above if mask is None else mask & above
             if mask is None or mask.any():
-                yield parcel if mask is None else parcel.keep(mask)
+                yield (parcel if mask is None else parcel.keep(mask)).block
 
 
 class Input:
@@ -48,8 +49,8 @@ class Input:
                 yield chunk if piece.only is None else _only(chunk, piece)
         elif self._receives:
             assert isinstance(op, Exchange)
-            sides = [[p.block for p in in_range(op, side, *order.bounds)] for side in order.inputs]
-            yield op.receive(sides, self._loop, order.detail)
+            sides = [Reread(partial(in_range, op, side, *order.bounds)) for side in order.inputs]
+            yield from op.read(sides, self._loop, *order.detail)
         else:
             blocks = [parcel.block for parcel in parcels.fetch(order.inputs[0][index])]
             total, passed = sum(map(len, blocks)), 0

@@ -1,5 +1,6 @@
 """A stage's steps, joined up for one task: blocks go in at the root and flow to the outlets."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
@@ -11,16 +12,17 @@ from raypipe.actors.left_out import LeftOut
 from raypipe.actors.outlet import LARGE_ROWS, Outlet
 from raypipe.actors.protocol import Job, Order, Tally
 from raypipe.actors.row_loop import RowLoop
+from raypipe.actors.whole_rows import WholeRows, reaching
 from raypipe.core import origins as orig
 from raypipe.core.awaited import Awaited
 from raypipe.core.block import Block, Gatherer
+from raypipe.core.columns import has_python_values
 from raypipe.core.failures import merge_batches
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Exchange, Step, with_python_values
 from raypipe.io.part_writer import PartWriter
 from raypipe.io.sink import CountRows, Deliver, Write
 from raypipe.plan.stages import Kind, StepSpec
-from raypipe.transforms.routing import Routing, Union
 
 STREAM_BYTES = 16 << 20
 SHUFFLE_BYTES = 32 << 20
@@ -116,7 +118,7 @@ class _Running:
             return [self.writer.add(block)]
         if isinstance(op, Deliver) and op.as_python and block.is_columnar:
             block = with_python_values(block, block.names(), self.loop)
-        return [block] if isinstance(op, Routing | Deliver) else [len(block)]
+        return [block] if op.is_routing or isinstance(op, Deliver) else [len(block)]
 
 
 class Pipeline:
@@ -150,7 +152,7 @@ class Pipeline:
         self._union_sides = {
             edge.id: edge.side
             for edge in (plan.edges[outlet.slot] for outlet in self.outlets)
-            if edge.kind is Kind.STREAM and isinstance(plan.root(edge.target or 0).op, Union)
+            if edge.kind is Kind.STREAM and plan.root(edge.target or 0).op.concatenates
         }
 
     def _choose_forms(self) -> None:
@@ -164,6 +166,11 @@ class Pipeline:
     @property
     def awaits_a_column(self) -> bool:
         return any(running.unseen for running in self._steps.values())
+
+    def show_whole_rows(self, whole_rows: WholeRows) -> None:
+        for running in list(self._steps.values())[1:]:
+            if reaches := reaching(self._job.plan, running.step):
+                running.loop.completed = functools.partial(whole_rows.completed, reaches=reaches)
 
     @property
     def gave_up(self) -> bool:
@@ -242,6 +249,9 @@ class Pipeline:
 
     def _enter(self, running: _Running, block: Block) -> Iterator[tuple[_Running, Block] | None]:
         self._look(running, block)
+        if (uses := running.step.uses) is not None and block.is_columnar:
+            # Whether or not it was read, a column that is not used cannot fail a row.
+            block = block.only(lambda name: name in uses or has_python_values(block.column(name)))
         counts = self.tally.rows_in
         counts[running.step.id] = counts.get(running.step.id, 0) + len(block)
         return self._hand_on(running, running.take(block))

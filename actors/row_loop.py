@@ -20,7 +20,7 @@ from raypipe.core import columns as cols
 from raypipe.core import failures, snapshots
 from raypipe.core import origins as orig
 from raypipe.core.awaited import Awaited
-from raypipe.core.block import Block
+from raypipe.core.block import Block, Row
 from raypipe.core.failures import FailureBatch
 from raypipe.core.origins import Ints, Origins
 from raypipe.core.step import (
@@ -125,6 +125,8 @@ class RowLoop:
         # The pipeline sets these two, as they depend on the steps after this one.
         self.prefers_columns = False
         self.dicts_follow = False  # so this step may as well make them
+        # Given a failed row and its place, it adds the columns that were not read.
+        self.completed: Callable[[Row, int], Row] | None = None
         self.known_columns = order.columns.get(step.id, {})
         self.seconds = 0.0  # spent in the user's functions
         self.gave_up = False  # whether it has left rows undone, because the run is lost
@@ -370,6 +372,8 @@ class RowLoop:
         for kind, indexes in by_cause.items():
             failed = block.take(np.array(indexes))
             rows = _shown_rows(failed)
+            if self.completed:
+                rows = list(map(self.completed, rows, failed.origins[:, orig.PLACE].tolist()))
             alike = [errors[index] for index in indexes]
             if kind not in self._sites:
                 self._sites[kind] = FailureSite(self._step, alike[0], self._node)

@@ -14,6 +14,7 @@ from raypipe.actors.outlet import Outlet
 from raypipe.actors.pipeline import LONG_BATCH_SECONDS, SHUFFLE_BYTES, Pipeline
 from raypipe.actors.protocol import PATIENT_ROWS, Call, Job, Order, Output, Result, Tally
 from raypipe.actors.row_loop import RowLoop
+from raypipe.actors.whole_rows import WholeRows
 from raypipe.core import origins as orig
 from raypipe.core import parcel as parcels
 from raypipe.core.block import CACHE_ROWS, Block, Chunk, concat
@@ -22,8 +23,8 @@ from raypipe.core.failures import FailureBatch, merge_batches, message_of, print
 from raypipe.core.origins import INDEX_BITS, INDEX_MASK, place
 from raypipe.core.step import Exchange
 from raypipe.io.memory import Materialized
+from raypipe.io.source import Source
 from raypipe.plan.stages import Kind, StepSpec
-from raypipe.transforms.routing import Repartition
 
 Reply = tuple[Result, dict[int, Any]]  # with parcels by slot
 
@@ -47,8 +48,12 @@ class Task:
         self._input = inputs.Input(root.op, order, self._pipeline.root.loop, receives)
         # A branch may lead to a limit even where the root also feeds others.
         self._ranks_rows = any(edge.limit is not None for edge in job.plan.edges) and (
-            self._input.is_loaded or isinstance(root.op, Repartition)
+            self._input.is_loaded or root.op.part_count is not None
         )
+        self._whole_rows = None
+        if isinstance(root.op, Source) and root.op.wanted is not None:
+            self._whole_rows = WholeRows(root.op, order.pieces, loop_for(root, lambda batch: None))
+            self._pipeline.show_whole_rows(self._whole_rows)
         self._passed_before = [0, *accumulate(self._input.weights)]
         self._outlets = self._pipeline.outlets
         for outlet in self._outlets:
@@ -216,6 +221,8 @@ class Task:
         block = chunk.load(start - first, stop - first)
         if self._order.salts and not isinstance(self._root.op, Materialized):
             orig.identify(block.origins, self._order.salts[start >> INDEX_BITS])
+        if self._whole_rows:
+            self._whole_rows.note(block, start, stop)
         block = self._ranked(block, start, stop)
         self._pipeline.add_time(self._root, self._batch_began)
         self._move_to(stop)

@@ -63,7 +63,7 @@ class Large:
     """It claims a megabyte, and counts how many of its kind there are at once."""
 
     nbytes = 1 << 20
-    alive = weakref.WeakSet()
+    alive = weakref.WeakSet()  # noqa: RUF012
 
     def __init__(self):
         Large.alive.add(self)
@@ -87,7 +87,7 @@ def test_large_results_after_small_ones_come_few_at_a_time(way):
 
 class Counted(list):
     copies = 0
-    alive = weakref.WeakValueDictionary()
+    alive = weakref.WeakValueDictionary()  # noqa: RUF012
 
     def __deepcopy__(self, memo):
         Counted.copies += 1

@@ -268,7 +268,7 @@ def test_the_runs_budget_does_not_cover_rows_whose_loss_changes_others(use, tmp_
         return rp.range(4).filter(rp.capture(lambda row, banned: row not in banned, banned=banned))
 
     banned = rp.range(2).map(failing(1))
-    with pytest.raises(rp.RowError, match="a lost row would change others"):
+    with pytest.raises(rp.RowError, match="captured dataset or an anti join"):
         without(banned.select("id")).collect(max_failures=1.0)
     assert sorted(column(without(rp.range(2).map(failing(1), max_failures=1)))) == [1, 2, 3]
     # A step that also feeds a sink is covered.

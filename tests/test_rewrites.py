@@ -94,8 +94,8 @@ PLANS = {
     ),
     "a small captured dataset becomes a constant": (
         lambda read: read().map(rp.capture(sized, rows=rp.range(3))),
-        ["read", "map [sized]"],
-        "resolve_constants",
+        ["read  (columns: none)", "map [sized]"],
+        "resolve_constants, push_columns",
     ),
     "other captured datasets are left to run time": (
         lambda read: rp.range(1).map(rp.capture(sized, rows=read())),

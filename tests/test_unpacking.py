@@ -17,6 +17,7 @@ import raypipe as rp
 from raypipe.core import origins
 from raypipe.core.block import Block
 from raypipe.core.row_syntax import Gives
+from raypipe.core.row_use import analyse
 from raypipe.core.unpacked import Unpacker, unpacked_arguments
 
 ROWS = [{"a": i, "b": i % 3 or None, "text": f"x{i},y", "items": [i]} for i in range(40)]
@@ -187,8 +188,13 @@ def outcome(dataset, **options):
     return table.schema, table.to_pylist(), tracebacks, failures.collect(executor="local")
 
 
+def unpack(fn, columns, gives=Gives.ROW):
+    use = analyse(rp.capture(fn), "__call__", 0, gives)
+    return use and Unpacker(fn, use.source, 0, gives).for_columns(columns)
+
+
 def is_unpacked(fn, gives=Gives.ROW):
-    return Unpacker(fn, 0, gives).for_columns(ROWS[0]) is not None
+    return unpack(fn, ROWS[0], gives) is not None
 
 
 def test_only_functions_that_name_their_columns_are_unpacked():
@@ -334,7 +340,7 @@ def test_random_functions_give_what_they_do_on_dicts(tmp_path):
     for number in range(1500):
         text = random_function(rng)
         fn = define(tmp_path / f"fn{number}.py", text)
-        if not (unpacked := Unpacker(fn, 0, Gives.ROW).for_columns("ab")):
+        if not (unpacked := unpack(fn, "ab")):
             continue
         unpacked_count += 1
         for row in ({"a": a, "b": b} for a in range(3) for b in range(3)):

@@ -1,6 +1,8 @@
 """Ready-made functions for arrays."""
 
+import functools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -89,6 +91,16 @@ def check_blocks(block_shape: Any, amounts: Any, name: str) -> tuple[list[int], 
     if (pairs < 0).any():
         raise ValueError(f"{name} must not be negative: {pairs.tolist()}")
     return blocks.tolist(), pairs.tolist()
+
+
+def _check_captured(name: str, values: Mapping[str, Any]) -> None:
+    if values.keys() >= {"block_shape", name}:
+        check_blocks(values["block_shape"], values[name], name)
+
+
+# What the plan calls with these functions' captured values, before any row is read.
+vars(space_to_batch_nd)["check_captured"] = functools.partial(_check_captured, "paddings")
+vars(batch_to_space_nd)["check_captured"] = functools.partial(_check_captured, "crops")
 
 
 def _integers(value: Any, name: str) -> NDArray[Any]:

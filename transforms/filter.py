@@ -40,11 +40,8 @@ class Filter(ColumnStep):
     kind = "filter"
 
     @property
-    def makes_columns(self) -> bool:
+    def gives_rows(self) -> bool:
         return False
-
-    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
-        return maybe_without_nulls(inputs[0], self.inputs or inputs[0])
 
     def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
         for verdicts, batch in self.calls(block, loop, loop.unpacked("fn", block), False):
@@ -56,6 +53,10 @@ class Where(Step):
     kind = "filter"
 
     condition: Expression
+
+    @property
+    def predicate(self) -> Expression:
+        return self.condition
 
     def label(self) -> str:
         return repr(self.condition)

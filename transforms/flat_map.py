@@ -1,8 +1,6 @@
 """`flat_map`: one row to any number of rows."""
 
-import pickle
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Any
@@ -10,43 +8,22 @@ from typing import Any
 import numpy as np
 
 from raypipe.core import origins as orig
-from raypipe.core import pickling
 from raypipe.core.awaited import Awaited
 from raypipe.core.block import VALUE_ROWS, Block, Row, with_categories
 from raypipe.core.columns import chained, value_size
 from raypipe.core.errors import wrong_result
-from raypipe.core.known import (
-    KnownColumns,
-)
 from raypipe.core.origins import Ints
 from raypipe.core.row_syntax import Gives, Shape
 from raypipe.core.snapshots import snapshot, snapshotting
+from raypipe.core.spill import Spill
 from raypipe.core.step import Loop, Step, not_a_row, row_batches
-from raypipe.core.unpacked import given_columns
 
 # Rows that were made, with each one's parent and its number among that parent's.
 _Run = tuple[list[Any], Ints, Ints]
 
 _UNMEASURED_ROWS = 16
+# A larger output is held on disk, since none of it may go on until the function has finished.
 _BITE_BYTES = 4 << 20
-
-
-class _Spool:
-    """A large output, held on disk: none of it may go on until the function has finished."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed when read, or dropped
-        self._bites = 0
-
-    def add(self, rows: list[Any]) -> None:
-        self._file.write(pickling.dumps(rows))
-        self._bites += 1
-
-    def bites(self) -> Iterator[list[Any]]:
-        with self._file as file:
-            file.seek(0)
-            for _ in range(self._bites):
-                yield pickle.load(file)
 
 
 def _as_row(value: Any) -> Row:
@@ -64,7 +41,7 @@ def _own_values(values: Iterable[Any]) -> list[Any]:
     return list(map(snapshot, values))
 
 
-def _collect(result: Any) -> list[Row] | _Spool:
+def _collect(result: Any) -> list[Row] | Spill:
     if type(result) is list:
         try:
             return list(map(dict.copy, result))
@@ -75,13 +52,13 @@ def _collect(result: Any) -> list[Row] | _Spool:
     return _drain(iter(result), _own_rows)
 
 
-def _drain(values: Iterator[Any], own: Callable[[Any], list[Any]]) -> list[Any] | _Spool:
+def _drain(values: Iterator[Any], own: Callable[[Any], list[Any]]) -> list[Any] | Spill:
     rows = own(islice(values, _UNMEASURED_ROWS))
     spool, asked = None, _UNMEASURED_ROWS
     while len(rows) == asked:
         row_bytes = value_size(rows[-1])
         if len(rows) * row_bytes >= _BITE_BYTES:
-            spool = spool or _Spool()
+            spool = spool or Spill()
             spool.add(rows)
             rows = []
         more = min(_BITE_BYTES // row_bytes + 1, max(len(rows) * 3, _UNMEASURED_ROWS))
@@ -110,8 +87,7 @@ def _collecting(fn: Callable[[Any], Any], shape: Shape | None) -> Callable[[Any]
 class FlatMap(Step):
     kind = "flat_map"
 
-    def likely_columns(self, inputs: Sequence[KnownColumns]) -> Iterable[str]:
-        return given_columns(self.functions["fn"], Gives.ROWS, inputs[0])
+    multiplies_rows = True
 
     def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
         return {"fn": (0, Gives.ROWS)}
@@ -153,7 +129,7 @@ def _outputs(results: list[Any]) -> Iterator[_Run]:
         else:
             for index, spool in enumerate(run, done):
                 passed = 0
-                for rows in spool.bites():
+                for rows in spool:
                     yield from _cut(rows, np.full(len(rows), index), np.arange(len(rows)) + passed)
                     passed += len(rows)
         done += len(run)

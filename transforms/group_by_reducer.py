@@ -15,7 +15,8 @@ from raypipe.core import origins as orig
 from raypipe.core import pickling
 from raypipe.core.block import CACHE_ROWS, VALUE_ROWS, Block, Chunk
 from raypipe.core.buffers import from_indexes
-from raypipe.core.functions import check_call
+from raypipe.core.columns import Column
+from raypipe.core.functions import Captured, check_call
 from raypipe.core.keys import Groups, canonical
 from raypipe.core.known import (
     UNTYPED,
@@ -28,6 +29,7 @@ from raypipe.core.snapshots import own_values, snapshotting
 from raypipe.core.step import Errors, Loop, Members, row_batches, survivors, with_python_values
 from raypipe.core.unpacked import Unpacked, unpacked_arguments
 from raypipe.transforms.keyed import Keyed, with_usable_keys
+from raypipe.transforms.oversize import Rows, in_runs
 
 # Columns of ours, with names that no user's column has.
 KEY, STATE, ROWS = "\0key", "\0state", "\0rows"
@@ -107,6 +109,17 @@ class GroupByReducer(Keyed):
         key = {"key": (0, Gives.VALUE)} if "key" in self.functions else {}
         return {"reduce": (1, Gives.VALUE), **key}
 
+    def provider(self, role: str) -> tuple[Captured, str]:
+        return (
+            super().provider(role) if role in self.functions else (self.functions["reducer"], role)
+        )
+
+    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+        uses = [use for use in self.row_uses.values() if use]
+        if len(uses) < len(self.row_uses):
+            return None
+        return frozenset(self.named_columns()).union(*(use.columns for use in uses))
+
     def methods(self, role: str, built: Any) -> dict[str, Any]:
         if role != "reducer":
             return {role: built}
@@ -162,12 +175,16 @@ class GroupByReducer(Keyed):
     def _can_merge(self, firsts: Block, loop: Loop) -> NDArray[np.bool_]:
         """For each key, whether it may be folded in parts. If not, one worker folds it all."""
         test = _neutrality_test(loop.function("init"), loop.function("merge"))
-        verdicts, errors = loop.attempt(test, firsts.origins, self._init_keys(firsts))
+        verdicts, errors = loop.attempt(
+            test, orig.salted(firsts.origins, -2), self._init_keys(firsts)
+        )
         merging = survivors(len(firsts), errors)
         merging[merging] = verdicts
         return merging
 
-    def _fold(self, block: Block, indexes: Ints, counts: Ints, loop: Loop) -> tuple[Block, Errors]:
+    def _fold(
+        self, block: Block, indexes: Ints, counts: Ints, loop: Loop, init: Any = None
+    ) -> tuple[Block, Errors]:
         """A partial result for each group of the rows at `indexes`, and the errors of `init`."""
         if KEY in self.keys and not block.is_columnar:  # dropping the key copies every dict
             block, indexes = block.take(indexes), np.arange(len(indexes))
@@ -176,7 +193,8 @@ class GroupByReducer(Keyed):
         keys = self._init_keys(firsts)
         plain = block.only(lambda name: name != KEY) if KEY in self.keys else block
         unpacked = loop.unpacked("reduce", plain)
-        init, reduce = loop.function("init"), unpacked.fn if unpacked else loop.function("reduce")
+        init = init or loop.function("init")
+        reduce = unpacked.fn if unpacked else loop.function("reduce")
         members = _members(plain, indexes, counts, unpacked)
         states, group_errors, row_errors = loop.fold(init, reduce, keys, members)
         weights = block.origins[indexes, orig.RANK]
@@ -195,6 +213,29 @@ class GroupByReducer(Keyed):
         if block.is_columnar:
             return block.select(self.keys).take(indexes)
         return block.take(indexes).select(self.keys)
+
+    @property
+    def streams(self) -> bool:
+        return not self.merges
+
+    def read_one_key(
+        self, sides: Sequence[Rows], loop: Loop, detail: Any, most_rows: float
+    ) -> Iterator[Chunk]:
+        def load(start: int, stop: int) -> Block:
+            so_far, errors = Block.empty(), dict[int, BaseException]()
+            for block in in_runs(sides[0], most_rows / 2):
+                if not errors:
+                    init = _resuming(so_far.column(STATE)[0]) if len(so_far) else None
+                    whole = np.arange(len(block)), np.array([len(block)])
+                    folded, errors = self._fold(block, *whole, loop, init)
+                    so_far = _continued(
+                        so_far, folded.column(STATE), folded.column(ROWS)[0].as_py(), folded
+                    )
+                else:  # `init` raised, which fails every row
+                    so_far = _continued(so_far, [None], len(block), so_far)
+            return self._finish(so_far, np.zeros(1, np.int64), errors, loop)
+
+        yield Chunk(1, load)
 
     def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
         by_kind = groupby(sides[0], lambda block: block.is_columnar and block.has(STATE))
@@ -256,6 +297,18 @@ class GroupByReducer(Keyed):
             states, errors = loop.attempt(finalize, heads.origins, states)
             heads = loop.reject(heads, errors, weights)
         return _with_results(heads, states)
+
+
+def _resuming(state: Any) -> Callable[[Any], Any]:
+    """Stands for `init`. It gives a copy, as a fold starts again if a failed row spoils it."""
+    return lambda key: cols.copy_value(state)
+
+
+def _continued(so_far: Block, states: Column, rows: int, latest: Block) -> Block:
+    """One group's partial result after more rows. It keeps the origin of its first good row."""
+    before = so_far.column(ROWS)[0].as_py() if len(so_far) else 0
+    totals = {STATE: states, ROWS: from_indexes(np.array([before + rows]))}
+    return (so_far if before else latest).with_columns(totals)
 
 
 def _with_unmerged_together(

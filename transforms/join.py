@@ -1,6 +1,6 @@
 """`join`: match rows of two datasets by key. Null keys match nothing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,7 @@ from raypipe.core.origins import Ints
 from raypipe.core.step import Loop, Sent, Survey
 from raypipe.transforms import ordering
 from raypipe.transforms.keyed import Keyed
+from raypipe.transforms.oversize import Rows, in_runs
 
 HOWS = ("inner", "left", "outer", "semi", "anti")
 SUFFIX = "_right"
@@ -56,9 +57,9 @@ class Join(Keyed):
     kind = "join"
 
     needs_known_columns = True
+    names_columns_at_run_time = True
 
     how: str
-    earlier_names: Sequence[Sequence[str]] = ((), ())  # of each side, in the run that is replayed
 
     def label(self) -> str:
         return f"{self.how} on {super().label()}"
@@ -67,12 +68,18 @@ class Join(Keyed):
         if side == 1 and self.how in ("semi", "anti"):
             return frozenset(self.keys)
         # Which columns get the suffix depends on what both sides have.
-        if wanted is None or any(name.endswith(SUFFIX) for name in wanted):
+        if wanted is None or not all(map(self.may_be_input_column, wanted)):
             return None
         return wanted.union(self.keys)
 
     def may_broadcast(self, side: int) -> bool:
         return self.how == "inner" or (side == 1 and self.how != "outer")
+
+    def may_be_input_column(self, name: str) -> bool:
+        return not name.endswith(SUFFIX)
+
+    def can_replay(self, side: int) -> bool:
+        return side == 0 and self.how != "outer"
 
     def guards(self, side: int) -> bool:
         return self.how == "outer" or (side == 1 and self.how in ("left", "anti"))
@@ -113,8 +120,8 @@ class Join(Keyed):
         for name, on_left, on_right in zip(self.keys, *kinds):
             self._check_comparable(name, on_left, on_right)
         left, right = (
-            dict.fromkeys([*earlier, *side.names, *(name for names, _ in own for name in names)])
-            for earlier, side, own in zip(self.earlier_names, sides, samples)
+            dict.fromkeys([*side.names, *(name for names, _ in own for name in names)])
+            for side, own in zip(sides, samples)
         )
         return Survey(detail=(list(left | dict.fromkeys(self.keys)), self._renamed(left, right)))
 
@@ -126,6 +133,27 @@ class Join(Keyed):
                 f"{shown[1]} on the right, and those are never equal.\n  Convert one side first, "
                 "with map or with read_csv's schema=."
             )
+
+    @property
+    def streams(self) -> bool:
+        return True
+
+    def read_one_key(
+        self, sides: Sequence[Rows], loop: Loop, detail: Any, most_rows: float
+    ) -> Iterator[Chunk]:
+        left, right = (next(iter(side), None) for side in sides)
+        first = (left or right or Block.empty()).slice(0, 1)
+        has_null = any(cols.null_mask(column).any() for column in self.key_columns(first))
+        if has_null or not (left and right):
+            for block in in_runs(sides[0], most_rows / 2):
+                yield self.receive([[block], []], loop, detail)
+            for block in in_runs(sides[1], most_rows / 2) if self.how == "outer" else ():
+                yield self.receive([[], [block]], loop, detail)
+            return
+        rights = [right.slice(0, 1)] if self.how in ("semi", "anti") else sides[1]
+        for block in in_runs(sides[0], most_rows / 2):
+            for others in in_runs(rights, most_rows / 2):
+                yield self.receive([[block], [others]], loop, detail)
 
     def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
         right = blocks.concat(sides[1])

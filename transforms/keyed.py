@@ -1,18 +1,24 @@
 """What the steps that bring equal keys together have in common."""
 
-from collections.abc import Iterable, Sequence
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from raypipe.core import keys as keying
 from raypipe.core import origins as orig
-from raypipe.core.block import Block
+from raypipe.core.block import Block, Chunk, concat
 from raypipe.core.columns import Column, take
 from raypipe.core.errors import shortlist
 from raypipe.core.keys import Groups
 from raypipe.core.parcel import Parcel
 from raypipe.core.step import Exchange, Loop, buckets_of, with_python_values
+from raypipe.transforms import oversize
+from raypipe.transforms.oversize import Rows
 
 _PROBE_ROWS = 16384
 _FEW_KEYS = 256
@@ -60,6 +66,45 @@ class Keyed(Exchange):
 
     def send(self, block: Block, loop: Loop, side: int) -> Iterable[Parcel]:
         yield self.parcel(block)
+
+    def read(
+        self, sides: Sequence[Rows], loop: Loop, detail: Any, most_rows: float
+    ) -> Iterator[Chunk]:
+        if (held := oversize.fitting(sides, most_rows if self.streams else math.inf)) is not None:
+            yield self.receive(held, loop, detail)
+            return
+        cutter = functools.partial(self.cutter, detail=detail)
+        for part, share in oversize.parts(sides, most_rows, self.keys, cutter):
+            if part.rows <= most_rows:
+                chunks: Iterable[Chunk] = [self.receive(list(map(list, part.sides)), loop, detail)]
+            else:
+                chunks = self.read_one_key(part.sides, loop, detail, most_rows)
+            yield from (oversize.with_share(chunk, share) for chunk in chunks)
+
+    @property
+    def streams(self) -> bool:
+        """Whether it has `read_one_key`, and so needs no key's rows to fit in memory."""
+        return False
+
+    def read_one_key(
+        self, sides: Sequence[Rows], loop: Loop, detail: Any, most_rows: float
+    ) -> Iterable[Chunk]:
+        raise NotImplementedError
+
+    def cutter(self, sample: Block, detail: Any) -> Callable[[Block], NDArray[Any]]:
+        """What places rows before, with or after the middle one of these keys."""
+        hashes = keying.stable_hashes(self.key_columns(sample), len(sample))
+        middle = np.argsort(hashes, kind="stable")[len(sample) // 2]
+
+        def cut(block: Block) -> NDArray[Any]:
+            is_before = keying.stable_hashes(self.key_columns(block), len(block)) < hashes[middle]
+            return self.placed(block, sample.slice(middle, middle + 1), is_before)
+
+        return cut
+
+    def placed(self, block: Block, key: Block, is_before: NDArray[np.bool_]) -> NDArray[Any]:
+        is_same = self.group(concat([key, block.select(self.keys)])).codes[1:] == 0
+        return np.select([is_same, is_before], [oversize.SAME, oversize.BEFORE], oversize.AFTER)
 
     def heads(self, firsts: Block) -> Block:
         """Groups, as their keys, given their first rows.

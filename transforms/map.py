@@ -15,7 +15,7 @@ from raypipe.core.row_syntax import Gives
 from raypipe.core.snapshots import snapshotting
 from raypipe.core.step import Calls, Loop, Step, check_rows, row_batches
 from raypipe.core.tensors import Tensor
-from raypipe.core.unpacked import Unpacked, given_columns
+from raypipe.core.unpacked import Unpacked
 
 
 def _refuse_coroutine(result: Any) -> Any:
@@ -39,19 +39,36 @@ class ColumnStep(Step):
         return self.inputs or ()
 
     def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
-        if wanted is None or self.inputs is None:
+        if self.gives_rows:
+            use = self.row_uses.get("fn")
+            return use and use.needs(wanted)
+        if wanted is None or self.reads is None:
             return None
-        return wanted.difference(self.outputs or ()).union(self.inputs)
+        return wanted.difference(self.outputs or ()) | self.reads
+
+    @property
+    def gives_rows(self) -> bool:
+        """Whether the function's results replace the rows."""
+        return self.outputs is None
+
+    @property
+    def reads(self) -> frozenset[str] | None:
+        """The columns that the function can see, if they are known."""
+        if self.inputs is not None:
+            return frozenset(self.inputs)
+        use = self.row_uses.get("fn")
+        return use and use.columns
 
     @property
     def makes_columns(self) -> bool:
-        return self.outputs is None
+        return self.gives_rows and super().makes_columns
 
     def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
-        if self.outputs is None:
-            return {}
-        # Rows with nulls often fail.
-        return maybe_without_nulls(inputs[0], self.inputs or inputs[0]) | untyped(self.outputs)
+        if self.gives_rows:
+            return super().gives(inputs)
+        # Rows with nulls are often dropped, or fail.
+        read = inputs[0] if self.reads is None else self.reads
+        return maybe_without_nulls(inputs[0], read) | untyped(self.outputs or ())
 
     def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
         return {"fn": (0, Gives.VALUE)} if self.inputs is None else {}
@@ -91,9 +108,6 @@ class ColumnStep(Step):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Map(ColumnStep):
     kind = "map"
-
-    def likely_columns(self, inputs: Sequence[KnownColumns]) -> Iterable[str]:
-        return given_columns(self.functions["fn"], Gives.ROW, inputs[0])
 
     def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
         return {"fn": (0, Gives.ROW)} if self.outputs is None else super().row_takers()

@@ -15,6 +15,8 @@ from raypipe.core.step import Loop, Step
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Projection(Step):
+    keeps_every_row = True
+
     names: tuple[str, ...]
 
     def label(self) -> str:
@@ -22,6 +24,9 @@ class Projection(Step):
 
     def named_columns(self, side: int = 0) -> Sequence[str]:
         return self.names
+
+    def lets_filter_pass(self, columns: Sequence[str]) -> bool:
+        return all(map(self.leaves_alone, columns))
 
     def leaves_alone(self, column: str) -> bool:
         """Whether this column is the same after the step as before."""

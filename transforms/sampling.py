@@ -75,6 +75,9 @@ class Shuffle(Exchange):
     def draws(self) -> bool:
         return True
 
+    def lets_filter_pass(self, columns: Sequence[str]) -> bool:
+        return True
+
     def _draws(self, block: Block) -> Hashes:
         return _draws(orig.identities(block.origins), self.kind, self.seed)
 

@@ -1,8 +1,8 @@
 """`sort`: a stable sort, cut into ranges by a sample of the keys. Nulls come last."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -20,9 +20,11 @@ from raypipe.core.categories import Categories
 from raypipe.core.columns import Column
 from raypipe.core.origins import Ints
 from raypipe.core.parcel import Parcel
+from raypipe.core.spill import Reread
 from raypipe.core.step import Errors, Loop, Sent, Survey, survivors, with_python_values
 from raypipe.transforms import ordering
 from raypipe.transforms.keyed import Keyed
+from raypipe.transforms.oversize import Rows, in_runs, with_share
 
 LEFT_OUT = "\0left out"
 # What a key's values are in most rows: of one kind, or among categories. None if all are alike.
@@ -86,6 +88,9 @@ class Sort(Keyed):
 
     def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
         return None if wanted is None else wanted.union(self.keys)
+
+    def limited_to(self, rows: int) -> "Sort":
+        return replace(self, first=rows) if rows and rows != self.first else self
 
     def prepare(self, block: Block, loop: Loop, side: int) -> Iterable[Block]:
         block = with_python_values(block.compact(), self.keys, loop)
@@ -174,6 +179,40 @@ class Sort(Keyed):
             before |= tied & (ahead | (tiers < tiers[-1]))[:-1]
             tied &= (level & (tiers == tiers[-1]))[:-1]
         return before
+
+    def read(
+        self, sides: Sequence[Rows], loop: Loop, detail: Any, most_rows: float
+    ) -> Iterator[Chunk]:
+        if not any(isinstance(usual, str) for usual in detail or ()):
+            yield from super().read(sides, loop, detail, most_rows)
+            return
+
+        # Rows of another kind have no place in the order, and fail before the others are cut.
+        def fits(block: Block) -> NDArray[np.bool_]:
+            return survivors(len(block), self._misfits(block, detail))
+
+        for block in in_runs(
+            (block.keep(~fits(block)) for block in sides[0]), min(most_rows, 1 << 16)
+        ):
+            yield with_share(self.receive([[block]], loop, detail), 1e-3)
+        fitting = Reread(lambda: (block.keep(fits(block)) for block in sides[0]))
+        yield from super().read([fitting], loop, detail, most_rows)
+
+    def cutter(self, sample: Block, detail: Any) -> Callable[[Block], NDArray[Any]]:
+        columns = _ranked(self.key_columns(sample), detail)
+        middle = self._order(columns)[len(sample) // 2]
+        bound = [cols.to_list(column[middle : middle + 1])[0] for column in columns], detail
+        key = sample.slice(middle, middle + 1)
+        return lambda block: self.placed(block, key, self.below(Parcel(block), bound))
+
+    @property
+    def streams(self) -> bool:
+        return not self.combines
+
+    def read_one_key(
+        self, sides: Sequence[Rows], loop: Loop, detail: Any, most_rows: float
+    ) -> Iterator[Chunk]:
+        return (self.receive([[block]], loop, detail) for block in in_runs(sides[0], most_rows / 2))
 
     def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
         whole = blocks.concat(sides[0])

@@ -3,6 +3,7 @@
 import ast
 import functools
 import linecache
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, MethodType
@@ -11,6 +12,11 @@ from typing import Any
 Definition = ast.FunctionDef | ast.Lambda
 
 _MOST_SOURCE_LINES = 20_000  # a longer file takes more time to parse than a small job has
+
+
+def is_debugged() -> bool:
+    monitoring = getattr(sys, "monitoring", None)
+    return bool(sys.gettrace() or (monitoring and monitoring.get_tool(monitoring.DEBUGGER_ID)))
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -34,7 +40,12 @@ def _first_line(node: ast.stmt | ast.expr) -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def _source(code: CodeType, filename: str) -> str | None:
+def _compiles_to(source: str, code: CodeType) -> bool:
+    return code in nested_code(_compile(source, code))
+
+
+@functools.lru_cache(maxsize=256)
+def source_of(code: CodeType, filename: str) -> str | None:
     """The lines of its file that the code depends on, if they compile to just that code."""
     linecache.checkcache(filename)
     lines = linecache.getlines(filename)
@@ -49,7 +60,7 @@ def _source(code: CodeType, filename: str) -> str | None:
             imports = not is_definition and "import" in "".join(lines[span])
             if imports or span.start < code.co_firstlineno <= span.stop:
                 kept[span] = lines[span]
-        return "".join(kept) if code in nested_code(_compile("".join(kept), code)) else None
+        return "".join(kept) if _compiles_to("".join(kept), code) else None
     except (SyntaxError, ValueError, RecursionError):
         return None
 
@@ -61,12 +72,12 @@ def _holds(node: Definition, code: CodeType) -> bool:
     return _first_line(node) == code.co_firstlineno and all(start <= p <= end for p in places)
 
 
-def recompiled(code: CodeType, change: Callable[[Definition], str]) -> CodeType | None:
-    """The code after `change` has edited its definition, or None if its source is not at hand.
+def recompiled(code: CodeType, source: str, change: Callable[[Definition], str]) -> CodeType | None:
+    """The code after `change` has edited its definition, or None if that is not in `source`.
 
     `change` gives a parameter a name that no other function has, and returns that name.
     """
-    if (source := _source(code, code.co_filename)) is None:
+    if not _compiles_to(source, code):
         return None
     module = _compile(source, code, ast.PyCF_ONLY_AST)
     found = [n for n in ast.walk(module) if isinstance(n, Definition) and _holds(n, code)]

@@ -67,6 +67,7 @@ class RowRewriter(ast.NodeTransformer):
     def __init__(self, position: int, present: Set[str], gives: Gives, yields: bool) -> None:
         self._position, self._present, self._gives, self._yields = position, present, gives, yields
         self.inputs: dict[str, int] = {}
+        self.named: set[str] = set()  # the columns whose values or presence matter to it
         self._shapes: set[Shape] = set()
         self._is_lazy = yields
         # The columns that are assigned on every way to the statement that is being visited.
@@ -121,10 +122,12 @@ class RowRewriter(ast.NodeTransformer):
         return _text(node.slice) if is_of_row else None  # type: ignore[attr-defined]
 
     def _input(self, column: str) -> ast.expr:
+        self.named.add(column)
         index = self.inputs.setdefault(column, len(self.inputs))
         return ast.Subscript(ast.Name(_VALUES, ast.Load()), ast.Constant(index), ast.Load())
 
     def _has(self, column: str) -> bool:
+        self.named.add(column)
         if column in self._written and column not in self._assigned:
             raise NeedsDict  # it may differ from row to row
         return column in self._assigned or column in self._present

@@ -5,6 +5,7 @@ counts, retries and times.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -20,6 +21,7 @@ from raypipe.core.known import KnownColumns
 from raypipe.core.origins import Hashes, Ints, Origins
 from raypipe.core.parcel import Buckets, Parcel
 from raypipe.core.row_syntax import Gives
+from raypipe.core.row_use import RowUse, analyse
 from raypipe.core.unpacked import Unpacked, unpacked_arguments
 
 Errors = dict[int, BaseException]
@@ -129,8 +131,18 @@ class Operation:
     row_wise: ClassVar[bool] = True
     # Whether its failures need no place among its rows, for a limit to tell if they count.
     ranks_its_failures: ClassVar[bool] = False
-
+    # Whether it wants to be told what is known of its input's columns.
     needs_known_columns: ClassVar[bool] = False
+    # Whether its columns' names are settled only when it is known which each input has.
+    names_columns_at_run_time: ClassVar[bool] = False
+    # Whether the scheduler carries it out, by how it routes blocks. See also `row_limit`.
+    is_routing: ClassVar[bool] = False
+    # Whether it gives all the rows of its first input, then those of the next.
+    concatenates: ClassVar[bool] = False
+    # Whether it gives the rows that it takes, in order, and neither drops nor fails one.
+    keeps_every_row: ClassVar[bool] = False
+    # Whether one row may become several, so that a failed row's source row may be partly written.
+    multiplies_rows: ClassVar[bool] = False
 
     functions: Mapping[str, Captured] = field(default_factory=dict)
 
@@ -156,20 +168,20 @@ class Operation:
 
     def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
         """The input columns needed to give the `wanted` output columns. None means all."""
-        return None
+        use = self.row_uses.get("fn")
+        return use.needs(wanted) if use and use.shape else None
 
     def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
         """What is known of its output's columns, from what is known of each input's."""
+        if (use := self.row_uses.get("fn")) and use.shape:
+            return use.gives(inputs[0])
         return inputs[0] if inputs and not self.makes_columns else {}
 
     @property
     def makes_columns(self) -> bool:
         """Whether its rows may have columns that only running it shows."""
-        return bool(self.functions)
-
-    def likely_columns(self, inputs: Sequence[KnownColumns]) -> Iterable[str]:
-        """The columns that it would have made, asked when it gave no row."""
-        return ()
+        use = self.row_uses.get("fn")
+        return bool(self.functions) and not (use and use.shape)
 
     @property
     def draws(self) -> bool:
@@ -184,6 +196,48 @@ class Operation:
     def guards(self, side: int) -> bool:
         """Whether a row lost on the way to this input would change other rows."""
         return False
+
+    def can_replay(self, side: int) -> bool:
+        """Whether rows that enter this input later add to its output, and change none of it."""
+        return self.row_wise
+
+    def may_be_input_column(self, name: str) -> bool:
+        """False for a name that it could have given a column by renaming it."""
+        return True
+
+    @property
+    def row_limit(self) -> int | None:
+        """The most rows that it passes on, if it is routing."""
+        return None
+
+    @property
+    def part_count(self) -> int | None:
+        """Into how many even runs it cuts its rows, if it is routing."""
+        return None
+
+    @property
+    def predicate(self) -> Any:
+        """The expression that rows must meet, if all that it does is to filter by one."""
+        return None
+
+    def lets_filter_pass(self, columns: Sequence[str]) -> bool:
+        """Whether a filter on these columns gives the same rows before it as after it."""
+        return False
+
+    def limited_to(self, rows: int) -> "Operation":
+        """The step as it may run when no more than its first `rows` rows are used."""
+        return self
+
+    def provider(self, role: str) -> tuple[Captured, str]:
+        """The function that provides a role, and by which of its methods."""
+        return self.functions[role], "__call__"
+
+    @functools.cached_property
+    def row_uses(self) -> Mapping[str, RowUse | None]:
+        """What each function in `row_takers` does with its row, or None where that is not plain."""
+        return {
+            role: analyse(*self.provider(role), *use) for role, use in self.row_takers().items()
+        }
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -243,8 +297,17 @@ class Exchange(Operation):
         """A parcel that is about to leave, with its rows in the order that suits its readers."""
         return parcel
 
+    def read(
+        self, sides: Sequence[Iterable[Block]], loop: Loop, detail: Any, most_rows: float
+    ) -> Iterator[Chunk]:
+        """Work on one range. Each side gives its blocks in source order, as often as it is asked.
+
+        No more than about `most_rows` rows should be held at once.
+        """
+        yield self.receive(list(map(list, sides)), loop, detail)
+
     def receive(self, sides: Sequence[Sequence[Block]], loop: Loop, detail: Any) -> Chunk:
-        """Work on one range, given each side's blocks in source order."""
+        """Work on rows that are in memory, and include all those of their keys."""
         raise NotImplementedError
 
     @property

@@ -18,7 +18,6 @@ from raypipe.core import categories, recompile
 from raypipe.core import columns as cols
 from raypipe.core.block import Block
 from raypipe.core.columns import Column
-from raypipe.core.functions import Captured
 from raypipe.core.row_syntax import Gives, NeedsDict, RowRewriter, Shape
 
 # Calls that can find the row among the caller's variables, without being given it.
@@ -109,10 +108,34 @@ def _through_python(column: Column, is_read: bool) -> Column:
     return cols.to_list(column)
 
 
+def plain_type(kind: pa.DataType | None) -> pa.DataType | None:
+    """The type that a column has once its values have been in dicts, if its own type settles it."""
+    return None if kind is None else _TYPES_THROUGH_PYTHON.get(kind.id)
+
+
+class Rewritten(NamedTuple):
+    code: CodeType
+    inputs: tuple[str, ...]
+    shape: Shape | None
+    named: frozenset[str]
+
+
+def texts_in(code: CodeType) -> frozenset[str]:
+    """Among these are the names of all the columns that a function names."""
+    inner = recompile.nested_code(code)
+    return frozenset(value for one in inner for value in one.co_consts if type(value) is str)
+
+
+def rewritten(
+    code: CodeType, source: str, position: int, present: frozenset[str], gives: Gives
+) -> Rewritten | None:
+    return _rewritten(code, code.co_filename, source, position, present, gives)
+
+
 @functools.lru_cache(maxsize=1024)
-def _compiled(
-    code: CodeType, filename: str, position: int, present: frozenset[str], gives: Gives
-) -> tuple[CodeType, tuple[str, ...], Shape | None] | None:
+def _rewritten(
+    code: CodeType, filename: str, source: str, position: int, present: frozenset[str], gives: Gives
+) -> Rewritten | None:
     """`filename` is for the cache, as equal code may be in several files."""
     names = (name for inner in recompile.nested_code(code) for name in inner.co_names)
     if code.co_flags & _AWAITS or not _SEE_VARIABLES.isdisjoint(names):
@@ -121,19 +144,19 @@ def _compiled(
         yields = bool(code.co_flags & inspect.CO_GENERATOR)
         rewriter = RowRewriter(position, present, attempt, yields)
         with contextlib.suppress(NeedsDict, RecursionError):
-            new = recompile.recompiled(code, rewriter.rewrite)
-            return new and (new, tuple(rewriter.inputs), rewriter.shape)
+            new = recompile.recompiled(code, source, rewriter.rewrite)
+            named = frozenset(rewriter.named)
+            return new and Rewritten(new, tuple(rewriter.inputs), rewriter.shape, named)
     return None
 
 
 class Unpacker:
     """Unpacks one built function, for each set of columns that it meets."""
 
-    def __init__(self, fn: Any, position: int, gives: Gives) -> None:
-        self._fn, self._position, self._gives = fn, position, gives
+    def __init__(self, fn: Any, source: str, position: int, gives: Gives) -> None:
+        self._fn, self._source, self._position, self._gives = fn, source, position, gives
         self._found = recompile.innermost(fn)
-        inner = recompile.nested_code(self._found[0]) if self._found else ()
-        self._texts = frozenset(c for code in inner for c in code.co_consts if type(c) is str)
+        self._texts = texts_in(self._found[0]) if self._found else frozenset()
         self._made: dict[frozenset[str], Unpacked | None] = {}
 
     def for_columns(self, names: Iterable[str] | None) -> Unpacked | None:
@@ -141,17 +164,8 @@ class Unpacker:
         present = self._texts if names is None else self._texts.intersection(names)
         if self._found and present not in self._made:
             code, bound = self._found
-            new = _compiled(code, code.co_filename, bound + self._position, present, self._gives)
-            self._made[present] = new and Unpacked(recompile.with_code(self._fn, new[0]), *new[1:])
+            new = rewritten(code, self._source, bound + self._position, present, self._gives)
+            self._made[present] = new and Unpacked(
+                recompile.with_code(self._fn, new.code), new.inputs, new.shape
+            )
         return self._made.get(present)
-
-
-def given_columns(function: Captured, gives: Gives, names: Iterable[str]) -> list[str]:
-    """The columns of the rows that a function gives, where its source shows them."""
-    call = (
-        functools.partial(function.target.__call__, None) if function.is_class else function.target
-    )
-    unpacked = Unpacker(call, 0, gives).for_columns(None)
-    if not (unpacked and unpacked.shape):
-        return []
-    return [*(names if unpacked.shape.keeps else ()), *unpacked.shape.outputs]

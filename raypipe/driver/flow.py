@@ -18,7 +18,6 @@ from raypipe.driver.gate import Gate
 from raypipe.driver.work import AFTER_ALL, FIXED_WORKERS, Held, Key, Segment, Task, Unit
 from raypipe.plan import columns
 from raypipe.plan.stages import Edge, Kind, Plan, Pool, Stage, StepSpec
-from raypipe.transforms.routing import Repartition
 
 
 class Diverged(Exception):
@@ -261,12 +260,18 @@ class Flow:
 
     def _units_after(self, stage: Stage, barriers: list[Edge]) -> list[Unit]:
         op, sides = self.plan.root(stage.id).op, [self.collected[edge.id] for edge in barriers]
-        if isinstance(op, Repartition):
-            return shuffle.even_units(stage.id, sides[0], op.count)
+        if op.part_count is not None:
+            return shuffle.even_units(stage.id, sides[0], op.part_count)
         assert isinstance(op, Exchange)
         workers = FIXED_WORKERS if stage.fixed_rows else self.workers[stage.pool]
-        names = self._names_sent_to(self.plan.root(stage.id), sides) if len(sides) > 1 else [[]]
-        return shuffle.Shuffle(stage.id, op, sides, workers, names).first_units()
+        names = (
+            self._names_sent_to(self.plan.root(stage.id), sides)
+            if op.names_columns_at_run_time
+            else [[]] * len(sides)
+        )
+        return shuffle.Shuffle(
+            stage.id, op, sides, workers, names, self.plan.streams_ranges
+        ).first_units()
 
     def _names_sent_to(self, step: StepSpec, sides: list[list[Held]]) -> list[list[str]]:
         made = {

@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
-from raypipe.actors.functions import is_debugged
 from raypipe.actors.protocol import Job
 from raypipe.core import columns as cols
 from raypipe.core.members import is_a, members
+from raypipe.core.recompile import is_debugged
 from raypipe.core.variables import survey
 from raypipe.driver import reach
 from raypipe.driver.code_names import names_in

@@ -6,7 +6,6 @@ its rows missed, or the reason why adding them later would not be exact.
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import Any, NoReturn
 
 import msgspec
@@ -25,9 +24,6 @@ from raypipe.io.source import Piece, Planner, Source
 from raypipe.monitor.report import Report
 from raypipe.plan.node import Dag, Node, in_order
 from raypipe.plan.stages import Plan
-from raypipe.transforms.flat_map import FlatMap
-from raypipe.transforms.join import Join
-from raypipe.transforms.routing import Union
 
 NAME = "replay.json"
 VERSION = 2  # 1 has no `joins`
@@ -54,11 +50,9 @@ def _sources(dag: Dag) -> list[Node]:
     return [node for node in dag.nodes if isinstance(node.op, Source)]
 
 
-def _passes_rows_alone(node: Node, side: int | None) -> bool:
-    """Whether rows that enter here later add to its output, and change none of it."""
-    if isinstance(node.op, Join):
-        return side == 0 and node.op.how != "outer"
-    return side is not None and node.op.row_wise
+def _main_inputs(node: Node) -> tuple[Node, ...]:
+    """Those whose rows go on through it. Others, such as a join's right side, are read whole."""
+    return node.inputs if node.op.concatenates else node.inputs[:1]
 
 
 def _examine(dag: Dag, failing: Node) -> _Step:
@@ -66,17 +60,17 @@ def _examine(dag: Dag, failing: Node) -> _Step:
     for node in dag.nodes:
         for user, side in dag.uses[node] if node in reached else ():
             reached.add(user)
-            if not _passes_rows_alone(user, side):
+            if side is None or not user.op.can_replay(side):
                 refusals.append(f"its rows feed {user.name}, whose output they would have changed")
     above = {failing}
     for node in reversed(dag.nodes):
         if node in above:
             above.update(node.inputs)
-            multiplies = node is not failing and isinstance(node.op, FlatMap)
+            multiplies = node is not failing and node.op.multiplies_rows
             if multiplies or isinstance(node.op, Exchange):
                 refusals.append(f"it comes after {node.name}, so a source row may be part written")
     sources = [node for node in _sources(dag) if node in above]
-    for union in (node for node in reached | above if isinstance(node.op, Union)):
+    for union in (node for node in reached | above if node.op.concatenates):
         branches = [set(in_order([branch])).intersection(sources) for branch in union.inputs]
         if sum(map(len, branches)) > len(set().union(*branches)):
             refusals.append(f"its source rows reach {union.name} by more than one way")
@@ -109,14 +103,7 @@ def record(
         step.outputs = _examine(replayed, copy).outputs
         if others:
             step.refusal = "it ran more than once, for outputs that had missed different rows"
-    joins = {
-        step.name: [
-            list(dict.fromkeys(chain(*both)))
-            for both in zip(step.op.earlier_names, step.sent_names)
-        ]
-        for step in (plan.steps if plan else ())
-        if isinstance(step.op, Join) and step.sent_names
-    }
+    joins = {step.name: step.sent_names for step in (plan.steps if plan else ()) if step.sent_names}
     (run_dir / NAME).write(msgspec.json.encode(_Record(VERSION, job, inputs, paths, steps, joins)))
 
 
@@ -226,7 +213,7 @@ class Replay:
         on_path = set(sinks)
         for node in reversed(in_order(sinks)):
             if node in on_path:
-                on_path.update(node.inputs[:1] if isinstance(node.op, Join) else node.inputs)
+                on_path.update(_main_inputs(node))
         main: dict[Node, Node] = {}
         for node in filter(on_path.__contains__, in_order(sinks)):
             op = node.op
@@ -239,14 +226,15 @@ class Replay:
                 }
             elif isinstance(op, Write):
                 op = replace(op, mode="append")
-            elif not _passes_rows_alone(node, 0):
+            elif not op.can_replay(0):
                 self._refuse(f"{node.name} now stands between the rows and their output")
-            inputs = [main.get(parent, parent) for parent in node.inputs]
-            if isinstance(op, Join):
-                inputs[1] = node.inputs[1]
-                op = replace(op, earlier_names=self._record.joins.get(node.name, op.earlier_names))
+            own = _main_inputs(node)
+            inputs = [*map(main.__getitem__, own), *node.inputs[len(own) :]]
+            names = self._record.joins.get(node.name, ())
             # A column may well be missing from every one of the few rows.
-            main[node] = replace(node, op=op, inputs=tuple(inputs), expected=frozenset())
+            main[node] = replace(
+                node, op=op, inputs=tuple(inputs), expected=frozenset(), input_names=names
+            )
         return tuple(main[sink] for sink in sinks)
 
     def files(self, source: Source, listed: list[File]) -> list[File]:

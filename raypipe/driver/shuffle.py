@@ -16,6 +16,7 @@ from raypipe.core.step import Exchange, Sent
 from raypipe.driver.work import Held, Key, Unit
 
 RANGE_BYTES = 64 << 20  # what one reader holds in memory
+_HELD_RANGES = 1.5  # a range that turns out larger is read in parts, by way of the disk
 BROADCAST_BYTES = 16 << 20
 _WORTH_A_READER_BYTES = 1 << 20
 _MOST_DIRECT_READERS = 4
@@ -75,8 +76,10 @@ class Shuffle:
         sides: Sides,
         workers: int,
         names: Sequence[Sequence[str]],
+        streams: bool,
     ) -> None:
         self._stage, self._exchange, self._sides, self._workers = stage, exchange, sides, workers
+        self._streams = streams
         self._total = max(_size(sides), 1)
         samples = (
             [pair for h in side if h.output.sample for pair in pickle.loads(h.output.sample)]
@@ -98,7 +101,14 @@ class Shuffle:
                 inputs = [self._sides[0], batch] if small == 0 else [batch, self._sides[1]]
                 weight = _size([batch]) / max(sizes)
                 units.append(
-                    Unit(self._stage, (index,), weight, (), inputs, detail=self._survey.detail)
+                    Unit(
+                        self._stage,
+                        (index,),
+                        weight,
+                        (),
+                        inputs,
+                        detail=(self._survey.detail, math.inf),
+                    )
                 )
             return units
         return self.plan((), self._sides, 0.0, 1.0, math.inf)
@@ -122,7 +132,10 @@ class Shuffle:
         shares = [low + (high - low) * index / count for index in range(count + 1)]
         bounds = [None, *map(self._survey.bound, shares[1:-1]), None]
         if direct:
-            weight, detail = size / self._total / count, self._survey.detail
+            most_rows = (
+                _HELD_RANGES * RANGE_BYTES * rows / max(size, 1) if self._streams else math.inf
+            )
+            weight, detail = size / self._total / count, (self._survey.detail, most_rows)
             return [
                 Unit(self._stage, (*key, index), weight, (), sides, pair, detail)
                 for index, pair in enumerate(pairwise(bounds))

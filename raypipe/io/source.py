@@ -88,6 +88,8 @@ class Source(Operation):
     # The columns to keep, when a rewrite found that no others are used. Others may be given too.
     wanted: frozenset[str] | None = None
     projects: ClassVar[bool] = False
+    # Whether its pieces can give only the `wanted` columns, even to show a failed row.
+    types_only_wanted: ClassVar[bool] = False
 
     def list_files(self, log: Callable[..., None]) -> list[File]:
         return []

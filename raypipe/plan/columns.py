@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 
 from raypipe.core.known import OTHERS, KnownColumns, untyped
 from raypipe.plan.stages import Plan, StepSpec
-from raypipe.transforms.join import SUFFIX
 
 
 def follow(plan: Plan, made: Mapping[int, Collection[str]] | None = None) -> list[KnownColumns]:
@@ -23,7 +22,7 @@ def follow(plan: Plan, made: Mapping[int, Collection[str]] | None = None) -> lis
             if step.sends is None and step.op.makes_columns if inputs else not columns:
                 columns = columns | untyped([OTHERS])
         elif step.notes_columns:
-            names = made.get(step.id) or step.op.likely_columns(inputs)
+            names = made.get(step.id, ())
             columns = columns | untyped(name for name in names if name not in columns)
             columns.pop(OTHERS, None)
         found.append(columns)
@@ -35,12 +34,13 @@ def sent_names(
 ) -> list[list[str]]:
     """The columns of each side of a join, with those of rows that were dropped on the way."""
     columns = follow(plan, made)
-    sides = [dict.fromkeys(columns[index]) for index in step.inputs]
+    earlier = zip(step.sent_names or [[] for _ in step.inputs], step.inputs)
+    sides = [dict.fromkeys([*names, *columns[index]]) for names, index in earlier]
     for side, index, is_empty in zip(sides, step.inputs, are_empty):
         if is_empty and _is_unknown(plan, index, columns):
             # Nothing shows what it would have held, so that may be whatever later steps name.
             named = (n for n in _named_after(plan, step) if not any(n in other for other in sides))
-            side |= dict.fromkeys([name for name in named if not name.endswith(SUFFIX)])
+            side |= dict.fromkeys([name for name in named if step.op.may_be_input_column(name)])
     return list(map(list, sides))
 
 

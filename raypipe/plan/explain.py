@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from raypipe.core.errors import escaped, shortlist
 from raypipe.core.step import Exchange
 from raypipe.io.source import Source
+from raypipe.plan.shared_read import SharedRead
 from raypipe.plan.stages import Kind, Plan, Pool, StepSpec
-from raypipe.transforms.shared_read import SharedRead
 
 
 class Text(str):

@@ -35,11 +35,13 @@ class Node:
     strict: bool = False  # whether a row lost here would change other rows
     # The output columns that are used, when a rewrite found that some are not.
     wanted: frozenset[str] | None = None
+    # In a replay, the columns that each input had in the first run, if names depend on those.
+    input_names: Sequence[Sequence[str]] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With its functions by value, and as a flat list, since a chain of steps may be long."""
         nodes = {node: index for index, node in enumerate(in_order([self]))}
-        flat = [
+        flat: list[Any] = [
             (
                 vars(node) | {"inputs": (), "sides": {}},
                 [nodes[n] for n in node.inputs],
@@ -112,6 +114,23 @@ class Dag:
             if node in found or test(node):
                 found.update(node.inputs, [node])
         return found
+
+    def wanted_columns(self, by_functions: bool = True) -> dict[Node, frozenset[str] | None]:
+        """The columns of each node's output that some later step uses. None means all.
+
+        Without `by_functions`, a function that takes a row counts as using all of it.
+        """
+        wanted: dict[Node, frozenset[str] | None] = {}
+        for node in reversed(self.nodes):
+            needs = [
+                None
+                if side is None or (user.op.row_takers() and not by_functions)
+                else user.input_needs(wanted[user], side)
+                for user, side in self.uses[node]
+            ]
+            known = [columns for columns in needs if columns is not None]
+            wanted[node] = frozenset().union(*known) if needs and known == needs else None
+        return wanted
 
     def rebuilt(self, change: Callable[[Node, Node], Node]) -> "Dag | None":
         """The graph with each node changed, or None if none was.

@@ -17,9 +17,7 @@ from raypipe.core.step_options import StepOptions
 from raypipe.io.memory import MemorySource
 from raypipe.io.sink import Deliver
 from raypipe.plan.node import Dag, Expectation, Node
-from raypipe.transforms.join import Join
-from raypipe.transforms.routing import Limit, Repartition, Routing
-from raypipe.transforms.shared_read import SharedRead
+from raypipe.plan.shared_read import SharedRead
 
 
 class Kind(enum.Enum):
@@ -60,6 +58,7 @@ class StepSpec:
     expected: frozenset[Expectation]
     sends: int | None = None  # the side of the exchange that it sends
     keeps: frozenset[str] | None = None  # the columns worth sending
+    uses: frozenset[str] | None = None  # the columns that matter, if its row function shows that
     sides: dict[tuple[str, str], int] = field(default_factory=dict)  # edges of captured datasets
     inputs: list[int] = field(default_factory=list)  # the steps whose rows it takes
     children: list[int] = field(default_factory=list)
@@ -99,6 +98,8 @@ class Plan:
     steps: list[StepSpec] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)  # each after those that feed it
     edges: list[Edge] = field(default_factory=list)
+    # Whether a large range of a shuffle is read in parts, which gives its rows in another order.
+    streams_ranges: bool = True
 
     def root(self, stage: int) -> StepSpec:
         return self.steps[self.stages[stage].steps[0]]
@@ -143,7 +144,7 @@ def _own_pool(node: Node) -> Pool | None:
 
 
 def _is_barrier(node: Node) -> bool:
-    return isinstance(node.op, Exchange | Repartition)
+    return isinstance(node.op, Exchange) or node.op.part_count is not None
 
 
 def _levels(dag: Dag) -> Mapping[Node, int]:
@@ -162,7 +163,7 @@ def _levels(dag: Dag) -> Mapping[Node, int]:
 class _Cutter:
     def __init__(self, dag: Dag) -> None:
         self.plan = Plan()
-        self._levels = _levels(dag)
+        self._levels, self._wanted = _levels(dag), dag.wanted_columns()
         self._placed: dict[Node, StepSpec] = {}
         for node in dag.nodes:
             self._placed[node] = self._place(node)
@@ -176,7 +177,7 @@ class _Cutter:
         level, pool = self._levels[node], _own_pool(node)
         if isinstance(node.op, Exchange):
             parents = [self._follow(node, p, level - 1, side) for side, p in enumerate(parents)]
-        elif parents and not isinstance(node.op, Routing):
+        elif parents and not node.op.is_routing:
             step = self._follow(node, parents[0], level)
             if isinstance(node.op, Deliver):
                 self._connect(step, None, Kind.RESULT).awaited = node.op.streams
@@ -186,7 +187,7 @@ class _Cutter:
         for side, parent in enumerate(parents):
             kind = Kind.SHUFFLE if _is_barrier(node) else Kind.STREAM
             edge = self._connect(parent, step.stage, kind, side)
-            edge.limit = node.op.count if isinstance(node.op, Limit) else None
+            edge.limit = node.op.row_limit
         if isinstance(node.op, Exchange):
             step.expected = frozenset()
         return step
@@ -218,6 +219,9 @@ class _Cutter:
         step = StepSpec(
             len(steps), node.name, node.op, node.options, stage.id, node.strict, node.expected
         )
+        step.sent_names = list(map(list, node.input_names))
+        if node.op.row_uses:  # which has the functions analysed here, and not in each worker
+            step.uses = node.input_needs(self._wanted[node], 0)
         steps.append(step)
         stage.steps.append(step.id)
         for key, side in node.sides.items():
@@ -248,7 +252,7 @@ class _Cutter:
 
     def _find_noted_columns(self) -> None:
         plan = self.plan
-        for index in plan.feeding(lambda step: isinstance(step.op, Join)):
+        for index in plan.feeding(lambda step: step.op.names_columns_at_run_time, _passes_columns):
             plan.steps[index].notes_columns = not _passes_columns(plan.steps[index])
 
     def _fix_batches(self) -> None:

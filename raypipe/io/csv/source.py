@@ -43,6 +43,7 @@ class _Detail:
 class CsvSource(FileSource):
     kind: ClassVar[str] = "read_csv"
     projects: ClassVar[bool] = True
+    types_only_wanted: ClassVar[bool] = True
     reads_partitions: ClassVar[bool] = True
     extensions: ClassVar[frozenset[str]] = frozenset({".csv", ".tsv", ".psv", ".tab", ".txt"})
 

@@ -1,10 +1,7 @@
 from dataclasses import replace
 
+from raypipe.core.step import Exchange
 from raypipe.plan.node import Dag, Node
-from raypipe.transforms.filter import Where
-from raypipe.transforms.projection import Projection
-from raypipe.transforms.routing import Limit, Union
-from raypipe.transforms.sampling import Shuffle
 
 
 def move_before(node: Node, parent: Node) -> Node:
@@ -18,16 +15,14 @@ def move_before(node: Node, parent: Node) -> Node:
 def push_filters(dag: Dag) -> Dag | None:
     """Move expression filters before steps that run no function and fail no row."""
     # Before a shuffle, a filter would see, and might fail, rows that a limit does not need.
-    limited = dag.leading_to(lambda node: isinstance(node.op, Limit))
+    limited = dag.leading_to(lambda node: node.op.row_limit is not None)
 
     def push(old: Node, node: Node) -> Node:
-        if not isinstance(node.op, Where) or len(dag.uses[old.inputs[0]]) > 1:
+        if node.op.predicate is None or len(dag.uses[old.inputs[0]]) > 1:
             return node
         parent = node.inputs[0]
-        if isinstance(parent.op, Projection):
-            movable = all(map(parent.op.leaves_alone, node.op.condition.columns))
-        else:
-            movable = isinstance(parent.op, Union if old in limited else Shuffle | Union)
+        movable = parent.op.lets_filter_pass(node.op.predicate.columns)
+        movable &= not (old in limited and isinstance(parent.op, Exchange))
         return move_before(node, parent) if movable else node
 
     return dag.rebuilt(push)

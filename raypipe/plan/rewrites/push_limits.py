@@ -1,9 +1,6 @@
 from dataclasses import replace
 
 from raypipe.plan.node import Dag, Node
-from raypipe.transforms.projection import Projection
-from raypipe.transforms.routing import Limit
-from raypipe.transforms.sort import Sort
 
 
 def push_limits(dag: Dag) -> Dag | None:
@@ -14,18 +11,13 @@ def push_limits(dag: Dag) -> Dag | None:
     used: dict[Node, int] = {}
     for node in reversed(dag.nodes):
         counts = [used[node]] if node in used else []
-        if isinstance(node.op, Limit):
-            counts.append(node.op.count)
-        passes = isinstance(node.op, Limit | Projection)
-        if passes and counts and len(dag.uses[node.inputs[0]]) == 1:
+        if node.op.row_limit is not None:
+            counts.append(node.op.row_limit)
+        if node.op.keeps_every_row and counts and len(dag.uses[node.inputs[0]]) == 1:
             used[node.inputs[0]] = min(counts)
 
     def push(old: Node, node: Node) -> Node:
-        count = used.get(old)
-        if count is not None and isinstance(node.op, Limit) and count < node.op.count:
-            return replace(node, op=replace(node.op, count=count))
-        if count and isinstance(node.op, Sort) and node.op.first != count:
-            return replace(node, op=replace(node.op, first=count))
-        return node
+        op = node.op.limited_to(used[old]) if old in used else node.op
+        return node if op is node.op else replace(node, op=op)
 
     return dag.rebuilt(push)

@@ -3,8 +3,7 @@ from typing import Any
 
 from raypipe.io.source import FileSource
 from raypipe.plan.node import Dag, Node
-from raypipe.transforms.routing import Limit
-from raypipe.transforms.shared_read import SharedRead
+from raypipe.plan.shared_read import SharedRead
 
 
 def _same(a: Node, b: Node) -> bool:
@@ -19,7 +18,7 @@ def share_reads(dag: Dag) -> Dag | None:
 
     A read under a limit may stop early, and a strict one has its own budget, so those stay apart.
     """
-    apart = dag.leading_to(lambda node: node.strict or isinstance(node.op, Limit))
+    apart = dag.leading_to(lambda node: node.strict or node.op.row_limit is not None)
     by_paths: dict[tuple[str, ...], list[list[Node]]] = {}
     for node in dag.nodes:
         if isinstance(node.op, FileSource) and node not in apart:
