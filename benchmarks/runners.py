@@ -33,7 +33,8 @@ class RunFailed(Exception):
 class Runner:
     """Holds one engine's process, which starts on first use and again after `stop`."""
 
-    def __init__(self, engine: str, python: str, log: Path, cap: float) -> None:
+    def __init__(self, engine: str, python: str, log: Path, cap: float, root: Path = ROOT) -> None:
+        self.root = root  # the checkout that its process imports from
         self.engine, self.python, self.log, self.cap = engine, python, log, cap
         self.process: subprocess.Popen[bytes] | None = None
         self.peak_memory = 0
@@ -101,7 +102,7 @@ class Runner:
             return subprocess.Popen(
                 [self.python, "-m", module, *arguments],
                 cwd=self.log.parent,
-                env={**inherited, **QUIET, "PYTHONPATH": str(ROOT)},
+                env={**inherited, **QUIET, "PYTHONPATH": str(self.root)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

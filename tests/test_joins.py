@@ -110,11 +110,6 @@ def test_a_lost_row_may_not_change_good_ones(how, side, executor, tmp_path):
     dirty = rp.read_jsonl(path)
     with pytest.raises(rp.RowError, match="would change others"):
         joined(dirty).count(max_failures=1)
-    sinks = [
-        d.write_jsonl(tmp_path / str(i), lazy=True) for i, d in enumerate([dirty, joined(dirty)])
-    ]
-    with pytest.raises(rp.RowError, match="would change others"):
-        rp.run(*sinks, max_failures=1)
     assert joined(rp.read_jsonl(path, max_failures=1)).count() == 2 - (how == "anti")
     (tmp_path / "b.jsonl.gz").write_text("not gzip")
     with pytest.raises(rp.SourceError, match="would change others"):

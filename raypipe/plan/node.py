@@ -170,7 +170,7 @@ def annotate(dag: Dag) -> Dag:
 
 
 def _strict_nodes(dag: Dag) -> set[Node]:
-    """Those that feed a guarded input or a captured dataset, and not that step's other inputs.
+    """Those that feed only guarded inputs and captured datasets, and not those steps' other inputs.
 
     A row that every input loses is as if it had never been there.
     """
@@ -184,4 +184,9 @@ def _strict_nodes(dag: Dag) -> set[Node]:
         for side in filter(node.op.guards, range(len(feeding))):
             strict |= feeding[side] & ~feeding[1 - side]
         above[node] = main | captured | 1 << index
-    return {node for index, node in enumerate(dag.nodes) if strict >> index & 1}
+    only_guarded: set[Node] = set()
+    for node in reversed(dag.nodes):
+        uses = dag.uses[node]
+        if uses and all(s is None or user.op.guards(s) or user in only_guarded for user, s in uses):
+            only_guarded.add(node)
+    return {node for i, node in enumerate(dag.nodes) if strict >> i & 1 and node in only_guarded}
