@@ -9,7 +9,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # Ray, and some of the peers, contact outside addresses unless they cannot.
 OFFLINE := $(BIN)/python scripts/loopback.py
-QUICK_TESTS = $(OFFLINE) $(VENV)/$@/bin/python -m pytest @tests/quick.txt
+SOME_TESTS = $(OFFLINE) $(VENV)/$@/bin/python -m pytest @tests/other_versions.txt
 
 # In two steps, or the tests' own tools would be taken at their oldest too.
 define make_environment
@@ -19,7 +19,7 @@ $(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)/$@ --resolutio
 $(BIN)/uv pip install --quiet --python $(VENV)/$@ duckdb psutil pytest pytest-timeout
 endef
 
-.PHONY: demo test floors newest lint chaos spark azurite bench setup
+.PHONY: demo test quick floors newest lint chaos spark azurite bench setup
 
 demo: $(VENV)/.has-demo
 	$(OFFLINE) $(BIN)/python examples/flights.py
@@ -27,15 +27,19 @@ demo: $(VENV)/.has-demo
 test: setup
 	$(OFFLINE) $(BIN)/python -m pytest $(ARGS)
 
-# The quick tests, on the oldest Python and libraries that pyproject.toml allows, and with the
+# The tests that start no process, server or Ray.
+quick: setup
+	$(OFFLINE) $(BIN)/python -m pytest -m "not slow" $(ARGS)
+
+# Some of the tests, on the oldest Python and libraries that pyproject.toml allows, and with the
 # older of Ray's two autoscalers.
 floors: setup
 	$(call make_environment,$(BIN)/python,lowest-direct)
-	RAYPIPE_TEST_AUTOSCALER=1 $(QUICK_TESTS) tests/test_autoscaling.py $(ARGS)
+	RAYPIPE_TEST_AUTOSCALER=1 $(SOME_TESTS) tests/cluster/test_autoscaling.py $(ARGS)
 
 newest: setup
 	$(call make_environment,$(NEWEST_PYTHON),highest)
-	$(QUICK_TESTS) $(ARGS)
+	$(SOME_TESTS) $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -44,12 +48,12 @@ lint: setup
 	$(BIN)/lint-imports
 
 chaos: setup
-	RAYPIPE_CHAOS_SEEDS=50 $(OFFLINE) $(BIN)/python -m pytest tests/test_chaos.py
+	RAYPIPE_CHAOS_SEEDS=50 $(OFFLINE) $(BIN)/python -m pytest tests/cluster/test_chaos.py
 
 # Needs Java 17.
 spark: setup
 	$(INSTALL) pyspark==4.3.0
-	$(OFFLINE) $(BIN)/python -m pytest tests/with_spark.py
+	$(OFFLINE) $(BIN)/python -m pytest tests/differential/with_spark.py
 
 # Azure's emulator, without which its tests are skipped. Needs Node.js.
 azurite: | $(BIN)/pip

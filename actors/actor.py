@@ -9,14 +9,14 @@ from typing import Any
 
 import ray
 
-from raypipe.actors.note import Note
-from raypipe.actors.protocol import Call
+from raypipe.actors.crash_marker import CrashMarker
+from raypipe.actors.protocol import AdvanceRequest
 from raypipe.actors.session import Session
-from raypipe.core import pickling, ray_private
-from raypipe.core.errors import GraphError, InitError, RaypipeError
-from raypipe.core.failures import describe
-from raypipe.core.variables import Shipment
+from raypipe.errors import GraphError, InitError, RaypipeError
+from raypipe.failures.records import describe
+from raypipe.functions.variables import Shipment
 from raypipe.plan.stages import Pool
+from raypipe.support import pickling, ray_private
 
 # Rows are freed by reference counting, so the collector's frequent passes over them find nothing.
 _GC_THRESHOLDS = (200_000, 10, 10)
@@ -31,7 +31,7 @@ class Actor:
     def __init__(self) -> None:
         self._sessions: dict[str, Session] = {}
         # In Ray's session folder, so that it is cleared away with the logs.
-        self._note = Note(ray_private.session_folder())
+        self._note = CrashMarker(ray_private.session_folder())
         self._node = ray.get_runtime_context().get_node_id()
         gc.freeze()
         gc.set_threshold(*_GC_THRESHOLDS)
@@ -62,15 +62,17 @@ class Actor:
             return InitError(message)
         return None
 
-    def advance(self, run: str, call: Call, slots: Sequence[int], checks: bool) -> Any:
-        """The result, then the parcels for each slot as an object of its own."""
-        result, parcels = self._sessions[run].advance(call)
-        if checks and slots:  # else only a parcel's reader would learn that it cannot be pickled
+    def advance(self, run: str, call: AdvanceRequest, slots: Sequence[int], checks: bool) -> Any:
+        """The result, then the shuffle blocks for each slot as an object of its own."""
+        result, shuffle_blocks = self._sessions[run].advance(call)
+        if (
+            checks and slots
+        ):  # else only a shuffle block's reader would learn that it cannot be pickled
             try:
-                pickling.dumps(parcels)
+                pickling.dumps(shuffle_blocks)
             except Exception as error:
                 return (GraphError(f"a row cannot be pickled: {error}"), *(None for _ in slots))
-        return (result, *map(parcels.get, slots)) if slots else result
+        return (result, *map(shuffle_blocks.get, slots)) if slots else result
 
     def apply(self, fn: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> Any:
         try:

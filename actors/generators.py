@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from raypipe.actors.heap import instances_of
-from raypipe.core.members import namespace
+from raypipe.support.members import namespace
 
 _LEAST_DRAWN_SEED = 1 << 96  # NumPy draws 128 bits for a generator that is given no seed
 

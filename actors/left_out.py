@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from raypipe.core import origins as orig
-from raypipe.core.origins import Origins
+from raypipe.data import origins as orig
+from raypipe.data.origins import Origins
 
 # By step and None: a count. By step and a mark for some left rows of a join: a bit for each that
 # matched nothing. Several tasks may have been given the same rows, and a match in any one counts.

@@ -19,8 +19,8 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, NamedTuple
 
-from raypipe.core import collector
-from raypipe.core.failures import Frame, Owner, owner_of
+from raypipe.failures.records import Frame, Owner, owner_of
+from raypipe.support import gc
 
 # Samples come less often as they add up, since each costs two handovers of the GIL.
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.015, 0.08
@@ -204,7 +204,7 @@ class _Sampler:
             self._sample(pause + moment + waited)
 
     def _sample(self, seconds: float) -> None:
-        with collector.paused():  # a collection inside this call can deadlock Python 3.11
+        with gc.paused():  # a collection inside this call can deadlock Python 3.11
             stacks = sys._current_frames()
         del stacks[threading.get_ident()]  # a cycle, which would keep every sampled frame's rows
         for thread, profiler in list(self.watched.items()):

@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 from raypipe.actors.left_out import LeftOut
 from raypipe.actors.profiling import Profile
-from raypipe.core.errors import RaypipeError
-from raypipe.core.failures import FailureBatch
-from raypipe.core.known import KnownColumns
-from raypipe.core.origins import Ints, Origins, place
+from raypipe.data.known import KnownColumns
+from raypipe.data.origins import Ints, Origins, place
+from raypipe.errors import RaypipeError
+from raypipe.failures.records import FailureBatch
 from raypipe.io.column_types import ColumnTypes
 from raypipe.io.files import Location
 from raypipe.io.sink import Part
-from raypipe.io.source import Piece
+from raypipe.io.source import InputSplit
 from raypipe.plan.node import Expectation
 from raypipe.plan.stages import Plan
 
-# A position is `place(piece, record)`, with pieces counted within the unit.
+# A position is `place(split, record)`, with splits counted within the unit.
 END = place(1 << 26, 0)
 # A named column that no row has shown yet may still come. This many rows are waited for.
 PATIENT_ROWS = 10_000
@@ -34,13 +34,13 @@ class Job:
 
     plan: Plan
     staging: Mapping[str, Location]  # by the name of the write step
-    store: Location | None  # where parcels go, for a checkpoint
+    store: Location | None  # where shuffle blocks go, for a checkpoint
     block_rows: int | None
     remote: bool  # whether workers are processes that can be lost
     optimize: bool
 
 
-class Blame(NamedTuple):
+class PoisonRow(NamedTuple):
     """What is known of a row at which a worker died. No `error` means its batch is suspect."""
 
     error: type[Exception] | None
@@ -48,7 +48,7 @@ class Blame(NamedTuple):
     frames: Sequence[tuple[str, int, str]] = ()
 
 
-class Window(NamedTuple):
+class RecomputeSpec(NamedTuple):
     """One earlier output, to be made again: its slot, and which of that slot's rows it held."""
 
     slot: int
@@ -57,38 +57,38 @@ class Window(NamedTuple):
 
 
 @dataclass
-class Order:
+class TaskSpec:
     """A task, as it is first given to a worker."""
 
     stage: int
     start: int
-    pieces: Sequence[Piece] = ()
-    inputs: Sequence[Sequence[Any]] = ()  # handles of parcels, for each side
+    splits: Sequence[InputSplit] = ()
+    inputs: Sequence[Sequence[Any]] = ()  # handles of shuffle blocks, for each side
     bounds: Sequence[Any] = (None, None)  # of a shuffle's range; more than two regroups it
     detail: Any = None
     sides: Mapping[int, Sequence[Any]] = field(default_factory=dict)  # handles, by edge
-    first_pieces: Sequence[int] = ()
-    salts: Sequence[int] = ()  # of each piece's first record
+    first_splits: Sequence[int] = ()
+    salts: Sequence[int] = ()  # of each split's first record
     columns: Mapping[int, KnownColumns] = field(default_factory=dict)  # of a step's input, by step
     budgets: Mapping[int, float] = field(default_factory=dict)  # the most rows that a step may fail
     sent: Mapping[int, int] = field(default_factory=dict)  # rows already delivered, by edge
-    window: Window | None = None
+    window: RecomputeSpec | None = None
     quota: int | None = None  # the rows after which a limit needs no more
-    careful: bool = False
-    blamed: Mapping[tuple[int, int], Blame] = field(default_factory=dict)  # by step and row
+    track_each_row: bool = False
+    poisoned: Mapping[tuple[int, int], PoisonRow] = field(default_factory=dict)  # by step and row
 
 
 @dataclass
-class Call:
+class AdvanceRequest:
     task: int
-    order: Order | None  # None continues the task
+    spec: TaskSpec | None  # None continues the task
     stop: int
     seconds: float  # report back after about this long
     allowance: int = 1 << 14  # or after more failures than this
     abandoned: Sequence[int] = ()  # other tasks to forget
 
 
-class Output(NamedTuple):
+class BlockMetadata(NamedTuple):
     slot: int  # an edge, or the range of a regrouping
     skip: int  # the rows that this slot gave earlier, since the last flush
     rows: int
@@ -100,7 +100,7 @@ class Output(NamedTuple):
     stored: Location | None = None
 
 
-class Sighting(NamedTuple):
+class FailureSample(NamedTuple):
     """Tallies in version 1 checkpoints hold these. Nothing reads them."""
 
     rows: int
@@ -109,7 +109,7 @@ class Sighting(NamedTuple):
 
 
 @dataclass
-class Tally:
+class TaskMetrics:
     """All that a task did between two flushes."""
 
     rows_in: dict[int, int] = field(default_factory=dict)  # by step, as are the next two
@@ -119,22 +119,22 @@ class Tally:
     seen: set[Expectation] = field(default_factory=set)
     names: dict[int, list[str]] = field(default_factory=dict)  # made for a join, or else to suggest
     failures: list[FailureBatch] = field(default_factory=list)
-    bad_files: list[tuple[int, int, str, str]] = field(default_factory=list)  # piece, rank, why
-    lines: dict[int, int] = field(default_factory=dict)  # of the pieces read to their end
+    bad_files: list[tuple[int, int, str, str]] = field(default_factory=list)  # split, rank, why
+    lines: dict[int, int] = field(default_factory=dict)  # of the splits read to their end
     parts: dict[int, tuple[list[Part], ColumnTypes]] = field(default_factory=dict)
     left_out: LeftOut | None = None
 
 
 @dataclass
-class Result:
+class TaskResult:
     position: int = 0
     flushed: bool = False
     done: bool = False
     cut_short: bool = False  # done because a limit had enough
     gave_up: bool = False  # done, with rows left undone, because too many have failed
-    outputs: list[Output] = field(default_factory=list)
+    outputs: list[BlockMetadata] = field(default_factory=list)
     # Unless flushed: only the counts so far, and the failures since the last result.
-    tally: Tally = field(default_factory=Tally)
+    metrics: TaskMetrics = field(default_factory=TaskMetrics)
     profile: Profile | None = None
     split_at: int | None = None  # where another worker could take over
     seconds_left: float = 0.0  # at its pace so far, or 0 if that is not known

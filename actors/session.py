@@ -6,27 +6,29 @@ from collections.abc import Callable, Iterable, Mapping
 from time import perf_counter
 from typing import Any, cast
 
-from raypipe.actors.functions import Functions
+from raypipe.actors.calling.functions import Functions
+from raypipe.actors.calling.row_loop import RowLoop
+from raypipe.actors.crash_marker import CrashMarker
 from raypipe.actors.generators import Streams
-from raypipe.actors.note import Note
 from raypipe.actors.profiling import Profiler
-from raypipe.actors.protocol import Call, Job, Order, Result
-from raypipe.actors.row_loop import RowLoop
+from raypipe.actors.protocol import AdvanceRequest, Job, TaskResult, TaskSpec
 from raypipe.actors.surroundings import Surroundings
-from raypipe.actors.task import Reply, Task
-from raypipe.core import block as blocks
-from raypipe.core import parcel as parcels
-from raypipe.core.block import Block
-from raypipe.core.errors import RaypipeError
-from raypipe.core.failures import FailureBatch
-from raypipe.core.variables import Shipment
+from raypipe.actors.task.runner import Reply, TaskRunner
+from raypipe.data import block as blocks
+from raypipe.data import shuffle_block as shuffle_blocks
+from raypipe.data.block import Block
+from raypipe.errors import RaypipeError
+from raypipe.failures.records import FailureBatch
+from raypipe.functions.variables import Shipment
 from raypipe.plan.stages import Pool, StepSpec
 
 
 class Session:
     """Holds the functions of the stages in `pools`, and the tasks that are under way."""
 
-    def __init__(self, job: Job | Shipment, pools: list[Pool], note: Note, node: str = "") -> None:
+    def __init__(
+        self, job: Job | Shipment, pools: list[Pool], note: CrashMarker, node: str = ""
+    ) -> None:
         self._note, self._node = note, node or platform.node()
         # In the driver's own process, modules and generators are the user's as they stand.
         self._surroundings: Surroundings | None = None
@@ -35,7 +37,7 @@ class Session:
             self._surroundings, self._streams = Surroundings(job), Streams(job.packages)
         self._job: Job = self._surroundings.open() if self._surroundings else cast(Job, job)
         self._functions = Functions(self._job.optimize)
-        self._tasks: dict[int, tuple[Task, Order]] = {}
+        self._tasks: dict[int, tuple[TaskRunner, TaskSpec]] = {}
         self._profiler = Profiler()
         self._began = perf_counter()
         plan = self._job.plan
@@ -59,52 +61,52 @@ class Session:
         if self._streams:
             self._streams.reseed()
 
-    def advance(self, call: Call) -> Reply:
+    def advance(self, call: AdvanceRequest) -> Reply:
         if self._surroundings:
             self._surroundings.enter()
         self._abandon(call.abandoned)
-        order = call.order or self._tasks[call.task][1]
+        spec = call.spec or self._tasks[call.task][1]
         try:
-            task = self._start(order) if call.order else self._tasks.pop(call.task)[0]
+            task = self._start(spec) if call.spec else self._tasks.pop(call.task)[0]
             imports = self._streams.watching_imports if self._streams else contextlib.nullcontext
             with imports(), self._profiler.watching():
                 reply = task.advance(call)
             reply[0].profile = self._profiler.take()
-        except parcels.Lost as lost:
+        except shuffle_blocks.BlockLost as lost:
             groups = {
-                **dict(enumerate(order.inputs)),
-                **{-1 - e: h for e, h in order.sides.items()},
+                **dict(enumerate(spec.inputs)),
+                **{-1 - e: h for e, h in spec.sides.items()},
             }
             where = (
                 (g, i) for g, held in groups.items() for i, h in enumerate(held) if h is lost.handle
             )
             if (found := next(where, None)) is None:
-                return Result(
+                return TaskResult(
                     error=RaypipeError("A materialized dataset was lost with its node.")
                 ), {}
-            return Result(lost=found), {}
+            return TaskResult(lost=found), {}
         except RaypipeError as error:
-            return Result(error=error), {}
+            return TaskResult(error=error), {}
         if not reply[0].done:
-            self._tasks[call.task] = task, order
+            self._tasks[call.task] = task, spec
         return reply
 
-    def _start(self, order: Order) -> Task:
+    def _start(self, spec: TaskSpec) -> TaskRunner:
         plan = self._job.plan
-        for step in (plan.steps[index] for index in plan.stages[order.stage].steps):
+        for step in (plan.steps[index] for index in plan.stages[spec.stage].steps):
             if step not in self._functions:
                 sides = {
                     key: blocks.concat(
-                        [p.block for h in order.sides[edge] for p in parcels.fetch(h)]
+                        [p.block for h in spec.sides[edge] for p in shuffle_blocks.fetch(h)]
                     )
                     for key, edge in step.sides.items()
                 }
                 self._build([(step, sides)])
 
         def loop_for(step: StepSpec, record: Callable[[FailureBatch], None]) -> RowLoop:
-            return RowLoop(step, self._functions.of(step), order, self._note, record, self._node)
+            return RowLoop(step, self._functions.of(step), spec, self._note, record, self._node)
 
-        return Task(self._job, order, loop_for, self._began)
+        return TaskRunner(self._job, spec, loop_for, self._began)
 
     def instances(self) -> list[Any]:
         return self._functions.instances()

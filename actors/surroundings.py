@@ -9,11 +9,11 @@ from types import FunctionType, ModuleType
 from typing import Any, ClassVar
 
 from raypipe.actors.heap import instances_of
-from raypipe.core.errors import InitError
-from raypipe.core.failures import describe
-from raypipe.core.members import ABSENT, CachedFunction, is_a, member, members, set_member
-from raypipe.core.pickling import Pickled
-from raypipe.core.variables import Group, Place, Shipment, kind_name, place_name, survey_values
+from raypipe.errors import InitError
+from raypipe.failures.records import describe
+from raypipe.functions.variables import Group, Place, Shipment, kind_name, place_name, survey_values
+from raypipe.support.members import ABSENT, CachedFunction, is_a, member, members, set_member
+from raypipe.support.pickling import Pickled
 
 _READ_ONLY = (AttributeError, TypeError, IndexError, KeyError, ValueError)
 

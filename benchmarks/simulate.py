@@ -1,4 +1,4 @@
-"""The real scheduler and ledger, driven by simulated workers: `python -m benchmarks.simulate`.
+"""The real scheduler and metrics, driven by simulated workers: `python -m benchmarks.simulate`.
 
 Each block takes one second of simulated time. The driver is a single thread, so the CPU time that
 it really spends on each answer, and on pickling each call, is added to the simulated clock.
@@ -15,13 +15,13 @@ from dataclasses import replace
 from typing import Any
 
 import raypipe as rp
-from raypipe.actors.protocol import Call, Output, Result, Tally
-from raypipe.driver.catalog import MOST_UNIT_BYTES, Catalog
-from raypipe.driver.conductor import Conductor
-from raypipe.driver.executor import Event, Ready, Replied
+from raypipe.actors.protocol import AdvanceRequest, BlockMetadata, TaskMetrics, TaskResult
+from raypipe.driver.executors.base import Event, Ready, Replied
+from raypipe.driver.loop import DriverLoop
+from raypipe.driver.scheduling.split_index import MOST_UNIT_BYTES, SplitIndex
 from raypipe.driver.settings import Settings
 from raypipe.io.sink import CountRows
-from raypipe.io.source import Piece
+from raypipe.io.source import InputSplit
 from raypipe.plan.node import Dag, Node, annotate
 from raypipe.plan.stages import DEFAULT_POOL, Plan, Pool, cut
 
@@ -47,17 +47,17 @@ class SimulatedExecutor:
         self.now += spent
         self.driver_seconds += spent
 
-    def submit(self, worker: int, call: Call, slots: Sequence[int], name: str) -> None:
-        assert call.order is not None
+    def submit(self, worker: int, call: AdvanceRequest, slots: Sequence[int], name: str) -> None:
+        assert call.spec is not None
         pickle.dumps(call)
         self._charge_driver(self._call_seconds)
-        order, stage = call.order, self._plan.stages[call.order.stage]
+        order, stage = call.spec, self._plan.stages[call.spec.stage]
         # A handle here is just the size of what it stands for.
         size = sum(map(sum, order.inputs)) // max(len(slots), 1) if order.inputs else SENT_BYTES
-        outputs = [Output(slot, 0, size // 100, size, 0) for slot in slots]
+        outputs = [BlockMetadata(slot, 0, size // 100, size, 0) for slot in slots]
         rows = dict.fromkeys(stage.steps, 1000)
-        tally = Tally(rows, rows, dict.fromkeys(stage.steps, 0.5), 1.0)
-        result = Result(call.stop, True, True, outputs=outputs, tally=tally)
+        metrics = TaskMetrics(rows, rows, dict.fromkeys(stage.steps, 0.5), 1.0)
+        result = TaskResult(call.stop, True, True, outputs=outputs, metrics=metrics)
         seconds = self._random.uniform(0.9, 1.1)
         reply = Replied(worker, result, dict.fromkeys(slots, size))
         heapq.heappush(self._due, (self.now + seconds, next(self._order), reply))
@@ -83,13 +83,13 @@ def simulate(workers: int, blocks: int, shuffles: bool, call_seconds: float = 0.
     dataset = rp.range(1).map(dict)
     dataset = dataset.shuffle(seed=0) if shuffles else dataset
     plan = cut(annotate(Dag([Node(CountRows(), (dataset._node,))])))
-    catalog, block = Catalog(), Piece(None, MOST_UNIT_BYTES - 1)
+    split_index, block = SplitIndex(), InputSplit(None, MOST_UNIT_BYTES - 1)
     source: Any = plan.steps[0].op
-    catalog.add(0, source, [replace(block, start=index) for index in range(blocks)])
-    catalog.identify(0, None)
+    split_index.add(0, source, [replace(block, start=index) for index in range(blocks)])
+    split_index.identify(0, None)
     executor: Any = SimulatedExecutor(plan, workers, call_seconds)
-    conductor = Conductor(plan, catalog, executor, Settings(), {}, None, print)
-    for _ in conductor.results(lambda: None, fetch=False):
+    driver_loop = DriverLoop(plan, split_index, executor, Settings(), {}, None, print)
+    for _ in driver_loop.results(lambda: None, fetch=False):
         pass
     return executor
 

@@ -28,7 +28,8 @@ from raypipe.api.sources import (
     read_webdataset,
     read_with,
 )
-from raypipe.core.errors import (
+from raypipe.data.tensors import Tensor
+from raypipe.errors import (
     CheckpointError,
     CycleError,
     GraphError,
@@ -40,14 +41,13 @@ from raypipe.core.errors import (
     SchemaError,
     SourceError,
 )
-from raypipe.core.failures import Failure, FailureGroup
-from raypipe.core.functions import capture
-from raypipe.core.tensors import Tensor
+from raypipe.failures.records import Failure, FailureGroup
+from raypipe.functions.captured import capture
 from raypipe.io.custom import Reader, Writer
 from raypipe.monitor.logs import configure_logging
 from raypipe.monitor.report import Report
-from raypipe.transforms.expressions import col, lit
-from raypipe.transforms.group_by_reducer import Reducer
+from raypipe.transforms.keyed.group_by_reducer import Reducer
+from raypipe.transforms.rows.expressions import col, lit
 
 __version__ = "0.1.0"
 

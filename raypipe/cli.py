@@ -20,7 +20,7 @@ Command = Callable[..., None]
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        from raypipe.core.errors import RaypipeError
+        from raypipe.errors import RaypipeError
 
         try:
             return super().invoke(ctx)
@@ -263,7 +263,7 @@ def _run_script(file: str) -> None:
     import runpy
     import traceback
 
-    from raypipe.core.errors import RaypipeError
+    from raypipe.errors import RaypipeError
 
     path = os.path.abspath(file)
     try:

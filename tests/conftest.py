@@ -37,7 +37,7 @@ def restart_on_loopback(config: pytest.Config) -> None:
 @pytest.fixture
 def ray_session() -> None:
     """The one Ray that tests share: 2 CPUs and 1 logical GPU, started on first use."""
-    from raypipe.driver.connection import connect
+    from raypipe.driver.executors.ray.connection import connect
 
     connect("tests", False, lambda *_, **__: None, num_cpus=2, num_gpus=1)
 
@@ -65,7 +65,7 @@ def executor(request: pytest.FixtureRequest) -> Iterator[str]:
 @pytest.fixture
 def many_readers(monkeypatch: pytest.MonkeyPatch) -> Callable[[int], None]:
     """Call it with a size in bytes, to cut even a small shuffle into many ranges."""
-    from raypipe.driver import shuffle
+    from raypipe.driver.scheduling import shuffle
 
     def lower(range_bytes: int) -> None:
         monkeypatch.setattr(shuffle, "RANGE_BYTES", range_bytes)

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
 from raypipe.api.options import settings_for, unknown_option
-from raypipe.core import post_mortem
-from raypipe.core.block import Block
-from raypipe.core.errors import GraphError, InitError, RaypipeError
+from raypipe.data.block import Block
 from raypipe.driver.run import Run
+from raypipe.errors import GraphError, InitError, RaypipeError
+from raypipe.failures import post_mortem
 from raypipe.monitor.report import Report
 from raypipe.plan.explain import explain
 from raypipe.plan.node import Dag, Node, annotate
-from raypipe.plan.rewrites import rewrite
+from raypipe.plan.optimizer import rewrite
 from raypipe.plan.stages import cut
 
 P = ParamSpec("P")
@@ -92,8 +92,8 @@ def run_to_end(dag: Dag, options: dict[str, Any], name: str | None = None) -> Re
 
 def blocks_of(started: Run) -> Generator[Block]:
     with contextlib.closing(started.results()) as results:
-        for _, parcels in results:
-            yield from (parcel.block for parcel in parcels)
+        for _, shuffle_blocks in results:
+            yield from (shuffle_block.block for shuffle_block in shuffle_blocks)
 
 
 @brief_errors

@@ -1,8 +1,8 @@
 """The aggregates that `aggregate` takes. All skip nulls."""
 
 from raypipe.api.arguments import names
-from raypipe.transforms import aggregates as kinds
-from raypipe.transforms.aggregates import Aggregate
+from raypipe.transforms.keyed import aggregates as kinds
+from raypipe.transforms.keyed.aggregates import Aggregate
 
 
 def _of(kind: type[Aggregate], column: str) -> Aggregate:

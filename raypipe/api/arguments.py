@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from raypipe.core.errors import GraphError, suggest
-from raypipe.core.functions import Captured, capture, is_async
-from raypipe.core.step import Operation
-from raypipe.core.step_options import StepOptions
-from raypipe.core.tensors import Tensor
+from raypipe.data.tensors import Tensor
+from raypipe.errors import GraphError, suggest
+from raypipe.functions.captured import Captured, capture, is_async
+from raypipe.operator.operation import Operation
+from raypipe.operator.options import StepOptions
 from raypipe.plan.node import Node
 
 

@@ -10,24 +10,26 @@ from raypipe.api import arguments
 from raypipe.api.actions import brief_errors
 from raypipe.api.arguments import column_arguments, names
 from raypipe.api.results import Results
-from raypipe.core import batches
-from raypipe.core.errors import GraphError, suggest
-from raypipe.core.functions import Captured, capture
-from raypipe.core.step import Operation
-from raypipe.core.step_options import check_count
+from raypipe.data import batches
+from raypipe.errors import GraphError, suggest
+from raypipe.functions.captured import Captured, capture
 from raypipe.io.memory import Materialize, Materialized
-from raypipe.transforms import group_by_reducer, join, projection, routing, sampling
-from raypipe.transforms.aggregate import AggregateByKey
-from raypipe.transforms.aggregates import Aggregate
-from raypipe.transforms.distinct import Distinct
-from raypipe.transforms.expressions import Expression, lit
-from raypipe.transforms.filter import Filter, Where
-from raypipe.transforms.flat_map import FlatMap
-from raypipe.transforms.map import Map
-from raypipe.transforms.map_batches import MapBatches
-from raypipe.transforms.map_groups import MapGroups
-from raypipe.transforms.sort import Sort
-from raypipe.transforms.with_column import WithColumn
+from raypipe.operator.operation import Operation
+from raypipe.operator.options import check_count
+from raypipe.transforms.keyed import group_by_reducer, join
+from raypipe.transforms.keyed.aggregate import AggregateByKey
+from raypipe.transforms.keyed.aggregates import Aggregate
+from raypipe.transforms.keyed.distinct import Distinct
+from raypipe.transforms.keyed.map_groups import MapGroups
+from raypipe.transforms.keyed.sort import Sort
+from raypipe.transforms.routing import blocks, sampling
+from raypipe.transforms.rows import projection
+from raypipe.transforms.rows.expressions import Expression, lit
+from raypipe.transforms.rows.filter import Filter, Where
+from raypipe.transforms.rows.flat_map import FlatMap
+from raypipe.transforms.rows.map import Map
+from raypipe.transforms.rows.map_batches import MapBatches
+from raypipe.transforms.rows.with_column import WithColumn
 
 Names = Sequence[str] | str
 
@@ -185,17 +187,17 @@ class Dataset(Results):
     def repartition(self, n: int, **options: Any) -> "Dataset":
         """Cut the rows, still in order, into `n` even runs. A writer makes a file of each."""
         check_count("repartition", n, 1)
-        return self._then(routing.Repartition(count=n), options)
+        return self._then(blocks.Repartition(count=n), options)
 
     def union(self, *others: "Dataset", **options: Any) -> "Dataset":
         """These rows, then each of the others'."""
-        is_plain_union = isinstance(self._node.op, routing.Union) and not self._node.name
+        is_plain_union = isinstance(self._node.op, blocks.Union) and not self._node.name
         firsts = list(map(Dataset, self._node.inputs)) if is_plain_union else [self]
-        return Dataset(arguments.node(routing.Union(), [*firsts, *others], options))
+        return Dataset(arguments.node(blocks.Union(), [*firsts, *others], options))
 
     def limit(self, n: int, **options: Any) -> "Dataset":
         check_count("limit", n, 0)
-        return self._then(routing.Limit(count=n), options)
+        return self._then(blocks.Limit(count=n), options)
 
     def sample(
         self, share: float, seed: int | None = None, by: Names = (), **options: Any
@@ -230,8 +232,8 @@ class Dataset(Results):
         """Compute the rows now and hold them, in Ray's object store or in this process."""
         started = self._deliver(options, kind=Materialize, as_python=False)
         held = [(h.handle, h.output.rows, h.output.size) for h, _ in started.results(fetch=False)]
-        pieces, columns = started.catalog.lasting_pieces(), started.catalog.delivered
-        return Dataset(arguments.node(Materialized(held=held, pieces=pieces, data=columns)))
+        splits, columns = started.split_index.lasting_splits(), started.split_index.delivered
+        return Dataset(arguments.node(Materialized(held=held, splits=splits, data=columns)))
 
 
 class Grouped:

@@ -5,7 +5,7 @@ from typing import Any
 from raypipe.api import arguments, sources
 from raypipe.api.actions import brief_errors
 from raypipe.api.dataset import Dataset
-from raypipe.driver import failed_sources
+from raypipe.driver.recovery import failed_sources
 from raypipe.driver.settings import PathLike
 from raypipe.io.files import locate
 from raypipe.monitor import run_folder

@@ -13,18 +13,18 @@ from typing import Any
 from raypipe.api import actions, aggregates, sources
 from raypipe.api.actions import Sink, brief_errors
 from raypipe.api.dataset import Dataset, Grouped
-from raypipe.core.errors import GraphError, suggest
-from raypipe.core.failures import describe
-from raypipe.core.functions import capture
-from raypipe.core.step_options import StepOptions
-from raypipe.core.tensors import Tensor
+from raypipe.data.tensors import Tensor
 from raypipe.driver.settings import PathLike
+from raypipe.errors import GraphError, suggest
+from raypipe.failures.records import describe
+from raypipe.functions.captured import capture
 from raypipe.monitor.logs import log
 from raypipe.monitor.report import Report
+from raypipe.operator.options import StepOptions
 from raypipe.plan.cycles import order_names
 from raypipe.plan.node import Dag, in_order
-from raypipe.transforms.aggregates import Aggregate
-from raypipe.transforms.group_by_reducer import Reducer
+from raypipe.transforms.keyed.aggregates import Aggregate
+from raypipe.transforms.keyed.group_by_reducer import Reducer
 
 _SOURCES = [
     "read_jsonl",

@@ -7,9 +7,9 @@ from dataclasses import fields
 from types import MappingProxyType
 from typing import Any
 
-from raypipe.core.errors import GraphError, suggest
-from raypipe.core.step_options import StepOptions
 from raypipe.driver.settings import Settings
+from raypipe.errors import GraphError, suggest
+from raypipe.operator.options import StepOptions
 
 _RUN_OPTIONS = [field.name for field in fields(Settings) if field.name != "explain_only"]
 _ambient: ContextVar[Mapping[str, Any]] = ContextVar("options", default=MappingProxyType({}))

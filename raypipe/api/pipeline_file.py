@@ -4,8 +4,8 @@ from typing import Any
 
 import yaml
 
-from raypipe.core.errors import GraphError
 from raypipe.driver.settings import PathLike
+from raypipe.errors import GraphError
 
 
 class _Loader(yaml.SafeLoader):

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from raypipe.api import actions
-from raypipe.core.block import Row
-from raypipe.core.step import Exchange
+from raypipe.data.block import Row
 from raypipe.io.memory import MemorySource
 from raypipe.monitor import display
 from raypipe.monitor.markup import tag
+from raypipe.operator.exchange import Exchange
 from raypipe.plan.node import Node, in_order
-from raypipe.transforms.routing import Repartition
+from raypipe.transforms.routing.blocks import Repartition
 
 PREVIEW_ROWS = 10
 # Looking at a dataset is no action of the user's, and leaves the records of theirs alone.

@@ -11,23 +11,24 @@ from raypipe.api import actions, arguments, preview
 from raypipe.api.actions import Sink, brief_errors
 from raypipe.api.options import settings_for
 from raypipe.api.prefetch import prefetched
-from raypipe.core import batches, collector, declared
-from raypipe.core import block as blocks
-from raypipe.core.block import VALUE_ROWS, Block, Gatherer, Row
-from raypipe.core.errors import GraphError, SchemaError, suggest
-from raypipe.core.known import OTHERS, maybe_without_nulls
-from raypipe.core.step_options import check_count
+from raypipe.data import batches, declared
+from raypipe.data import block as blocks
+from raypipe.data.block import VALUE_ROWS, Block, Gatherer, Row
+from raypipe.data.known import OTHERS, maybe_without_nulls
 from raypipe.driver.run import Run
 from raypipe.driver.settings import PathLike
+from raypipe.errors import GraphError, SchemaError, suggest
 from raypipe.io.column_types import ColumnTypes, TypeClash, typed_table
 from raypipe.io.files import locate
 from raypipe.io.format import Format
 from raypipe.io.jsonl import JsonlFormat
 from raypipe.io.parquet import ParquetFormat
-from raypipe.io.sink import CountRows, Deliver, Write
+from raypipe.io.sink import Collect, CountRows, Write
 from raypipe.monitor import display
+from raypipe.operator.options import check_count
 from raypipe.plan.node import Dag, Node
-from raypipe.transforms.routing import Limit
+from raypipe.support import gc
+from raypipe.transforms.routing.blocks import Limit
 
 if TYPE_CHECKING:
     from raypipe.io.custom import Writer
@@ -37,7 +38,7 @@ SCHEMA_ROWS = 1000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class DeliverTyped(Deliver):
+class CollectTyped(Collect):
     """Rows for batches or a table, whose types must not depend on which rows arrive."""
 
     needs_known_columns = True
@@ -45,14 +46,14 @@ class DeliverTyped(Deliver):
 
 def _no_rows(started: Run) -> Block:
     """The known columns of a result that is empty."""
-    known = started.catalog.delivered
+    known = started.split_index.delivered
     columns = {name: pa.nulls(0, c.type) for name, c in known.items() if name != OTHERS}
     return Block(columns, Block.empty().origins)
 
 
 def _rows(started: Run) -> list[Row]:
     made, rows = list(actions.blocks_of(started))[::-1], []
-    with collector.paused():
+    with gc.paused():
         while made:  # each is let go once it is copied
             for batch in made.pop().batches(VALUE_ROWS):
                 rows += batch.own_rows()
@@ -67,7 +68,7 @@ def _tables(started: Run, made: Iterable[Block]) -> tuple[list[pa.Table], pa.Sch
             try:
                 check(value)
             except Exception as error:
-                raise SchemaError(f"{started.catalog.where(origin)}: {error}") from None
+                raise SchemaError(f"{started.split_index.where(origin)}: {error}") from None
         return None, block
 
     types, tables = ColumnTypes(), []
@@ -78,7 +79,7 @@ def _tables(started: Run, made: Iterable[Block]) -> tuple[list[pa.Table], pa.Sch
         schema = pa.schema(types.types) if tables else pa.table(_no_rows(started).columns()).schema
         return [types.conform(table, schema) for table in tables], schema
     except TypeClash as clash:
-        raise clash.explained(started.catalog.where) from None
+        raise clash.explained(started.split_index.where) from None
 
 
 class Results(arguments.HasNode):
@@ -90,7 +91,7 @@ class Results(arguments.HasNode):
         self,
         options: dict[str, Any],
         first: int | None = None,
-        kind: type[Deliver] = Deliver,
+        kind: type[Collect] = Collect,
         **how: Any,
     ) -> Run:
         node = self._node
@@ -122,7 +123,7 @@ class Results(arguments.HasNode):
     @brief_errors
     def schema(self, **options: Any) -> pa.Schema:
         """The Arrow schema that the first 1,000 rows would be written with."""
-        started = self._deliver(options, SCHEMA_ROWS, DeliverTyped, as_python=False)
+        started = self._deliver(options, SCHEMA_ROWS, CollectTyped, as_python=False)
         return _tables(started, actions.blocks_of(started))[1]
 
     @brief_errors
@@ -152,7 +153,7 @@ class Results(arguments.HasNode):
         check_count("prefetch", prefetch, 0)
         batches.check_format(format)
         started = self._deliver(
-            options, kind=DeliverTyped, streams=True, as_python=format != "arrow"
+            options, kind=CollectTyped, streams=True, as_python=format != "arrow"
         )
 
         def convert(block: Block) -> Any:
@@ -161,7 +162,7 @@ class Results(arguments.HasNode):
                 block = Block(
                     {n: table[n].combine_chunks() for n in table.column_names}, block.origins
                 )
-            return batches.to_batch(block, format, started.catalog.delivered)
+            return batches.to_batch(block, format, started.split_index.delivered)
 
         def made() -> Generator[Any]:
             gatherer = Gatherer(batch_size)
@@ -175,21 +176,21 @@ class Results(arguments.HasNode):
 
     @brief_errors
     def to_pandas(self, **options: Any) -> Any:
-        started = self._deliver(options, kind=DeliverTyped)
+        started = self._deliver(options, kind=CollectTyped)
         everything = blocks.concat(list(actions.blocks_of(started)) or [_no_rows(started)])
-        known = started.catalog.delivered
+        known = started.split_index.delivered
         return batches.to_batch(everything, "pandas", maybe_without_nulls(known, known))
 
     @brief_errors
     def to_arrow(self, **options: Any) -> pa.Table:
-        started = self._deliver(options, kind=DeliverTyped, as_python=False)
+        started = self._deliver(options, kind=CollectTyped, as_python=False)
         tables, schema = _tables(started, actions.blocks_of(started))
         return pa.concat_tables(tables) if tables else schema.empty_table()
 
     @brief_errors
     def explain(self, **options: Any) -> str:
         """The stages, their pools and the rewrites that fired. Nothing is run."""
-        return actions.plan_text(Dag([Node(Deliver(), (self._node,))]), options)
+        return actions.plan_text(Dag([Node(Collect(), (self._node,))]), options)
 
     @brief_errors
     def write_parquet(

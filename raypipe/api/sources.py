@@ -14,11 +14,10 @@ import pyarrow as pa
 
 from raypipe.api import arguments
 from raypipe.api.dataset import Dataset
-from raypipe.core import batches, collector, declared
-from raypipe.core import columns as cols
-from raypipe.core.errors import GraphError
-from raypipe.core.step_options import check_count
+from raypipe.data import batches, declared
+from raypipe.data import columns as cols
 from raypipe.driver.settings import PathLike
+from raypipe.errors import GraphError
 from raypipe.io import commit, memory
 from raypipe.io.files import locate
 from raypipe.io.jsonl import JsonlSource
@@ -26,6 +25,8 @@ from raypipe.io.parquet import ParquetSource
 from raypipe.io.source import FileSource
 from raypipe.io.text import TextSource
 from raypipe.monitor.failure_log import failures_source
+from raypipe.operator.options import check_count
+from raypipe.support import gc
 
 if TYPE_CHECKING:
     from raypipe.io.custom import Reader
@@ -141,7 +142,7 @@ def from_items(items: Iterable[Mapping[str, Any]], **options: Any) -> Dataset:
     if isinstance(items, Mapping | str):
         raise GraphError("from_items takes a list of dicts, one for each row.")
     # A generator may fill one dict again and again, and its own garbage needs the collector.
-    with collector.paused() if isinstance(items, list) else contextlib.nullcontext():
+    with gc.paused() if isinstance(items, list) else contextlib.nullcontext():
         rows = [cols.copy_value(item) if type(item) is dict else item for item in items]
     return Dataset(arguments.node(memory.Items(count=len(rows), data=rows), (), options))
 

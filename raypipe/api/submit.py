@@ -11,9 +11,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from raypipe.core.errors import RaypipeError, ResourceError, SourceError
-from raypipe.driver import local_code, ray_token
-from raypipe.driver.connection import import_ray
+from raypipe.driver.executors.ray import token as ray_token
+from raypipe.driver.executors.ray.connection import import_ray
+from raypipe.driver.user_code import local_code
+from raypipe.errors import RaypipeError, ResourceError, SourceError
 from raypipe.io.files import locate
 from raypipe.monitor import run_folder
 from raypipe.monitor.runs import new_run_dir

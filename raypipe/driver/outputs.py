@@ -7,13 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from raypipe.core.errors import GraphError, OutputError, SchemaError
-from raypipe.core.known import OTHERS, KnownColumns
-from raypipe.driver.checkpoint import Checkpoint
+from raypipe.data.known import OTHERS, KnownColumns
 from raypipe.driver.own_files import OwnFiles
-from raypipe.driver.work import Key
+from raypipe.driver.recovery.checkpoint import Checkpoint
+from raypipe.driver.scheduling.tasks import Key
+from raypipe.errors import GraphError, OutputError, SchemaError
 from raypipe.io.column_types import ColumnTypes
-from raypipe.io.commit import Output
+from raypipe.io.commit import FileCommitter
 from raypipe.io.files import Location
 from raypipe.io.part_writer import widen_part
 from raypipe.io.sink import NO_COLUMNS, Part, Write
@@ -32,7 +32,7 @@ def _refuse_passing(folder: Location) -> None:
 class Outputs:
     def __init__(self, dag: Dag) -> None:
         self._writes = {sink.name: sink.op for sink in dag.sinks if isinstance(sink.op, Write)}
-        self._outputs: dict[str, Output] = {}
+        self._outputs: dict[str, FileCommitter] = {}
         self._committed: set[str] = set()  # by an earlier attempt, which a checkpoint resumes
         self._parts: dict[str, list[Part]] = {}
         self.own = OwnFiles(dag)
@@ -57,7 +57,7 @@ class Outputs:
 
     def begin(self, job: str, checkpoint: Checkpoint | None) -> None:
         for name, write in self._writes.items():
-            output = Output(write, job)
+            output = FileCommitter(write, job)
             output.is_inside_input = self.own.is_inside_input(write.folder)
             if checkpoint and output.is_committed():
                 self._committed.add(name)

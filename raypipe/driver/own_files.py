@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 
-from raypipe.core.errors import OutputError, SourceError, shortlist
+from raypipe.errors import OutputError, SourceError, shortlist
 from raypipe.io import manifest
 from raypipe.io.files import File, Location
 from raypipe.io.listing import split_glob

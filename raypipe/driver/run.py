@@ -8,39 +8,37 @@ from dataclasses import replace
 from typing import Any
 
 from raypipe.actors.protocol import Job
-from raypipe.core import collector
-from raypipe.core.errors import (
-    GraphError,
-    OutputError,
-    RaypipeError,
-    ResourceError,
-    SourceError,
-)
-from raypipe.core.failures import FailureGroup
-from raypipe.core.known import KnownColumns
-from raypipe.core.parcel import Parcel
-from raypipe.driver import advice, choice, failed_sources, preparing, replay, snapshot, wind_down
-from raypipe.driver.auto_executor import AutoExecutor
-from raypipe.driver.catalog import Catalog
-from raypipe.driver.checkpoint import Checkpoint
-from raypipe.driver.conductor import Conductor, OverBudget
-from raypipe.driver.executor import Executor
-from raypipe.driver.flow import Diverged
+from raypipe.data.known import KnownColumns
+from raypipe.data.shuffle_block import ShuffleBlock
+from raypipe.driver import wind_down
+from raypipe.driver.accounting import advice, snapshot
+from raypipe.driver.executors import selection
+from raypipe.driver.executors.auto import AutoExecutor
+from raypipe.driver.executors.base import Executor
+from raypipe.driver.loop import DriverLoop, OverBudget
 from raypipe.driver.outputs import Outputs
+from raypipe.driver.recovery import failed_sources, replay
+from raypipe.driver.recovery.checkpoint import Checkpoint
+from raypipe.driver.scheduling import preparing
+from raypipe.driver.scheduling.split_index import SplitIndex
+from raypipe.driver.scheduling.state import Diverged
+from raypipe.driver.scheduling.tasks import BlockRef
 from raypipe.driver.settings import Settings
 from raypipe.driver.sigterm import stopping_on_sigterm
-from raypipe.driver.work import Held
+from raypipe.errors import GraphError, OutputError, RaypipeError, ResourceError, SourceError
+from raypipe.failures.records import FailureGroup
 from raypipe.io.column_types import TypeClash
 from raypipe.io.files import File, Location, locate
-from raypipe.io.sink import Deliver, Write, writing
+from raypipe.io.sink import Collect, Write, writing
 from raypipe.io.source import Source
 from raypipe.monitor import run_folder, runs
 from raypipe.monitor.monitor import Monitor
 from raypipe.monitor.report import Progress, Report, Snapshot
 from raypipe.monitor.run_name import default_name
 from raypipe.plan.node import Dag, Node, annotate
-from raypipe.plan.rewrites import rewrite
+from raypipe.plan.optimizer import rewrite
 from raypipe.plan.stages import cut
+from raypipe.support import gc
 
 MOST_RESTARTS = 5
 
@@ -58,14 +56,14 @@ class Run:
         self.report = Report(run_id, shown, name, settings.executor, "running", time.time())
         self.report.process = run_folder.PROCESS
         run_folder.reports[run_id] = self.report
-        self.catalog = Catalog()
+        self.split_index = SplitIndex()
         self._began = time.monotonic()
         self._files: dict[str, list[File]] = {}
         self._early_events: list[tuple[str, str, dict[str, Any]]] | None = []
         self._held = contextlib.ExitStack()
         self._has_recorded_failures = False
         self._executor: Executor | None = None
-        self._conductor: Conductor | None = None
+        self._driver_loop: DriverLoop | None = None
         self._checkpoint: Checkpoint | None = None
         self._replay: replay.Replay | None = None
 
@@ -91,8 +89,8 @@ class Run:
         assert self._executor is not None
         return self._executor.map(fn, arguments)
 
-    def results(self, fetch: bool = True) -> Generator[tuple[Held, list[Parcel]]]:
-        """Carry the run out, giving what its `Deliver` sink, if it has one, is sent."""
+    def results(self, fetch: bool = True) -> Generator[tuple[BlockRef, list[ShuffleBlock]]]:
+        """Carry the run out, giving what its `Collect` sink, if it has one, is sent."""
         with stopping_on_sigterm(), self._held:
             self._open_record()
             try:
@@ -104,7 +102,7 @@ class Run:
                 error = self._end(over)
                 raise error from error.__cause__
             except TypeClash as clash:
-                raise self._end(clash.explained(self.catalog.where)) from None
+                raise self._end(clash.explained(self.split_index.where)) from None
             except BaseException as other:
                 self._end(other)
                 raise
@@ -112,7 +110,7 @@ class Run:
 
     def _files_of(self, node: Node) -> list[File]:
         if node.name not in self._files and isinstance(node.op, Source):
-            with collector.paused():
+            with gc.paused():
                 self._files[node.name] = self._outputs.own.list_inputs(node, self.log)
         return self._files.get(node.name, [])
 
@@ -141,17 +139,17 @@ class Run:
 
     def _start(self) -> None:
         settings, plan, checkpoint = self._settings, self._plan, self._checkpoint
-        self.report.executor, reason = choice.choose(settings, self._dag, self._files)
+        self.report.executor, reason = selection.choose(settings, self._dag, self._files)
         if checkpoint:
             checkpoint.begin()
         self._outputs.begin(self._job_id, checkpoint)
         self._log_early_events(executor=self.report.executor, reason=reason)
-        self._executor = choice.start(self.report, plan.pools, settings, self._monitor)
+        self._executor = selection.start(self.report, plan.pools, settings, self._monitor)
         sources = [step for step in plan.steps if isinstance(step.op, Source)]
         steps = [
             replace(s, op=s.op.for_workers()) if isinstance(s.op, Source) else s for s in plan.steps
         ]
-        store = checkpoint.parcels if checkpoint else None
+        store = checkpoint.shuffle_blocks if checkpoint else None
         remote = self.report.executor == "ray"
         job = Job(
             replace(plan, steps=steps),
@@ -171,10 +169,10 @@ class Run:
             assert isinstance(step.op, Source)
             files = self._files[step.name]
             files = self._replay.files(step.op, files) if self._replay else files
-            self.catalog.add(step.id, step.op, step.op.plan(files, self))
+            self.split_index.add(step.id, step.op, step.op.plan(files, self))
             if self._replay:
-                self._replay.narrow(self.catalog, step.id, step.op, self)
-        preparing.prepare(plan, self.catalog, self)
+                self._replay.narrow(self.split_index, step.id, step.op, self)
+        preparing.prepare(plan, self.split_index, self)
 
     def _open_record(self) -> None:
         """First of all, so that whatever goes wrong, an earlier run is not taken for this one."""
@@ -196,17 +194,17 @@ class Run:
         for event, level, details in early:
             self.log(event, level, **details)
 
-    def _conduct(self, fetch: bool) -> Iterator[tuple[Held, list[Parcel]]]:
+    def _conduct(self, fetch: bool) -> Iterator[tuple[BlockRef, list[ShuffleBlock]]]:
         assert self._executor is not None
-        streams = any(isinstance(sink.op, Deliver) and sink.op.streams for sink in self._dag.sinks)
+        streams = any(isinstance(sink.op, Collect) and sink.op.streams for sink in self._dag.sinks)
         for _ in range(MOST_RESTARTS + 1):
-            if self._conductor:
-                self._conductor.ledger.failures.close()
+            if self._driver_loop:
+                self._driver_loop.run_metrics.failures.close()
                 self._monitor.forget_failures()
             types = self._outputs.fresh_types()
-            self._conductor = Conductor(
+            self._driver_loop = DriverLoop(
                 self._plan,
-                self.catalog,
+                self.split_index,
                 self._executor,
                 self._settings,
                 types,
@@ -215,12 +213,12 @@ class Run:
             )
             kept, delivered = [], False
             try:
-                for held, parcels in self._conductor.results(self._tick, fetch):
+                for held, shuffle_blocks in self._driver_loop.results(self._tick, fetch):
                     if streams:
                         delivered = True
-                        yield held, parcels
+                        yield held, shuffle_blocks
                     else:
-                        kept.append((replace(held), parcels))
+                        kept.append((replace(held), shuffle_blocks))
                 yield from kept
                 return
             except Diverged as diverged:
@@ -239,77 +237,81 @@ class Run:
         if self._monitor.due():
             so_far = self._snapshot()
             self._monitor.update(so_far, self._new_failures)
-            if isinstance(self._executor, AutoExecutor) and self._conductor:
+            if isinstance(self._executor, AutoExecutor) and self._driver_loop:
                 shares = [stage.share for stage in so_far.stages]
-                self._executor.measure(shares, self._conductor.scheduler)
+                self._executor.measure(shares, self._driver_loop.scheduler)
 
     def _snapshot(self) -> Snapshot:
-        conductor, seconds = self._conductor, time.monotonic() - self._began
-        assert conductor is not None
-        workers = conductor.scheduler.workers
-        return snapshot.take(conductor.flow, conductor.ledger, self._dag, workers, seconds)
+        driver_loop, seconds = self._driver_loop, time.monotonic() - self._began
+        assert driver_loop is not None
+        workers = driver_loop.scheduler.workers
+        return snapshot.take(
+            driver_loop.execution, driver_loop.run_metrics, self._dag, workers, seconds
+        )
 
     def _new_failures(self, append: Callable[[Any], None]) -> list[FailureGroup]:
-        assert self._conductor is not None
-        failures = self._conductor.ledger.failures
+        assert self._driver_loop is not None
+        failures = self._driver_loop.run_metrics.failures
         for lines in failures.news():
             append(lines)
         return failures.groups.largest_first()
 
     def _commit(self) -> None:
-        assert self._conductor is not None
-        ledger = self._conductor.ledger
-        self._outputs.own.refuse_loss(ledger.failed, ledger.bad_files)
-        self._outputs.widen(ledger.parts, self.map)
+        assert self._driver_loop is not None
+        run_metrics = self._driver_loop.run_metrics
+        self._outputs.own.refuse_loss(run_metrics.failed, run_metrics.bad_files)
+        self._outputs.widen(run_metrics.parts, self.map)
         self._outputs.describe_empty(self._columns_into)
         # What failed is on record before the output is visible.
         self._record_failures()
-        if ledger.failed and self._outputs.staging:
+        if run_metrics.failed and self._outputs.staging:
             with writing(self._run_dir):
                 job = self._run_dir, self._job_id, self._written_dag, self._files
                 replay.record(
-                    *job, ledger.failed, self._replay.dag if self._replay else None, self._plan
+                    *job, run_metrics.failed, self._replay.dag if self._replay else None, self._plan
                 )
         self.report.outputs = self._outputs.commit(self.report.run_dir)
         self.report.rows_written = sum(self.report.outputs.values())
         if self._checkpoint and self._outputs.staging:
-            self._checkpoint.parcels.remove()
+            self._checkpoint.shuffle_blocks.remove()
 
     def _columns_into(self, sink: str) -> KnownColumns:
-        preparing.find_columns(self._plan, self.catalog, self)
+        preparing.find_columns(self._plan, self.split_index, self)
         steps = self._plan.steps
         return next(steps[step.inputs[0]].columns for step in steps if step.name == sink)
 
     def _record_failures(self, in_a_hurry: bool = False) -> None:
         if self._has_recorded_failures:
             return
-        failures = self._conductor.ledger.failures if self._conductor else None
+        failures = self._driver_loop.run_metrics.failures if self._driver_loop else None
         with writing(self._run_dir):
             self._monitor.write_failures(failures.in_order(in_a_hurry) if failures else ())
             if failures and failures.groups.located:
                 self.report.failures = failures.groups.largest_first()
-                sources = failed_sources.named(self._written_dag, self._plan, self.catalog)
+                sources = failed_sources.named(self._written_dag, self._plan, self.split_index)
                 located = failures.groups.located
-                failed_sources.record(self._run_dir, self.report, sources, self.catalog, located)
+                failed_sources.record(
+                    self._run_dir, self.report, sources, self.split_index, located
+                )
         self._has_recorded_failures = True
 
     def _end(self, error: BaseException | None) -> BaseException:
         """Let go of everything and write the report. Gives the error to show."""
-        report, conductor, last = self.report, self._conductor, None
+        report, driver_loop, last = self.report, self._driver_loop, None
         stopped = isinstance(error, KeyboardInterrupt | GeneratorExit)
         report.status = "succeeded" if error is None else "stopped" if stopped else "failed"
         try:
             try:
                 self._log_early_events()
-                if conductor and self._executor and error is not None:
-                    wind_down.account(conductor, self._executor, error)
+                if driver_loop and self._executor and error is not None:
+                    wind_down.account(driver_loop, self._executor, error)
                 last = self._count_into_report()
             finally:
                 self._release(error)
             error = self._recorded(error)
         finally:
-            if conductor:
-                conductor.ledger.failures.close()
+            if driver_loop:
+                driver_loop.run_metrics.failures.close()
             if report.status == "failed":
                 report.error = f"{type(error).__name__}: {error}"
             report.seconds = time.monotonic() - self._began
@@ -323,9 +325,11 @@ class Run:
         except OutputError as unsaved:
             self.log("failures not saved", "warning", reason=unsaved)
             return unsaved if isinstance(error, OverBudget) else error
-        if isinstance(error, OverBudget) and self._conductor:
-            ledger, writes = self._conductor.ledger, bool(self._outputs.staging)
-            return advice.row_error(error.budget, ledger, self.catalog, self.report, writes)
+        if isinstance(error, OverBudget) and self._driver_loop:
+            run_metrics, writes = self._driver_loop.run_metrics, bool(self._outputs.staging)
+            return advice.row_error(
+                error.budget, run_metrics, self.split_index, self.report, writes
+            )
         return error
 
     def _release(self, error: BaseException | None) -> None:
@@ -336,16 +340,18 @@ class Run:
         finally:
             self._outputs.end(keep=error is not None and self._checkpoint is not None)
             if self._checkpoint:
-                if isinstance(error, OverBudget | SourceError) and self._conductor:
+                if isinstance(error, OverBudget | SourceError) and self._driver_loop:
                     self._checkpoint.forget_failures(self._plan)
                 self._checkpoint.end()
 
     def _count_into_report(self) -> Snapshot | None:
-        report, conductor = self.report, self._conductor
-        if conductor is None:
+        report, driver_loop = self.report, self._driver_loop
+        if driver_loop is None:
             return None
-        rows_read = conductor.ledger.rows_read.total()  # less those that a limit did not need
-        last = replace(self._snapshot(), workers=conductor.most_workers, rows_read=rows_read)
+        rows_read = (
+            driver_loop.run_metrics.rows_read.total()
+        )  # less those that a limit did not need
+        last = replace(self._snapshot(), workers=driver_loop.most_workers, rows_read=rows_read)
         last.count_into(report)
         if report.status != "succeeded":
             report.progress = Progress(last.share, None, last.stages)

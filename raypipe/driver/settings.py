@@ -4,8 +4,8 @@ import dataclasses
 import os
 from dataclasses import dataclass
 
-from raypipe.core.errors import GraphError, suggest
-from raypipe.core.step_options import check_budget, check_count
+from raypipe.errors import GraphError, suggest
+from raypipe.operator.options import check_budget, check_count
 
 EXECUTORS = ("auto", "ray", "local")
 PathLike = str | os.PathLike[str]

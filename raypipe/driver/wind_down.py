@@ -3,36 +3,36 @@
 import contextlib
 from time import monotonic
 
-from raypipe.driver.conductor import Conductor
-from raypipe.driver.executor import Executor, Replied
-from raypipe.driver.ledger import Ledger
-from raypipe.driver.scheduler import Scheduler
-from raypipe.driver.snapshot import unflushed
+from raypipe.driver.accounting.run_metrics import RunMetrics
+from raypipe.driver.accounting.snapshot import unflushed
+from raypipe.driver.executors.base import Executor, Replied
+from raypipe.driver.loop import DriverLoop
+from raypipe.driver.scheduling.scheduler import Scheduler
 
 # Most calls report within a second, and `ray job stop` kills three seconds after it asks.
 _LAST_REPORTS_SECONDS = 1.2
 
 
-def account(conductor: Conductor, executor: Executor, error: BaseException) -> None:
-    ledger = conductor.ledger
+def account(driver_loop: DriverLoop, executor: Executor, error: BaseException) -> None:
+    run_metrics = driver_loop.run_metrics
     if isinstance(error, KeyboardInterrupt):
-        _hear_out(conductor.scheduler, executor, ledger, error)
-    for task, tally in unflushed(conductor.flow).items():
-        ledger.enter_unflushed(task, tally)
+        _hear_out(driver_loop.scheduler, executor, run_metrics, error)
+    for task, metrics in unflushed(driver_loop.execution).items():
+        run_metrics.enter_unflushed(task, metrics)
         task.live = None
     # A stopped run never learns which rows a limit would have needed.
-    ledger.decide(all_needed=isinstance(error, KeyboardInterrupt | GeneratorExit))
+    run_metrics.decide(all_needed=isinstance(error, KeyboardInterrupt | GeneratorExit))
 
 
 def _hear_out(
-    scheduler: Scheduler, executor: Executor, ledger: Ledger, interrupt: KeyboardInterrupt
+    scheduler: Scheduler, executor: Executor, run_metrics: RunMetrics, interrupt: KeyboardInterrupt
 ) -> None:
     """Take a last report from the calls that a Ctrl-C found under way."""
     if executor.in_process:
-        attempt, tally = vars(interrupt).pop("unreported", (None, None))
+        attempt, metrics = vars(interrupt).pop("unreported", (None, None))
         for task in (task for task in scheduler.running.values() if task.id == attempt):
-            ledger.glimpse(task, tally)
-            task.live = tally
+            run_metrics.glimpse(task, metrics)
+            task.live = metrics
         return
     awaited, deadline = dict(scheduler.running), monotonic() + _LAST_REPORTS_SECONDS
     with contextlib.suppress(Exception, KeyboardInterrupt):  # Ray may have been told to stop too
@@ -40,5 +40,5 @@ def _hear_out(
             for event in executor.events(scheduler):
                 asked = awaited.pop(event.worker, None)
                 if asked and isinstance(event, Replied) and not event.result.error:
-                    ledger.glimpse(asked, event.result.tally, is_whole=event.result.flushed)
-                    asked.live = asked.live if event.result.lost else event.result.tally
+                    run_metrics.glimpse(asked, event.result.metrics, is_whole=event.result.flushed)
+                    asked.live = asked.live if event.result.lost else event.result.metrics

@@ -6,28 +6,28 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from raypipe.core import origins as orig
-from raypipe.core.block import Block, Chunk
-from raypipe.core.known import KnownColumn, KnownColumns
-from raypipe.core.step import Loop
+from raypipe.data import origins as orig
+from raypipe.data.block import Block, Chunk
+from raypipe.data.known import KnownColumn, KnownColumns
 from raypipe.io.files import File
-from raypipe.io.source import FileSource, Piece, Planner
+from raypipe.io.source import FileSource, InputSplit, Planner
+from raypipe.operator.context import OperatorContext
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FilesSource(FileSource):
     kind: ClassVar[str] = "read_files"
 
-    def plan(self, files: list[File], planner: Planner) -> list[Piece]:
-        return [Piece(file, file.size, 0, file.size, records=1) for file in files]
+    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
+        return [InputSplit(file, file.size, 0, file.size, records=1) for file in files]
 
-    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+    def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         own = {"path": KnownColumn(pa.string()), "bytes": KnownColumn(pa.binary())}
-        return own | self.added_columns(pieces)
+        return own | self.added_columns(splits)
 
-    def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
-        assert piece.file is not None
-        with piece.file.open() as (stream, _):
-            row = {"path": piece.file.location.shown, "bytes": stream.read()}
-        block = self.with_file_columns(Block([row], orig.span(piece.number, 0, 1)), piece.file)
+    def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
+        assert split.file is not None
+        with split.file.open() as (stream, _):
+            row = {"path": split.file.location.shown, "bytes": stream.read()}
+        block = self.with_file_columns(Block([row], orig.span(split.number, 0, 1)), split.file)
         yield Chunk(1, block.slice)

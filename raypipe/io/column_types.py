@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from raypipe.core import columns as cols
-from raypipe.core import schema
-from raypipe.core.block import Block
-from raypipe.core.columns import Column
-from raypipe.core.errors import SchemaError
-from raypipe.core.origins import Origins
-from raypipe.core.schema import Clash, TooWide
+from raypipe.data import columns as cols
+from raypipe.data import schema
+from raypipe.data.block import Block
+from raypipe.data.columns import Column
+from raypipe.data.origins import Origins
+from raypipe.data.schema import Clash, TooWide
+from raypipe.errors import SchemaError
 
 _MOST_WITNESSES = 16
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 import msgspec
 import pyarrow as pa
 
-from raypipe.core.errors import OutputError, shortlist
+from raypipe.errors import OutputError, shortlist
 from raypipe.io import manifest, part_names
 from raypipe.io.column_types import ColumnTypes, Witness
 from raypipe.io.files import Location
@@ -68,7 +68,7 @@ def _cut_off(names: Iterable[str]) -> set[str]:
     return {name.removeprefix(PENDING_PREFIX) for name in names if name.startswith(PENDING_PREFIX)}
 
 
-class Output:
+class FileCommitter:
     """One sink's folder, from the checks before a job to its commit."""
 
     def __init__(self, write: Write, job: str) -> None:

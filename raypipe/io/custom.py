@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, ClassVar
 
-from raypipe.core.block import Block, Row
-from raypipe.core.errors import GraphError
-from raypipe.core.step import Loop
+from raypipe.data.block import Block, Row
+from raypipe.errors import GraphError
 from raypipe.io.files import File
 from raypipe.io.format import Format
 from raypipe.io.streamed import Record, StreamedSource
+from raypipe.operator.context import OperatorContext
 
 
 class Reader(abc.ABC):
@@ -123,9 +123,9 @@ class CustomFormat(Format):
             raise TypeError(f"encode() returned {type(data).__name__} where bytes are due")
         return data
 
-    def encode(self, block: Block, loop: Loop) -> tuple[bytes, Block]:
-        (rows,), block = loop.values(block, None)
-        encoded, block = loop.call(self._encode_row, block, rows)
+    def encode(self, block: Block, context: OperatorContext) -> tuple[bytes, Block]:
+        (rows,), block = context.values(block, None)
+        encoded, block = context.call(self._encode_row, block, rows)
         return b"".join(encoded), block
 
     def open(self, stream: Any, first: bytes) -> _Part:

@@ -12,8 +12,8 @@ from typing import IO, Any, TypeVar
 import pyarrow as pa
 from pyarrow import fs as pafs
 
-from raypipe.core.errors import GraphError, SourceError
-from raypipe.core.failures import redact
+from raypipe.errors import GraphError, SourceError
+from raypipe.failures.records import redact
 from raypipe.io.storage import uris
 from raypipe.io.storage.remote import RemoteFile, Upload, changed
 from raypipe.io.storage.retries import retried

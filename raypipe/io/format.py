@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from raypipe.core.block import Block
-from raypipe.core.step import Loop
+from raypipe.data.block import Block
 from raypipe.io.files import File
+from raypipe.operator.context import OperatorContext
 
 _SUFFIXES = {"gzip": ".gz", "zstd": ".zst", "bz2": ".bz2"}
 
@@ -28,7 +28,7 @@ class Format:
     def extension(self) -> str:
         return f".{self.name}{_SUFFIXES.get(self.compression or '', '')}"
 
-    def encode(self, block: Block, loop: Loop) -> tuple[Any, Block]:
+    def encode(self, block: Block, context: OperatorContext) -> tuple[Any, Block]:
         """The rows that can be written, as a table or as bytes, and as a block. Others fail."""
         raise NotImplementedError
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from raypipe.core.errors import SourceError, shortlist
+from raypipe.errors import SourceError, shortlist
 from raypipe.io import manifest
 from raypipe.io.files import File, Location
 from raypipe.io.listing import Listing

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
-from raypipe.core import columns as cols
+from raypipe.data import columns as cols
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 _MOST_NAME_BYTES = 255

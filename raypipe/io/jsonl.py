@@ -10,14 +10,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from raypipe.core import columns as cols
-from raypipe.core import pandas_types
-from raypipe.core.block import Block, Row
-from raypipe.core.errors import GraphError
-from raypipe.core.origins import Ints, Origins
-from raypipe.core.step import Errors, Loop
+from raypipe.data import columns as cols
+from raypipe.data import pandas_types
+from raypipe.data.block import Block, Row
+from raypipe.data.origins import Ints, Origins
+from raypipe.errors import GraphError
 from raypipe.io.format import Format
 from raypipe.io.lines import LineSource, not_utf8, raw_records
+from raypipe.operator.context import Errors, OperatorContext
 
 # Well inside Python's recursion limit, which copying and pickling a row must also keep to.
 MOST_NESTING = 200
@@ -118,10 +118,10 @@ class JsonlSource(LineSource):
         if first == b"{" and rest.startswith(b'"'):
             raise ValueError("the file is indented JSON, not JSON Lines (one object on each line)")
 
-    def parse(self, data: bytes, ends: Ints, origins: Origins, loop: Loop) -> Block:
+    def parse(self, data: bytes, ends: Ints, origins: Origins, context: OperatorContext) -> Block:
         errors = _too_deep(data, ends)
         if not errors and _are_braced(data, ends):
-            as_columns = self.wanted is not None or loop.prefers_columns
+            as_columns = self.wanted is not None or context.prefers_columns
             block = self._parse_columns(data, ends, origins) if as_columns else None
             if block := block or self._parse_rows(data, origins):
                 return block
@@ -145,7 +145,7 @@ class JsonlSource(LineSource):
         if errors:
             errors = dict(sorted(errors.items()))
             bad = raw_records([lines[index] for index in errors], origins[list(errors)])
-            loop.reject(bad, dict(enumerate(errors.values())))
+            context.reject(bad, dict(enumerate(errors.values())))
         return Block(rows, origins[kept])
 
     def _parse_rows(self, data: bytes, origins: Origins) -> Block | None:
@@ -238,12 +238,12 @@ class JsonlFormat(Format):
         if self.nan not in ("keep", "null"):
             raise GraphError(f'nan= is "keep" or "null", not {self.nan!r:.80}.')
 
-    def encode(self, block: Block, loop: Loop) -> tuple[bytes, Block]:
+    def encode(self, block: Block, context: OperatorContext) -> tuple[bytes, Block]:
         keeps_nan = self.nan == "keep"
         if block.is_columnar and (data := _encode_columns(block, keeps_nan)) is not None:
             return data, block
-        (rows,), block = loop.values(block, None)
+        (rows,), block = context.values(block, None)
         if (data := _encode_at_once(rows, keeps_nan)) is not None:
             return data, block
-        lines, block = loop.check(functools.partial(_encode_row, keeps_nan), block, rows)
+        lines, block = context.check(functools.partial(_encode_row, keeps_nan), block, rows)
         return b"".join(lines), block

@@ -9,12 +9,12 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from raypipe.core import origins as orig
-from raypipe.core.block import Block, Chunk
-from raypipe.core.errors import GraphError
-from raypipe.core.step import Loop
+from raypipe.data import origins as orig
+from raypipe.data.block import Block, Chunk
+from raypipe.errors import GraphError
 from raypipe.io.files import REMOTE_READ_BYTES, File
-from raypipe.io.source import FileSource, Piece, Planner, byte_ranges
+from raypipe.io.source import FileSource, InputSplit, Planner, byte_ranges
+from raypipe.operator.context import OperatorContext
 
 MOST_RECORD_BYTES = 256 << 20
 READ_BYTES = 128 << 10
@@ -66,7 +66,7 @@ class Lines:
     """Whole lines, each with its line feed. Empty `data` stands for one line past the limit."""
 
     data: bytes
-    share: float  # of the piece, once these are read
+    share: float  # of the split, once these are read
 
     def ends(self) -> orig.Ints:
         """The offset just past each line."""
@@ -123,7 +123,7 @@ def read_lines(
         source = _Prefixed(b"" if start else head, stream, lone_cr)
         for data, taken in _whole_lines(source):
             first, last = 0, len(data)
-            if position < start:  # the line under way belongs to the piece before
+            if position < start:  # the line under way belongs to the split before
                 first = data.find(b"\n") + 1
             elif position == 0 and data.startswith(codecs.BOM_UTF8):
                 first = len(codecs.BOM_UTF8)
@@ -166,44 +166,46 @@ class LineSource(FileSource):
         super().__post_init__()
         is_utf8(self.encoding)
 
-    def plan(self, files: list[File], planner: Planner) -> list[Piece]:
+    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
         return [
-            Piece(file, stop - start, start, stop, None if start else 1)
+            InputSplit(file, stop - start, start, stop, None if start else 1)
             for file in files
             for start, stop in text_ranges(file, self.encoding, planner)
         ]
 
-    def parse(self, data: bytes, ends: orig.Ints, origins: orig.Origins, loop: Loop) -> Block:
+    def parse(
+        self, data: bytes, ends: orig.Ints, origins: orig.Origins, context: OperatorContext
+    ) -> Block:
         """Turn whole lines into rows. `ends` has the offset just past each line."""
         raise NotImplementedError
 
     def check_head(self, head: bytes) -> None:
         """Raise if the file's first bytes show that it is of another format."""
 
-    def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
-        assert piece.file is not None
+    def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
+        assert split.file is not None
         first = 0
         for lines in read_lines(
-            piece.file, piece.start, piece.stop, self.encoding, self.check_head
+            split.file, split.start, split.stop, self.encoding, self.check_head
         ):
             ends = lines.ends()
-            load = self._loader(piece, lines.data, ends, first, loop)
+            load = self._loader(split, lines.data, ends, first, context)
             yield Chunk(len(ends), load, lines.share)
             first += len(ends)
 
     def _loader(
-        self, piece: Piece, data: bytes, ends: Any, first: int, loop: Loop
+        self, split: InputSplit, data: bytes, ends: Any, first: int, context: OperatorContext
     ) -> Callable[[int, int], Block]:
         def load(start: int, stop: int) -> Block:
-            assert piece.file is not None
-            origins = orig.span(piece.number, first + start, stop - start)
+            assert split.file is not None
+            origins = orig.span(split.number, first + start, stop - start)
             if not data:
-                return loop.reject(Block({}, origins), {0: RecordTooLarge()})
+                return context.reject(Block({}, origins), {0: RecordTooLarge()})
             offset = ends[start - 1] if start else 0
             block = self.parse(
-                data[offset : ends[stop - 1]], ends[start:stop] - offset, origins, loop
+                data[offset : ends[stop - 1]], ends[start:stop] - offset, origins, context
             )
-            return self.with_file_columns(block, piece.file)
+            return self.with_file_columns(block, split.file)
 
         return load
 

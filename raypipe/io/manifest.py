@@ -7,8 +7,8 @@ from collections.abc import Collection
 import msgspec
 import pyarrow as pa
 
-from raypipe.core.errors import SourceError
-from raypipe.core.schema import fields_of
+from raypipe.data.schema import fields_of
+from raypipe.errors import SourceError
 from raypipe.io.files import Location
 from raypipe.io.storage.lock import LAPSED_PREFIX, Lock, old_notes
 

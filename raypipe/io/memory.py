@@ -9,24 +9,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raypipe.core import batches, parcel, schema
-from raypipe.core import columns as cols
-from raypipe.core import origins as orig
-from raypipe.core.block import VALUE_ROWS, Block, Chunk, Row, concat
-from raypipe.core.known import (
-    UNTYPED,
-    KnownColumn,
-    KnownColumns,
-    untyped,
-)
-from raypipe.core.parcel import Parcel
-from raypipe.core.step import Loop, check_rows
+from raypipe.data import batches, schema, shuffle_block
+from raypipe.data import columns as cols
+from raypipe.data import origins as orig
+from raypipe.data.block import VALUE_ROWS, Block, Chunk, Row, concat
+from raypipe.data.known import UNTYPED, KnownColumn, KnownColumns, untyped
+from raypipe.data.shuffle_block import ShuffleBlock
 from raypipe.io.files import File
-from raypipe.io.sink import Deliver
-from raypipe.io.source import Piece, Planner, Source
+from raypipe.io.sink import Collect
+from raypipe.io.source import InputSplit, Planner, Source
+from raypipe.operator.context import OperatorContext
+from raypipe.operator.rows import check_rows
 
-_PIECES = 16
-_MOST_PIECE_BYTES = 16 << 20
+_SPLITS = 16
+_MOST_SPLIT_BYTES = 16 << 20
 
 
 def _known(values: Any) -> KnownColumn:
@@ -43,7 +39,7 @@ def _known(values: Any) -> KnownColumn:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MemorySource(Source):
-    """Each piece carries its own rows, so no worker is sent the others'."""
+    """Each split carries its own rows, so no worker is sent the others'."""
 
     count: int
     data: Any = None
@@ -59,35 +55,38 @@ class MemorySource(Source):
 
     def as_rows(self) -> list[Row] | None:
         """A copy of all the rows, or None if one would fail."""
-        no_loop: Any = None
+        no_context: Any = None
         with contextlib.suppress(ValueError, OverflowError):
             origins = orig.span(0, 0, self.count)
-            return self.load(self.cut(0, self.count), 0, self.count, origins, no_loop).rows()
+            return self.load(self.cut(0, self.count), 0, self.count, origins, no_context).rows()
         return None
 
     def cut(self, start: int, stop: int) -> Any:
-        """What a piece needs in order to give these rows."""
+        """What a split needs in order to give these rows."""
         return None
 
-    def load(self, detail: Any, start: int, stop: int, origins: orig.Origins, loop: Loop) -> Block:
+    def load(
+        self, detail: Any, start: int, stop: int, origins: orig.Origins, context: OperatorContext
+    ) -> Block:
         raise NotImplementedError
 
-    def plan(self, files: list[File], planner: Planner) -> list[Piece]:
+    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
         row_bytes = max(1, self.row_bytes())
-        most = (planner.split_bytes or _MOST_PIECE_BYTES) // row_bytes
-        step = max(1, min(-(-self.count // _PIECES), most))
+        most = (planner.split_bytes or _MOST_SPLIT_BYTES) // row_bytes
+        step = max(1, min(-(-self.count // _SPLITS), most))
         spans = [(a, min(a + step, self.count)) for a in range(0, self.count, step)]
         return [
-            Piece(None, (b - a) * row_bytes, a, b, a + 1, b - a, self.cut(a, b)) for a, b in spans
+            InputSplit(None, (b - a) * row_bytes, a, b, a + 1, b - a, self.cut(a, b))
+            for a, b in spans
         ]
 
-    def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
+    def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
         def load(start: int, stop: int) -> Block:
             return self.load(
-                piece.detail, start, stop, orig.span(piece.number, start, stop - start), loop
+                split.detail, start, stop, orig.span(split.number, start, stop - start), context
             )
 
-        yield Chunk(piece.stop - piece.start, load)
+        yield Chunk(split.stop - split.start, load)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -97,34 +96,36 @@ class Range(MemorySource):
     def label(self) -> str:
         return str(self.count)
 
-    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+    def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         return {"id": KnownColumn(pa.int64())}
 
     def cut(self, start: int, stop: int) -> int:
         return start
 
-    def load(self, detail: Any, start: int, stop: int, origins: orig.Origins, loop: Loop) -> Block:
+    def load(
+        self, detail: Any, start: int, stop: int, origins: orig.Origins, context: OperatorContext
+    ) -> Block:
         return Block({"id": pa.array(np.arange(detail + start, detail + stop))}, origins)
 
 
 @dataclass
 class _Rows:
-    """Items of one piece. Where they can, they travel as a parcel of columns, which is faster."""
+    """Items of one split. Where they can, they travel as a block of columns, which is faster."""
 
     rows: list[Any]
 
     @functools.cached_property
-    def _parcel(self) -> Parcel | None:
+    def _shuffle_block(self) -> ShuffleBlock | None:
         rows = self.rows
         if cols.types_in(rows) != {dict} or not rows[0]:
             return None
         if len(set(map(tuple, rows))) > 1:  # each row keeps its keys, and their order
             return None
         whole = Block(rows, orig.span(0, 0, len(rows)))
-        return Parcel(concat([batch.compact() for batch in whole.batches(VALUE_ROWS)]))
+        return ShuffleBlock(concat([batch.compact() for batch in whole.batches(VALUE_ROWS)]))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._parcel.__reduce__() if self._parcel else (_Rows, (self.rows,))
+        return self._shuffle_block.__reduce__() if self._shuffle_block else (_Rows, (self.rows,))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -137,7 +138,7 @@ class Items(MemorySource):
     def as_rows(self) -> list[Row] | None:
         return super().as_rows() if all(type(item) is dict for item in self.data) else None
 
-    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+    def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         rows = Block([row for row in self.data if isinstance(row, dict)], orig.span(0, 0, 0))
         names = rows.names()
         if len(names) > schema.MOST_FIELDS:  # keys that are data
@@ -147,11 +148,13 @@ class Items(MemorySource):
     def cut(self, start: int, stop: int) -> Any:
         return _Rows(self.data[start:stop])
 
-    def load(self, detail: Any, start: int, stop: int, origins: orig.Origins, loop: Loop) -> Block:
+    def load(
+        self, detail: Any, start: int, stop: int, origins: orig.Origins, context: OperatorContext
+    ) -> Block:
         if isinstance(detail, _Rows):
-            return check_rows(detail.rows[start:stop], Block({}, origins), loop).copy()
+            return check_rows(detail.rows[start:stop], Block({}, origins), context).copy()
         block = detail.block.slice(start, stop).with_origins(origins).copy()
-        return block if loop.prefers_columns else Block(block.rows(), origins)
+        return block if context.prefers_columns else Block(block.rows(), origins)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -163,16 +166,18 @@ class Columns(MemorySource):
     def row_bytes(self) -> int:
         return sum(map(cols.size, self.data.values())) // max(self.count, 1)
 
-    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+    def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         return {name: _known(column) for name, column in self.data.items()}
 
     def cut(self, start: int, stop: int) -> Any:
         sliced = {name: column[start:stop] for name, column in self.data.items()}
         arrays = {n: c for n, c in sliced.items() if isinstance(c, np.ndarray)}
         others: dict[str, Any] = {n: [] if n in arrays else c for n, c in sliced.items()}
-        return Parcel(Block(others, orig.span(0, 0, 0))), arrays
+        return ShuffleBlock(Block(others, orig.span(0, 0, 0))), arrays
 
-    def load(self, detail: Any, start: int, stop: int, origins: orig.Origins, loop: Loop) -> Block:
+    def load(
+        self, detail: Any, start: int, stop: int, origins: orig.Origins, context: OperatorContext
+    ) -> Block:
         others, arrays = detail
         data = {n: cols.copy_values(c[start:stop]) for n, c in others.block.columns().items()}
         for name, array in arrays.items():
@@ -192,7 +197,7 @@ class Arrays(Columns):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Materialize(Deliver):
+class Materialize(Collect):
     """Rows that are held for later runs, which may draw from them or put them in batches."""
 
     needs_known_columns = True
@@ -200,35 +205,35 @@ class Materialize(Deliver):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Materialized(Source):
-    """The result of an earlier run. Its rows still point to that run's `pieces`."""
+    """The result of an earlier run. Its rows still point to that run's `splits`."""
 
     kind = "materialized"
 
     held: Sequence[tuple[Any, int, int]] = field(default=())  # a handle, its rows and its bytes
-    pieces: Sequence[Piece] = field(default=())
+    splits: Sequence[InputSplit] = field(default=())
     data: KnownColumns = field(default_factory=dict)
 
-    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+    def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         return self.data
 
     def rows_in_memory(self) -> int:
         return sum(rows for _, rows, _ in self.held)
 
     def for_workers(self) -> Source:
-        return replace(self, held=(), pieces=())
+        return replace(self, held=(), splits=())
 
-    def plan(self, files: list[File], planner: Planner) -> list[Piece]:
-        """The earlier pieces come first and give no rows: they are there to be pointed to."""
-        earlier = [replace(piece, size=0, records=0, detail=None) for piece in self.pieces]
+    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
+        """The earlier splits come first and give no rows: they are there to be pointed to."""
+        earlier = [replace(split, size=0, records=0, detail=None) for split in self.splits]
         return earlier + [
-            Piece(None, size, records=rows, detail=(handle, index))
+            InputSplit(None, size, records=rows, detail=(handle, index))
             for index, (handle, rows, size) in enumerate(self.held, len(earlier))
         ]
 
-    def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
-        if piece.detail is not None:
-            handle, index = piece.detail
-            for part in parcel.fetch(handle):
-                origins = orig.renumbered(part.block.origins, piece.number - index)
+    def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
+        if split.detail is not None:
+            handle, index = split.detail
+            for part in shuffle_block.fetch(handle):
+                origins = orig.renumbered(part.block.origins, split.number - index)
                 block = part.block.with_origins(origins)
                 yield Chunk(len(block), lambda a, b, block=block: block.slice(a, b).copy())  # type: ignore[misc]

@@ -7,18 +7,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from raypipe.core import columns as cols
-from raypipe.core import origins as orig
-from raypipe.core.block import Block, Chunk
-from raypipe.core.known import KnownColumn, KnownColumns, united
-from raypipe.core.step import Loop
+from raypipe.data import columns as cols
+from raypipe.data import origins as orig
+from raypipe.data.block import Block, Chunk
+from raypipe.data.known import KnownColumn, KnownColumns, united
 from raypipe.io.column_types import typed_table
 from raypipe.io.files import File
 from raypipe.io.format import Format
 from raypipe.io.listing import Listing
 from raypipe.io.row_groups import Reader, RowGroup, open_parquet
-from raypipe.io.source import FileSource, Piece, Planner, byte_ranges
+from raypipe.io.source import FileSource, InputSplit, Planner, byte_ranges
 from raypipe.io.table_formats import refuse_tables
+from raypipe.operator.context import OperatorContext
 
 _WHOLE_FILE_BYTES = 1 << 20  # smaller files are fetched in one request
 _FOOTERS_AT_ONCE = 32
@@ -26,7 +26,7 @@ _FOOTERS_AT_ONCE = 32
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ParquetSource(FileSource):
-    """A piece takes the row groups whose middle, by stored size, is in its byte range."""
+    """A split takes the row groups whose middle, by stored size, is in its byte range."""
 
     kind = "read_parquet"
     extensions = frozenset({".parquet", ".parq", ".pq"})
@@ -42,8 +42,10 @@ class ParquetSource(FileSource):
         one_each = {file.location.path.rpartition("/")[0]: file for file in files}
         refuse_tables(listing, (file.location.parent for file in one_each.values()))
 
-    def plan(self, files: list[File], planner: Planner) -> list[Piece]:
-        return [Piece(file, b - a, a, b) for file in files for a, b in byte_ranges(file, planner)]
+    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
+        return [
+            InputSplit(file, b - a, a, b) for file in files for a, b in byte_ranges(file, planner)
+        ]
 
     def _keeps(self, name: str) -> bool:
         return all(names is None or name in names for names in (self.columns, self.wanted))
@@ -63,8 +65,8 @@ class ParquetSource(FileSource):
             kept = None if all(map(self._keeps, names)) else list(filter(self._keeps, names))
             yield Reader(source, opened, kept)
 
-    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
-        files = [piece.file for piece in pieces if piece.file and not piece.start]
+    def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
+        files = [split.file for split in splits if split.file and not split.start]
         groups = [
             files[at : at + _FOOTERS_AT_ONCE] for at in range(0, len(files), _FOOTERS_AT_ONCE)
         ]
@@ -82,16 +84,16 @@ class ParquetSource(FileSource):
         known = own | {n: c for n, c in added.items() if n not in own or n == self.path_column}
         return {name: known[name] for name in self._shown(list(known))}
 
-    def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
-        assert piece.file is not None
-        with self._reader(piece.file) as reader:
+    def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
+        assert split.file is not None
+        with self._reader(split.file) as reader:
             metadata = reader.file.metadata
             groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
             total = sum(group.total_byte_size + 1 for group in groups)
             mine, passed, first = [], 0, 0
             for index, group in enumerate(groups):
-                middle = (2 * passed + group.total_byte_size) * piece.file.size // (2 * total)
-                if piece.start <= middle < piece.stop:
+                middle = (2 * passed + group.total_byte_size) * split.file.size // (2 * total)
+                if split.start <= middle < split.stop:
                     mine.append((index, first, group.num_rows))
                 passed += group.total_byte_size + 1
                 first += group.num_rows
@@ -101,15 +103,15 @@ class ParquetSource(FileSource):
                 for offset in range(0, rows, group.batch_rows):
                     count = min(group.batch_rows, rows - offset)
                     left -= count
-                    yield Chunk(count, self._loader(piece, group, first, offset), 1 - left / total)
+                    yield Chunk(count, self._loader(split, group, first, offset), 1 - left / total)
 
     def _loader(
-        self, piece: Piece, group: RowGroup, first: int, offset: int
+        self, split: InputSplit, group: RowGroup, first: int, offset: int
     ) -> Callable[[int, int], Block]:
         def load(start: int, stop: int) -> Block:
-            assert piece.file is not None
-            origins = orig.span(piece.number, first + offset + start, stop - start)
-            block = self.with_file_columns(group.read(offset + start, origins), piece.file)
+            assert split.file is not None
+            origins = orig.span(split.number, first + offset + start, stop - start)
+            block = self.with_file_columns(group.read(offset + start, origins), split.file)
             return block.select(self._shown(block.names()))
 
         return load
@@ -190,8 +192,8 @@ class ParquetFormat(Format):
     def extension(self) -> str:
         return ".parquet"
 
-    def encode(self, block: Block, loop: Loop) -> tuple[pa.Table, Block]:
-        return typed_table(block, loop.check)
+    def encode(self, block: Block, context: OperatorContext) -> tuple[pa.Table, Block]:
+        return typed_table(block, context.check)
 
     def open(self, stream: Any, first: Any) -> Any:
         return _PartFile(stream, first, self.compression)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 
-from raypipe.core import schema
-from raypipe.core.errors import SchemaError, shortlist
+from raypipe.data import schema
+from raypipe.errors import SchemaError, shortlist
 from raypipe.io import hive
 from raypipe.io.column_types import as_declared
 from raypipe.io.manifest import Manifest

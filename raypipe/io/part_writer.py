@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raypipe.core import buffers, declared
-from raypipe.core import columns as cols
-from raypipe.core import keys as keying
-from raypipe.core.block import Block
-from raypipe.core.origins import Ints
-from raypipe.core.step import Errors, Loop, with_python_values
+from raypipe.data import buffers, declared
+from raypipe.data import columns as cols
+from raypipe.data import keys as keying
+from raypipe.data.block import Block
+from raypipe.data.origins import Ints
 from raypipe.io import hive
 from raypipe.io.column_types import ColumnTypes
 from raypipe.io.files import File, Location
 from raypipe.io.sink import NO_COLUMNS, Part, Write, writing
 from raypipe.io.storage.remote import Upload
+from raypipe.operator.context import Errors, OperatorContext
+from raypipe.operator.rows import with_python_values
 
 ROW_GROUP_BYTES = 16 << 20
 MOST_FILE_BYTES = 512 << 20  # before compression
@@ -70,8 +71,13 @@ def _size_of(table: pa.Table) -> int:
 class PartWriter:
     """Writes one task's rows for one sink. Nothing is visible until the driver commits."""
 
-    def __init__(self, write: Write, staging: Location, loop: Loop) -> None:
-        self._write, self._format, self._staging, self._loop = write, write.format, staging, loop
+    def __init__(self, write: Write, staging: Location, context: OperatorContext) -> None:
+        self._write, self._format, self._staging, self._context = (
+            write,
+            write.format,
+            staging,
+            context,
+        )
         self._open: dict[str, _Open] = {}
         self._files: dict[str, _StagedFile] = {}  # by partition, the longest unused first
         self._parts: list[Part] = []
@@ -115,8 +121,8 @@ class PartWriter:
         for name, kind in self._write.types.items():
             column = cols.exact(block.column(name))
             if isinstance(column, list) or column.type != kind:
-                (values,), block = self._loop.values(block, [name])
-                values, block = self._loop.check(declared.fitter(name, kind), block, values)
+                (values,), block = self._context.values(block, [name])
+                values, block = self._context.check(declared.fitter(name, kind), block, values)
                 column = declared.fitted_array(values, kind)
             if self._format.tabular:
                 block = Block(block.columns(), block.origins)
@@ -133,9 +139,9 @@ class PartWriter:
             return "".join(f"{hive.folder_name(n, value)}/" for n, value in zip(names, values))
 
         if any(keying.may_be_unusable(block.column(name)) for name in names):
-            values, block = self._loop.values(block, names)
-            _, block = self._loop.check(folder, block, *values)
-        block = with_python_values(block, names, self._loop)
+            values, block = self._context.values(block, names)
+            _, block = self._context.check(folder, block, *values)
+        block = with_python_values(block, names, self._context)
         groups = keying.group(list(map(block.column, names)), len(block))
         order, counts = groups.order(), groups.counts()
         which = np.empty(len(block), np.int64)
@@ -151,14 +157,14 @@ class PartWriter:
         if errors:
             is_bad = np.isin(which, list(errors))
             bad: Errors = {row: errors[which[row]] for row in np.flatnonzero(is_bad).tolist()}
-            block, which = self._loop.reject(block, bad), which[~is_bad]
+            block, which = self._context.reject(block, bad), which[~is_bad]
         return block, folders, which
 
     def _add_encoded(self, partition: str, block: Block) -> int:
         written = start = 0
         while start < len(block):
             stop = start + min(self._room(partition), _ENCODED_ROWS)
-            data, kept = self._format.encode(block.slice(start, stop), self._loop)
+            data, kept = self._format.encode(block.slice(start, stop), self._context)
             if len(kept):
                 self._hold(partition, data, len(kept), len(data))
             written, start = written + len(kept), stop
@@ -168,7 +174,7 @@ class PartWriter:
         # A part's rows are typed together, so that fewer parts have to be widened later.
         if which is None and len(block) > (room := self._room("")):
             return sum(self._add_table(rows, [], None) for rows in _cut(block, room, self._most))
-        table, kept = self._format.encode(block, self._loop)
+        table, kept = self._format.encode(block, self._context)
         if not len(kept):
             return 0
         if table.schema != self._last_schema:

@@ -5,8 +5,8 @@ from itertools import takewhile
 
 import pyarrow as pa
 
-from raypipe.core.errors import SchemaError
-from raypipe.core.schema import type_name
+from raypipe.data.schema import type_name
+from raypipe.errors import SchemaError
 from raypipe.io import hive
 from raypipe.io.files import File
 from raypipe.io.found_outputs import Found, FoundOutputs

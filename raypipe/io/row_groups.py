@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raypipe.core import columns as cols
-from raypipe.core.block import Block
-from raypipe.core.origins import Origins
+from raypipe.data import columns as cols
+from raypipe.data.block import Block
+from raypipe.data.origins import Origins
 
 _BATCH_ROWS = 1 << 16
 _BATCH_BYTES = 16 << 20

@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from raypipe.core import columns as cols
-from raypipe.core.errors import OutputError
-from raypipe.core.failures import redact
-from raypipe.core.step import Operation
+from raypipe.data import columns as cols
+from raypipe.errors import OutputError
+from raypipe.failures.records import redact
 from raypipe.io.files import Location
 from raypipe.io.format import Format
+from raypipe.operator.operation import Operation
 
 # Holds empty rows until some other row shows what the columns are.
 NO_COLUMNS = pa.schema({cols.EMPTY_STRUCT_FIELD: pa.string()})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Deliver(Operation):
+class Collect(Operation):
     """Rows go to the caller, in order."""
 
     kind = "result"

@@ -1,4 +1,4 @@
-"""What a source is: pieces, planned on the driver, and read as chunks in a worker."""
+"""What a source is: splits, planned on the driver, and read as chunks in a worker."""
 
 import contextlib
 import functools
@@ -9,15 +9,16 @@ from typing import Any, ClassVar, Protocol
 
 import pyarrow as pa
 
-from raypipe.core.block import Block, Chunk
-from raypipe.core.errors import GraphError, SourceError, shortlist
-from raypipe.core.failures import redact
-from raypipe.core.known import KnownColumn, KnownColumns, united
-from raypipe.core.step import Loop, Operation
+from raypipe.data.block import Block, Chunk
+from raypipe.data.known import KnownColumn, KnownColumns, united
+from raypipe.errors import GraphError, SourceError, shortlist
+from raypipe.failures.records import redact
 from raypipe.io import hive, manifest, partitions
 from raypipe.io.files import File, Location
 from raypipe.io.found_outputs import FoundOutputs
 from raypipe.io.listing import Listing
+from raypipe.operator.context import OperatorContext
+from raypipe.operator.operation import Operation
 
 _FILE_OVERHEAD_BYTES = 16 << 10  # opening a file costs about as much as reading this
 # What a data file may be called. In a folder, a reader passes over those that are not its own.
@@ -30,14 +31,14 @@ KNOWN_EXTENSIONS = frozenset(f".{extension}" for extension in _KNOWN.split())
 
 
 @dataclass
-class Piece:
+class InputSplit:
     """A part of a source that can be read alone. Its record i is on line `first_line + i`."""
 
     file: File | None
     size: int
     start: int = 0
     stop: int = 0
-    # None when it follows the piece before it, whose lines are counted as they are read.
+    # None when it follows the split before it, whose lines are counted as they are read.
     first_line: int | None = 1
     records: int | None = None  # when known without reading
     detail: Any = None  # whatever else its source needs to read it
@@ -50,26 +51,26 @@ class Piece:
         return self.size + (_FILE_OVERHEAD_BYTES if self.file else 1)
 
 
-class Pieces(list[Piece]):
+class InputSplits(list[InputSplit]):
     """Pickled as plain tuples, since thousands of small objects would hold the driver up."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rows = [(p.file and _FILE_FIELDS(p.file), _PIECE_FIELDS(p)) for p in self]
-        return _unpickle_pieces, (rows,)
+        rows = [(p.file and _FILE_FIELDS(p.file), _SPLIT_FIELDS(p)) for p in self]
+        return _unpickle_splits, (rows,)
 
 
 _FILE_FIELDS = attrgetter(
     *(f"location.{one.name}" for one in fields(Location)), *(one.name for one in fields(File)[1:])
 )
-_PIECE_FIELDS = attrgetter(*(one.name for one in fields(Piece)[1:]))
+_SPLIT_FIELDS = attrgetter(*(one.name for one in fields(InputSplit)[1:]))
 
 
-def _unpickle_pieces(rows: list[tuple[Any, Any]]) -> list[Piece]:
-    return [Piece(f and File(Location(*f[:3]), *f[3:]), *rest) for f, rest in rows]
+def _unpickle_splits(rows: list[tuple[Any, Any]]) -> list[InputSplit]:
+    return [InputSplit(f and File(Location(*f[:3]), *f[3:]), *rest) for f, rest in rows]
 
 
 class Planner(Protocol):
-    """What a source may use while it plans its pieces."""
+    """What a source may use while it plans its splits."""
 
     @property
     def split_bytes(self) -> int | None:
@@ -88,7 +89,7 @@ class Source(Operation):
     # The columns to keep, when a rewrite found that no others are used. Others may be given too.
     wanted: frozenset[str] | None = None
     projects: ClassVar[bool] = False
-    # Whether its pieces can give only the `wanted` columns, even to show a failed row.
+    # Whether its splits can give only the `wanted` columns, even to show a failed row.
     types_only_wanted: ClassVar[bool] = False
 
     def list_files(self, log: Callable[..., None]) -> list[File]:
@@ -97,20 +98,20 @@ class Source(Operation):
     def rows_in_memory(self) -> int:
         return 0
 
-    def plan(self, files: list[File], planner: Planner) -> list[Piece]:
-        """Cut the source into pieces, in a way that does not depend on the number of workers."""
+    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
+        """Cut the source into splits, in a way that does not depend on the number of workers."""
         raise NotImplementedError
 
-    def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
-        """Read a piece. A bad record goes to `loop.reject`; raising makes it a bad file."""
+    def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
+        """Read a split. A bad record goes to `context.reject`; raising makes it a bad file."""
         raise NotImplementedError
 
-    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
+    def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         """The columns that its rows will have, as far as that is known without reading them."""
         return {}
 
     def for_workers(self) -> "Source":
-        """The source without data that its pieces carry."""
+        """The source without data that its splits carry."""
         return self
 
 
@@ -189,16 +190,16 @@ class FileSource(Source):
             listing.base.each(File.pin, files)
         return files
 
-    def plan(self, files: list[File], planner: Planner) -> list[Piece]:
-        return [Piece(file, file.size, 0, file.size) for file in files]
+    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
+        return [InputSplit(file, file.size, 0, file.size) for file in files]
 
     def file_columns(self, file: File) -> KnownColumns:
         """What `with_file_columns` adds."""
         columns = {key: KnownColumn(kind, text is None) for key, text, kind in file.keys}
         return columns | ({self.path_column: KnownColumn(pa.string())} if self.path_column else {})
 
-    def added_columns(self, pieces: Sequence[Piece]) -> KnownColumns:
-        files = {piece.file.keys: piece.file for piece in pieces if piece.file}
+    def added_columns(self, splits: Sequence[InputSplit]) -> KnownColumns:
+        files = {split.file.keys: split.file for split in splits if split.file}
         return united(map(self.file_columns, files.values()))
 
     def with_file_columns(self, block: Block, file: File) -> Block:

@@ -8,12 +8,13 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from raypipe.core import columns as cols
-from raypipe.core import origins as orig
-from raypipe.core.block import CACHE_ROWS, Block, Chunk
-from raypipe.core.step import Errors, Loop, not_a_row
+from raypipe.data import columns as cols
+from raypipe.data import origins as orig
+from raypipe.data.block import CACHE_ROWS, Block, Chunk
 from raypipe.io.files import REMOTE_READ_BYTES
-from raypipe.io.source import FileSource, Piece
+from raypipe.io.source import FileSource, InputSplit
+from raypipe.operator.context import Errors, OperatorContext
+from raypipe.operator.rows import not_a_row
 
 CHUNK_BYTES = 4 << 20
 BUFFER_BYTES = 256 << 10
@@ -28,8 +29,8 @@ class StreamedSource(FileSource):
         """A file's records, given its content. Raising makes it a bad file."""
         raise NotImplementedError
 
-    def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
-        file = piece.file
+    def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
+        file = split.file
         assert file is not None
         with file.open() as (stream, raw):
             if isinstance(stream, pa.NativeFile):  # which has no `readline`
@@ -43,16 +44,21 @@ class StreamedSource(FileSource):
                 held_bytes += cols.value_size(record, 2)
                 if len(held) >= CACHE_ROWS or held_bytes >= CHUNK_BYTES:
                     share = 1.0 if raw.closed else raw.tell() / max(file.size, 1)
-                    yield self._chunk(piece, held, first, share, loop)
+                    yield self._chunk(split, held, first, share, context)
                     first, held, held_bytes = first + len(held), [], 0
         if held:
-            yield self._chunk(piece, held, first, 1.0, loop)
+            yield self._chunk(split, held, first, 1.0, context)
 
     def _chunk(
-        self, piece: Piece, records: list[Record], first: int, share: float, loop: Loop
+        self,
+        split: InputSplit,
+        records: list[Record],
+        first: int,
+        share: float,
+        context: OperatorContext,
     ) -> Chunk:
         def load(start: int, stop: int) -> Block:
-            assert piece.file is not None
+            assert split.file is not None
             indexes = [i for i in range(start, stop) if records[i] is not None]
             present = [records[i] for i in indexes]
             errors: Errors = {
@@ -61,9 +67,9 @@ class StreamedSource(FileSource):
                 if not isinstance(record, dict)
             }
             rows = [record if isinstance(record, dict) else {} for record in present]
-            block = Block(rows, orig.at(piece.number, np.array(indexes, np.int64) + first))
+            block = Block(rows, orig.at(split.number, np.array(indexes, np.int64) + first))
             return self.with_file_columns(
-                loop.reject(block, errors) if errors else block, piece.file
+                context.reject(block, errors) if errors else block, split.file
             )
 
         return Chunk(len(records), load, share)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
-from raypipe.core.errors import SourceError
+from raypipe.errors import SourceError
 from raypipe.io.files import Location
 from raypipe.io.listing import Listing
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from raypipe.core.block import Block
-from raypipe.core.known import KnownColumn, KnownColumns
-from raypipe.core.origins import Ints, Origins
-from raypipe.core.step import Loop
+from raypipe.data.block import Block
+from raypipe.data.known import KnownColumn, KnownColumns
+from raypipe.data.origins import Ints, Origins
 from raypipe.io.lines import LineSource, not_utf8, raw_records
-from raypipe.io.source import Piece, Planner
+from raypipe.io.source import InputSplit, Planner
+from raypipe.operator.context import OperatorContext
 
 
 def _decode(line: bytes) -> str:
@@ -26,10 +26,10 @@ class TextSource(LineSource):
     kind = "read_text"
     extensions = frozenset({".txt", ".text", ".log", ".md", ".rst"})
 
-    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
-        return {"text": KnownColumn(pa.string())} | self.added_columns(pieces)
+    def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
+        return {"text": KnownColumn(pa.string())} | self.added_columns(splits)
 
-    def parse(self, data: bytes, ends: Ints, origins: Origins, loop: Loop) -> Block:
+    def parse(self, data: bytes, ends: Ints, origins: Origins, context: OperatorContext) -> Block:
         if b"\r" not in data:
             offsets = np.append(0, ends - np.arange(1, len(ends) + 1)).astype(np.int32)
             buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data.replace(b"\n", b""))]
@@ -41,7 +41,7 @@ class TextSource(LineSource):
             except UnicodeDecodeError:
                 pass
         lines = data.replace(b"\r\n", b"\n").split(b"\n")[:-1]
-        texts, errors = loop.attempt(_decode, origins, lines)
+        texts, errors = context.attempt(_decode, origins, lines)
         if errors:
-            origins = loop.reject(raw_records(lines, origins), errors).origins
+            origins = context.reject(raw_records(lines, origins), errors).origins
         return Block({"text": texts}, origins)

@@ -3,7 +3,7 @@
 import unicodedata
 from itertools import accumulate
 
-from raypipe.core.failures import printable
+from raypipe.failures.records import printable
 from raypipe.monitor.layout import HEIGHT, WIDTH, Point, lay_out
 from raypipe.monitor.markup import Html, tag
 from raypipe.monitor.report import StepStats

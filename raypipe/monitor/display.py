@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from raypipe.core.errors import shortlist
-from raypipe.core.failures import Failure, FailureGroup, printable, shortened
+from raypipe.errors import shortlist
+from raypipe.failures.records import Failure, FailureGroup, printable, shortened
 from raypipe.monitor.markup import table, tag
 from raypipe.monitor.report import Report
 from raypipe.monitor.units import counted, duration

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from raypipe.core.errors import SourceError
-from raypipe.core.failures import FAILURES_FILE, Failure, printable
+from raypipe.errors import SourceError
+from raypipe.failures.records import FAILURES_FILE, Failure, printable
 from raypipe.io.files import File, Location
 from raypipe.io.jsonl import JsonlSource
 from raypipe.monitor import run_folder

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from raypipe.core.errors import GraphError, suggest
-from raypipe.core.failures import printable
+from raypipe.errors import GraphError, suggest
+from raypipe.failures.records import printable
 
 MOST_ITEMS = 20
 _WHOLE = ("steps", "stages")  # lists that a line does not cut to their first few

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from raypipe.core.failures import printable
+from raypipe.failures.records import printable
 
 MOST_CHARS = 4000
 

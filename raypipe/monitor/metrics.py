@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ray.util.metrics import Gauge
 
-from raypipe.core.failures import printable
+from raypipe.failures.records import printable
 from raypipe.monitor.report import Report, Snapshot, StepStats
 
 # For each metric: its help text, and its labels besides `pipeline` and `run`.

@@ -10,8 +10,8 @@ from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from raypipe.core.errors import OutputError
-from raypipe.core.failures import FAILURES_FILE, FailureGroup
+from raypipe.errors import OutputError
+from raypipe.failures.records import FAILURES_FILE, FailureGroup
 from raypipe.io.files import Location
 from raypipe.monitor import status
 from raypipe.monitor.growing_file import GrowingFile
@@ -99,8 +99,8 @@ class Monitor:
         """Start the metrics, and the copy of the log that Ray's dashboard serves."""
         import ray
 
-        from raypipe.core import ray_private
         from raypipe.monitor.metrics import Metrics
+        from raypipe.support import ray_private
 
         self._metrics = Metrics(self._report)
         name = f"raypipe-{ray.get_runtime_context().get_job_id()}.log"

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from raypipe.core import failure_details
-from raypipe.core.errors import shortlist
-from raypipe.core.failures import Failure, FailureGroup
+from raypipe.errors import shortlist
+from raypipe.failures import details as failure_details
+from raypipe.failures.records import Failure, FailureGroup
 from raypipe.monitor import display
 from raypipe.monitor.diagram import MOST_STEPS, diagram, notable
 from raypipe.monitor.markup import Html, join, table, tag

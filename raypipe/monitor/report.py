@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from raypipe.core.errors import SourceError
-from raypipe.core.failures import FailureGroup, printable
+from raypipe.errors import SourceError
+from raypipe.failures.records import FailureGroup, printable
 from raypipe.io.files import Location
 from raypipe.monitor.units import counted, duration, percent
 

@@ -14,8 +14,8 @@ import weakref
 from collections.abc import Collection, Iterator
 from itertools import islice, takewhile
 
-from raypipe.core.errors import SourceError
-from raypipe.core.failures import FAILURES_FILE
+from raypipe.errors import SourceError
+from raypipe.failures.records import FAILURES_FILE
 from raypipe.io.files import Location, locate
 from raypipe.monitor.page import report_page
 from raypipe.monitor.report import PAGE_FILE, REPORT_FILE, VERSION, Report

@@ -4,8 +4,8 @@ import contextlib
 import os
 import time
 
-from raypipe.core.errors import SourceError
-from raypipe.core.failures import FAILURES_FILE
+from raypipe.errors import SourceError
+from raypipe.failures.records import FAILURES_FILE
 from raypipe.io.files import Location, locate
 from raypipe.monitor.report import REPORT_FILE, Report
 

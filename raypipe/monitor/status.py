@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from raypipe.core.failures import FailureGroup
+from raypipe.failures.records import FailureGroup
 from raypipe.monitor.progress import StageView
 from raypipe.monitor.report import Report
 from raypipe.monitor.units import duration, percent

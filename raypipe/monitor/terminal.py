@@ -16,7 +16,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from raypipe.core.failures import printable
+from raypipe.failures.records import printable
 from raypipe.monitor.logs import is_terminal
 from raypipe.monitor.progress import StageView
 from raypipe.monitor.report import Snapshot

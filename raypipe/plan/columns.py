@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from raypipe.core.known import OTHERS, KnownColumns, untyped
+from raypipe.data.known import OTHERS, KnownColumns, untyped
 from raypipe.plan.stages import Plan, StepSpec
 
 

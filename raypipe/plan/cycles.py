@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
-from raypipe.core.errors import CycleError, shortlist
+from raypipe.errors import CycleError, shortlist
 
 _MOST_LOGGED = 50
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from raypipe.core.errors import escaped, shortlist
-from raypipe.core.step import Exchange
+from raypipe.errors import escaped, shortlist
 from raypipe.io.source import Source
+from raypipe.operator.exchange import Exchange
 from raypipe.plan.shared_read import SharedRead
-from raypipe.plan.stages import Kind, Plan, Pool, StepSpec
+from raypipe.plan.stages import EdgeKind, Plan, Pool, StepSpec
 
 
 class Text(str):
@@ -39,7 +39,7 @@ def _step_text(plan: Plan, step: StepSpec) -> str:
         notes.append(f"columns: {shortlist(sorted(columns), 12) or 'none'}")
     for edge in (plan.edges[edge] for edge in step.edges):
         if edge.target is not None:
-            verb = "captured by" if edge.kind is Kind.SIDE else f"{edge.kind.value} to"
+            verb = "captured by" if edge.kind is EdgeKind.SIDE else f"{edge.kind.value} to"
             notes.append(f"{verb} stage {edge.target + 1}")
     return step.name + (f"  ({'; '.join(notes)})" if notes else "")
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from operator import or_
 from typing import Any, NamedTuple
 
-from raypipe.core import pickling
-from raypipe.core.step import Operation
-from raypipe.core.step_options import StepOptions
+from raypipe.operator.operation import Operation
+from raypipe.operator.options import StepOptions
+from raypipe.support import pickling
 
 
 class Expectation(NamedTuple):

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from raypipe.core.block import Block
-from raypipe.core.step import Loop, Step
+from raypipe.data.block import Block
+from raypipe.operator.context import OperatorContext
+from raypipe.operator.operation import Step
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -16,5 +17,5 @@ class SharedRead(Step):
     def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
         return wanted
 
-    def apply(self, block: Block, loop: Loop) -> Iterable[Block]:
+    def apply(self, block: Block, loop: OperatorContext) -> Iterable[Block]:
         yield block

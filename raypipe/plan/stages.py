@@ -9,18 +9,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from raypipe.core.known import (
-    KnownColumns,
-)
-from raypipe.core.step import Exchange, Operation, Step
-from raypipe.core.step_options import StepOptions
+from raypipe.data.known import KnownColumns
 from raypipe.io.memory import MemorySource
-from raypipe.io.sink import Deliver
+from raypipe.io.sink import Collect
+from raypipe.operator.exchange import Exchange
+from raypipe.operator.operation import Operation, Step
+from raypipe.operator.options import StepOptions
 from raypipe.plan.node import Dag, Expectation, Node
 from raypipe.plan.shared_read import SharedRead
 
 
-class Kind(enum.Enum):
+class EdgeKind(enum.Enum):
     STREAM = "stream"
     SHUFFLE = "shuffle"
     SIDE = "side"
@@ -73,7 +72,7 @@ class StepSpec:
 @dataclass
 class Edge:
     id: int
-    kind: Kind
+    kind: EdgeKind
     source: int  # a stage
     target: int | None
     side: int = 0
@@ -122,7 +121,7 @@ class Plan:
 
     def is_constant(self, step: StepSpec) -> bool:
         """Whether it is rows in memory that are only captured, which a rewrite may do away with."""
-        only_captured = all(self.edges[edge].kind is Kind.SIDE for edge in step.edges)
+        only_captured = all(self.edges[edge].kind is EdgeKind.SIDE for edge in step.edges)
         return isinstance(step.op, MemorySource) and only_captured and not step.children
 
     def stage_name(self, stage: int) -> str:
@@ -179,13 +178,13 @@ class _Cutter:
             parents = [self._follow(node, p, level - 1, side) for side, p in enumerate(parents)]
         elif parents and not node.op.is_routing:
             step = self._follow(node, parents[0], level)
-            if isinstance(node.op, Deliver):
-                self._connect(step, None, Kind.RESULT).awaited = node.op.streams
+            if isinstance(node.op, Collect):
+                self._connect(step, None, EdgeKind.RESULT).awaited = node.op.streams
             return step
         step = self._add(node, self._new_stage(pool or DEFAULT_POOL, level))
         step.inputs = [parent.id for parent in parents]
         for side, parent in enumerate(parents):
-            kind = Kind.SHUFFLE if _is_barrier(node) else Kind.STREAM
+            kind = EdgeKind.SHUFFLE if _is_barrier(node) else EdgeKind.STREAM
             edge = self._connect(parent, step.stage, kind, side)
             edge.limit = node.op.row_limit
         if isinstance(node.op, Exchange):
@@ -203,7 +202,7 @@ class _Cutter:
             parent.children.append(step.id)
         else:
             step = self._add(node, self._new_stage(pool, level))
-            self._connect(parent, step.stage, Kind.STREAM)
+            self._connect(parent, step.stage, EdgeKind.STREAM)
         step.inputs = [parent.id]
         if sends is not None:
             step.sends, step.keeps = sends, node.input_needs(node.wanted, sends)
@@ -225,10 +224,10 @@ class _Cutter:
         steps.append(step)
         stage.steps.append(step.id)
         for key, side in node.sides.items():
-            step.sides[key] = self._connect(self._placed[side], stage.id, Kind.SIDE).id
+            step.sides[key] = self._connect(self._placed[side], stage.id, EdgeKind.SIDE).id
         return step
 
-    def _connect(self, source: StepSpec, target: int | None, kind: Kind, side: int = 0) -> Edge:
+    def _connect(self, source: StepSpec, target: int | None, kind: EdgeKind, side: int = 0) -> Edge:
         edge = Edge(len(self.plan.edges), kind, source.stage, target, side)
         self.plan.edges.append(edge)
         source.edges.append(edge.id)
@@ -273,7 +272,7 @@ class _Cutter:
             limits = [plan.steps[child].limits for child in step.children]
             routes = [r for child in step.children for r in plan.steps[child].routes or [()]]
             for edge in (plan.edges[edge] for edge in step.edges):
-                if edge.kind is not Kind.STREAM or edge.target is None:
+                if edge.kind is not EdgeKind.STREAM or edge.target is None:
                     limits.append(())
                     routes.append(())
                     continue
@@ -290,7 +289,9 @@ def _passes_columns(step: StepSpec) -> bool:
 
 def _by_way_of(edge: Edge, later: Route) -> Route:
     own = () if edge.limit is None else ((edge.id, ()),)
-    return own + tuple((gate, (*sides, edge.side)) for gate, sides in later[:_MOST_ROUTES])
+    return own + tuple(
+        (ordered_output, (*sides, edge.side)) for ordered_output, sides in later[:_MOST_ROUTES]
+    )
 
 
 def cut(dag: Dag) -> Plan:

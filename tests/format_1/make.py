@@ -32,9 +32,9 @@ def stopping(owner, method, after):
 
 def run_jobs(how):
     import jobs
+    from raypipe.driver.checkpoint import Checkpoint
 
     from raypipe.actors.task import Task
-    from raypipe.driver.checkpoint import Checkpoint
     from raypipe.io.commit import Output
 
     platform.node = lambda: "node"

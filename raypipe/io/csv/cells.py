@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from raypipe.core.buffers import content
-from raypipe.core.origins import Ints
-from raypipe.core.step import Errors, survivors
+from raypipe.data.buffers import content
+from raypipe.data.origins import Ints
 from raypipe.io.csv.layout import Layout
 from raypipe.io.csv.records import Records
 from raypipe.io.csv.syntax import syntax_of
 from raypipe.io.lines import not_utf8
+from raypipe.operator.context import Errors, survivors
 
 
 @dataclass(slots=True)

@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raypipe.core import columns as cols
-from raypipe.core import declared, schema
-from raypipe.core.buffers import content
-from raypipe.core.step import Errors
-from raypipe.core.tensors import TensorType
+from raypipe.data import columns as cols
+from raypipe.data import declared, schema
+from raypipe.data.buffers import content
+from raypipe.data.tensors import TensorType
 from raypipe.io.csv import notations
 from raypipe.io.csv.cells import where
 from raypipe.io.csv.choice import DATE_DOUBT, NUMBER_DOUBT, Reading
 from raypipe.io.csv.notations import CLEAR_DATE, COMMA, DAY_FIRST, MONTH_FIRST, NOTATIONS, POINT
+from raypipe.operator.context import Errors
 
 _PYTHON_ERRORS = (ValueError, TypeError, ArithmeticError, RecursionError, schema.Clash)
 

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raypipe.core.buffers import content
-from raypipe.core.origins import Ints
+from raypipe.data.buffers import content
+from raypipe.data.origins import Ints
 from raypipe.io.csv import notations
 from raypipe.io.csv.cells import where
 from raypipe.io.csv.notations import (

@@ -7,16 +7,16 @@ from typing import Any, ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raypipe.core import columns as cols
-from raypipe.core.block import Block
-from raypipe.core.buffers import content
-from raypipe.core.step import Loop
+from raypipe.data import columns as cols
+from raypipe.data.block import Block
+from raypipe.data.buffers import content
 from raypipe.io.column_types import table_of
 from raypipe.io.csv import spelling
 from raypipe.io.csv.cells import parse
 from raypipe.io.csv.syntax import quote, syntax_of
 from raypipe.io.files import File
 from raypipe.io.format import Format
+from raypipe.operator.context import OperatorContext
 
 
 def _quoted(texts: pa.Array, alone: bool) -> pa.Array:
@@ -64,16 +64,16 @@ class CsvFormat(Format):
     name: ClassVar[str] = "csv"
     tabular: ClassVar[bool] = True
 
-    def encode(self, block: Block, loop: Loop) -> tuple[pa.Table, Block]:
+    def encode(self, block: Block, context: OperatorContext) -> tuple[pa.Table, Block]:
         texts: dict[str, pa.Array] = {}
         for name, column in block.columns().items():
             array = cols.exact(column)
             texts[name] = None if isinstance(array, list) else spelling.spell_array(array)
         for name in [name for name, spelled in texts.items() if spelled is None]:
-            (values,), left = loop.values(block, [name])
-            spelled, left = loop.check(spelling.spell_value, left, values)
+            (values,), left = context.values(block, [name])
+            spelled, left = context.check(spelling.spell_value, left, values)
             if len(left) < len(block):
-                return self.encode(left, loop)
+                return self.encode(left, context)
             texts[name] = spelling.as_array(spelled)
         return table_of({str(name): column for name, column in texts.items()}, len(block)), block
 

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from raypipe.core.errors import SourceError
-from raypipe.core.failures import printable
+from raypipe.errors import SourceError
+from raypipe.failures.records import printable
 from raypipe.io import manifest
 from raypipe.io.csv.header import find_header, looks_like_data
 from raypipe.io.csv.sample import NUMBER_OR_DATE, Row, sample_rows

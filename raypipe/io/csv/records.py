@@ -7,11 +7,11 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from raypipe.core.origins import Ints
-from raypipe.core.step import Errors
+from raypipe.data.origins import Ints
 from raypipe.io import lines
 from raypipe.io.csv.syntax import LINE_END, BrokenQuotes, Syntax, may_be_escaped, syntax_of
 from raypipe.io.files import REMOTE_READ_BYTES, File
+from raypipe.operator.context import Errors
 
 READ_BYTES = 1 << 20
 # Read past a range's end, where its last record most likely ends.

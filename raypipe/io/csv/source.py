@@ -1,4 +1,4 @@
-"""The CSV source: plans by a survey, then reads each piece with the types that it settled."""
+"""The CSV source: plans by a survey, then reads each split with the types that it settled."""
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,12 +8,11 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from raypipe.core import columns as cols
-from raypipe.core import origins as orig
-from raypipe.core.block import Block, Chunk
-from raypipe.core.errors import GraphError, SchemaError, suggest
-from raypipe.core.known import KnownColumn, KnownColumns
-from raypipe.core.step import Errors, Loop, survivors
+from raypipe.data import columns as cols
+from raypipe.data import origins as orig
+from raypipe.data.block import Block, Chunk
+from raypipe.data.known import KnownColumn, KnownColumns
+from raypipe.errors import GraphError, SchemaError, suggest
 from raypipe.io.csv import choice
 from raypipe.io.csv.cells import read_cells
 from raypipe.io.csv.choice import Hints, Reading
@@ -26,7 +25,8 @@ from raypipe.io.csv.records import Records
 from raypipe.io.csv.survey import Questions, Span, glance, survey
 from raypipe.io.files import File
 from raypipe.io.lines import is_utf8, raw_records
-from raypipe.io.source import FileSource, Piece, Planner
+from raypipe.io.source import FileSource, InputSplit, Planner
+from raypipe.operator.context import Errors, OperatorContext, survivors
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class _Detail:
     is_whole: bool
     plain: bool
     backslashes: bool | None
-    columns: KnownColumns  # the same for every piece
+    columns: KnownColumns  # the same for every split
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -94,13 +94,13 @@ class CsvSource(FileSource):
     def declared_types(self) -> Mapping[str, pa.DataType]:
         return self.types or {}
 
-    def known_columns(self, pieces: Sequence[Piece], planner: Planner) -> KnownColumns:
-        details = (piece.detail for piece in pieces if isinstance(piece.detail, _Detail))
+    def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
+        details = (split.detail for split in splits if isinstance(split.detail, _Detail))
         own = next((detail.columns for detail in details), {})
-        added = self.added_columns(pieces)
+        added = self.added_columns(splits)
         return own | {n: c for n, c in added.items() if n not in own or n == self.path_column}
 
-    def plan(self, files: list[File], planner: Planner) -> list[Piece]:
+    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
         questions, readings = self._prepare(files)
         spans, evidence = survey(files, questions, planner)
         first_lines = _first_lines(spans)
@@ -132,7 +132,7 @@ class CsvSource(FileSource):
             for name, (kind, _) in readings.items()
             if self._is_wanted(name)
         }
-        return [_piece(span, first_lines[span.number], readings, columns) for span in spans]
+        return [_split(span, first_lines[span.number], readings, columns) for span in spans]
 
     def _is_wanted(self, name: str) -> bool:
         return self.wanted is None or name in self.wanted
@@ -180,31 +180,33 @@ class CsvSource(FileSource):
                 )
         return list(names)
 
-    def chunks(self, piece: Piece, loop: Loop) -> Iterator[Chunk]:
-        if isinstance(piece.detail, Exception):
-            raise piece.detail
-        detail, file = piece.detail, piece.file
+    def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
+        if isinstance(split.detail, Exception):
+            raise split.detail
+        detail, file = split.detail, split.file
         assert file is not None
         if not detail.layout.names:
             return
-        stop = None if detail.is_whole else piece.stop
-        begin = 0 if detail.is_whole else piece.start
-        where = detail.layout, piece.start, stop
+        stop = None if detail.is_whole else split.stop
+        begin = 0 if detail.is_whole else split.start
+        where = detail.layout, split.start, stop
         for records in records_of(file, self.encoding, *where, detail.backslashes, detail.plain):
-            share = min(1.0, (records.stored_end - begin) / max(piece.size, 1))
-            yield Chunk(len(records), _Loader(self, piece, records, loop).load, share)
+            share = min(1.0, (records.stored_end - begin) / max(split.size, 1))
+            yield Chunk(len(records), _Loader(self, split, records, context).load, share)
 
 
 class _Loader:
     """Parses a chunk once, when its first rows are asked for, and then hands out slices."""
 
-    def __init__(self, source: CsvSource, piece: Piece, records: Records, loop: Loop) -> None:
-        self._source, self._piece, self._records, self._loop = source, piece, records, loop
+    def __init__(
+        self, source: CsvSource, split: InputSplit, records: Records, context: OperatorContext
+    ) -> None:
+        self._source, self._split, self._records, self._context = source, split, records, context
 
     @functools.cached_property
     def _parsed(self) -> tuple[Block, orig.Ints, Errors, orig.Ints]:
         """The good rows, the index of each one's record, the errors, and their sorted indexes."""
-        layout, readings = self._piece.detail.layout, self._piece.detail.readings
+        layout, readings = self._split.detail.layout, self._split.detail.readings
         is_wanted = self._source._is_wanted
         # A declared column that nothing uses is still converted, since it may fail its row.
         needed = [
@@ -218,15 +220,15 @@ class _Loader:
         for name, column in cells.columns.items():
             converted[name], errors = convert(name, column, readings[name])
             misfits = errors | misfits
-        assert self._piece.file is not None
-        keys = {key for key, _, _ in self._piece.file.keys}
+        assert self._split.file is not None
+        keys = {key for key, _, _ in self._split.file.keys}
         columns = {
             name: converted[name] if name in converted else pa.nulls(len(cells.indexes), kind)
             for name, (kind, _) in readings.items()
             if is_wanted(name) and (name in converted or name not in keys)
         }
         lines = self._records.start_lines()[cells.indexes]
-        block, indexes = Block(columns, orig.at(self._piece.number, lines)), cells.indexes
+        block, indexes = Block(columns, orig.at(self._split.number, lines)), cells.indexes
         errors = cells.errors | {int(indexes[row]): error for row, error in misfits.items()}
         if misfits:
             good = survivors(len(block), misfits)
@@ -237,15 +239,15 @@ class _Loader:
         block, indexes, errors, failed = self._parsed
         failed = failed[slice(*np.searchsorted(failed, [start, stop]))]
         if len(failed):
-            origins = orig.at(self._piece.number, self._records.start_lines()[failed])
+            origins = orig.at(self._split.number, self._records.start_lines()[failed])
             texts = self._records.texts().take(failed).to_pylist()
             raw = raw_records([text.rstrip(b"\r\n") for text in texts], origins)
-            self._loop.reject(
+            self._context.reject(
                 raw, {row: errors[index] for row, index in enumerate(failed.tolist())}
             )
-        assert self._piece.file is not None
+        assert self._split.file is not None
         first, last = np.searchsorted(indexes, [start, stop]).tolist()
-        return self._source.with_file_columns(block.slice(first, last), self._piece.file)
+        return self._source.with_file_columns(block.slice(first, last), self._split.file)
 
 
 def _first_lines(spans: list[Span]) -> dict[int, int]:
@@ -266,17 +268,17 @@ def _has_nulls(
     return seen.has_empty or says_missing or any(name not in layout.names for layout in layouts)
 
 
-def _piece(
+def _split(
     span: Span, first_line: int, readings: Mapping[str, Reading], columns: KnownColumns
-) -> Piece:
+) -> InputSplit:
     if span.layout is None or span.begin is None:
-        return Piece(span.file, span.file.size, 0, span.file.size, detail=span.error)
+        return InputSplit(span.file, span.file.size, 0, span.file.size, detail=span.error)
     detail = _Detail(
         span.layout, readings, span.stop is None, span.plain, span.backslashes, columns
     )
     stop = span.file.size if span.stop is None else span.end
     size = span.file.size if span.stop is None else span.end - span.begin
-    return Piece(span.file, size, span.begin, stop, first_line, detail=detail)
+    return InputSplit(span.file, size, span.begin, stop, first_line, detail=detail)
 
 
 def _log_headers(spans: list[Span], planner: Planner) -> None:

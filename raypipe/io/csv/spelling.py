@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raypipe.core import columns as cols
-from raypipe.core import pandas_types
+from raypipe.data import columns as cols
+from raypipe.data import pandas_types
 
 
 def _spell_floats(numbers: pa.Array) -> pa.Array:

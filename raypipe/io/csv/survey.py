@@ -13,9 +13,9 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from raypipe.core import columns as cols
-from raypipe.core import origins as orig
-from raypipe.core.errors import SourceError
+from raypipe.data import columns as cols
+from raypipe.data import origins as orig
+from raypipe.errors import SourceError
 from raypipe.io.csv.cells import Cells, read_cells
 from raypipe.io.csv.escapes import records_of
 from raypipe.io.csv.evidence import Evidence, examine

@@ -101,7 +101,7 @@ class FsspecStore(Store):
 
     def open(self, path: str) -> Any:
         self._forget_listings(path)
-        # s3fs reads 50 MB ahead, which is far more than a header, a footer or a piece needs.
+        # s3fs reads 50 MB ahead, which is far more than a header, a footer or a split needs.
         return self._fs.open(path, "rb", **({} if self.has_folders else {"cache_type": "none"}))
 
     def read(self, path: str) -> bytes:

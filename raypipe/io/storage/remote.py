@@ -9,7 +9,7 @@ from typing import IO, Any, Self
 
 import pyarrow as pa
 
-from raypipe.core.errors import SourceError
+from raypipe.errors import SourceError
 from raypipe.io.storage.retries import Unavailable, retried
 from raypipe.io.storage.stores import Entry, Store
 

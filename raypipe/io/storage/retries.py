@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from raypipe.core.failures import redact
+from raypipe.failures.records import redact
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from urllib.parse import quote, unquote
 
 from pyarrow import fs as pafs
 
-from raypipe.core.errors import SourceError
-from raypipe.core.failures import redact
+from raypipe.errors import SourceError
+from raypipe.failures.records import redact
 from raypipe.io.storage.retries import retried
 
 _ARROW_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs")

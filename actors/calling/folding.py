@@ -1,0 +1,190 @@
+"""The row loop's part for reducers, where a row that raises must leave no trace in the state."""
+
+import sys
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from raypipe.actors.calling.untouched import left_untouched
+from raypipe.data import columns as cols
+from raypipe.data.block import VALUE_ROWS
+from raypipe.failures import records as failures
+from raypipe.operator.context import Errors, Members
+
+_NO_STATE: Any = object()
+_ERRORS_KEPT_WHOLE = 4
+
+Guard = Callable[..., Any]
+Backoff = Callable[[int, BaseException], float | None]
+
+# A first state that `init` still holds, such as a captured list, must not be shared between keys.
+_CONTAINERS = frozenset({list, dict, set, Counter, np.ndarray})
+_HELD_BY_ONE_NAME = (lambda state: sys.getrefcount(state))([])
+
+
+def hold(errors: Errors, index: int, error: BaseException) -> None:
+    """Keep an error. But for the first few, without its frames' variables, which may be large."""
+    errors[index] = failures.caught(error)
+    if len(errors) > _ERRORS_KEPT_WHOLE:
+        traceback.clear_frames(error.__traceback__)
+
+
+def _cannot_change(state: Any) -> bool:
+    return (
+        all(map(_cannot_change, state)) if type(state) is tuple else type(state) in cols.IMMUTABLE
+    )
+
+
+def fold(
+    init: Callable[[Any], Any],
+    reduce: Callable[[Any, Any], Any],
+    keys: Sequence[Any],
+    members: Members,
+    guard: Guard | None = None,
+    backoff: Backoff = lambda number, error: None,
+) -> tuple[list[Any], Errors, Errors]:
+    """Fold consecutive groups. Gives the states, `init`'s errors by group, and errors by row."""
+    states: list[Any] = []
+    group_errors: Errors = {}
+    row_errors: Errors = {}
+    rows = members.rows(0, len(members.indexes))
+    stop = 0
+    for key, count in zip(keys, members.counts.tolist()):
+        stop += count
+        if guard is None:
+            own, state = islice(rows, count), _NO_STATE
+            try:
+                state = init(key)
+                if type(state) in _CONTAINERS and sys.getrefcount(state) > _HELD_BY_ONE_NAME:
+                    state = cols.copy_value(state)
+                for row in own:
+                    state = reduce(state, row)
+                states.append(state)
+                continue
+            except (Exception, SystemExit) as error:
+                first_error = failures.caught(error)
+            # The rows that are left are held only if they are few, and else made again.
+            left = list(islice(own, VALUE_ROWS))
+            index, failed = stop - 1 - len(left) - sum(1 for _ in own), {}
+            if state is _NO_STATE:
+                state, group_errors[len(states)] = None, first_error
+            else:
+                failed[index] = first_error
+                rest = chain(left, members.rows(index + 1 + len(left), stop))
+                is_intact = _is_intact(state, reduce, first_error)
+                state = (
+                    _carry_on(reduce, state, rest, index + 1, failed) if is_intact else _NO_STATE
+                )
+            if len(row_errors) > _ERRORS_KEPT_WHOLE:
+                traceback.clear_frames(first_error.__traceback__)
+            if state is not _NO_STATE:
+                states.append(state)
+                row_errors |= failed
+                continue
+        else:
+            failed = {}
+        group = _Refold(
+            init, reduce, key, members.rows, stop - count, stop, guard or _call, backoff
+        )
+        try:
+            states.append(group.run(failed))
+            row_errors |= failed
+        except (Exception, SystemExit) as error:
+            group_errors[len(states)] = failures.caught(error)
+            states.append(None)
+    return states, group_errors, row_errors
+
+
+def _is_intact(state: Any, reduce: Any, error: BaseException) -> bool:
+    return _cannot_change(state) or left_untouched(state, reduce, error)
+
+
+def _carry_on(reduce: Any, state: Any, rows: Iterator[Any], first: int, failed: Errors) -> Any:
+    """Fold the rows after a failed one, if no failed row can have changed the state."""
+    for index, row in enumerate(rows, first):
+        try:
+            state = reduce(state, row)
+        except (Exception, SystemExit) as error:
+            hold(failed, index, error)
+            if not _is_intact(state, reduce, error):
+                return _NO_STATE
+    return state
+
+
+def _call(index: int, fn: Callable[..., Any], *values: Any) -> Any:
+    return fn(*values)
+
+
+@dataclass
+class _Refold:
+    """Folds one group until a pass ends with a state that no failed row has touched."""
+
+    init: Callable[[Any], Any]
+    reduce: Callable[[Any, Any], Any]
+    key: Any
+    rows: Callable[[int, int], Iterator[Any]]
+    first: int  # the position of the group's first row
+    stop: int
+    call: Guard
+    backoff: Backoff
+    doubtful: set[int] = field(default_factory=set)  # rows to try on a copy of the state
+    tries: Counter[int] = field(default_factory=Counter)
+
+    def run(self, failed: Errors) -> Any:
+        while True:
+            state, spoiled = self._fresh_state(), False
+            for index, row in enumerate(self.rows(self.first, self.stop), self.first):
+                while index not in failed:
+                    copied = index in self.doubtful and not spoiled
+                    given = cols.copy_value(state) if copied else state
+                    try:
+                        state = self.call(index, self.reduce, given, row)
+                        break
+                    except (Exception, SystemExit) as error:
+                        pause = self.backoff(self.tries[index], failures.caught(error))
+                        row = self._row(index)
+                        if not _is_intact(given, self.reduce, error):
+                            self.doubtful.add(index)
+                        if spoiled:
+                            # Going on finds the other bad rows in this pass, not one in each.
+                            if pause is None and self._fails_alone(index, error):
+                                hold(failed, index, error)
+                            break
+                        spoiled = not copied and not _is_intact(state, self.reduce, error)
+                        self.tries[index] += 1
+                        if pause is None:
+                            hold(failed, index, error)
+                        time.sleep(pause or 0)
+                        if spoiled:
+                            break
+            if not spoiled:
+                return state
+
+    def _fresh_state(self) -> Any:
+        tries = 0
+        while True:
+            try:
+                state = self.call(self.first, self.init, self.key)
+                return cols.copy_value(state) if type(state) in _CONTAINERS else state
+            except Exception as error:
+                if (pause := self.backoff(tries, error)) is None:
+                    raise
+            time.sleep(pause)
+            tries += 1
+
+    def _row(self, index: int) -> Any:
+        return next(self.rows(index, index + 1))
+
+    def _fails_alone(self, index: int, error: BaseException) -> bool:
+        """Whether the row fails in the same way on a new state, so the spoiled one is no cause."""
+        try:
+            self.call(index, self.reduce, self._fresh_state(), self._row(index))
+        except (Exception, SystemExit) as again:
+            return type(again) is type(error) and failures.site(again) == failures.site(error)
+        return False

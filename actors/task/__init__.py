@@ -1,0 +1,1 @@
+"""One task in a worker: reading its input, running its steps, and flushing."""

@@ -1,0 +1,80 @@
+"""A task's input, as splits of chunks, whether it is read from a source or sent by other tasks."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from raypipe.actors.calling.row_loop import RowLoop
+from raypipe.actors.protocol import TaskSpec
+from raypipe.data import origins as orig
+from raypipe.data import shuffle_block as shuffle_blocks
+from raypipe.data.block import Block, Chunk
+from raypipe.data.spill import Reread
+from raypipe.failures.records import FailureBatch
+from raypipe.io.source import InputSplit, Source
+from raypipe.operator.exchange import Exchange
+from raypipe.operator.operation import Operation
+
+
+def in_range(exchange: Exchange, handles: Sequence[Any], low: Any, high: Any) -> Iterator[Block]:
+    """The rows of a shuffle's range. Only one whole object is held at a time."""
+    for handle in handles:
+        for shuffle_block in shuffle_blocks.fetch(handle):
+            mask = None if high is None else exchange.below(shuffle_block, high)
+            if low is not None:
+                above = ~exchange.below(shuffle_block, low)
+                mask = above if mask is None else mask & above
+            if mask is None or mask.any():
+                yield (shuffle_block if mask is None else shuffle_block.keep(mask)).block
+
+
+class Input:
+    def __init__(self, op: Operation, spec: TaskSpec, context: RowLoop, receives: bool) -> None:
+        self._op, self._spec, self._context, self._receives = op, spec, context, receives
+        self.is_source = isinstance(op, Source)
+        # Whether blocks come out of the root step. If not, they have yet to go through it.
+        self.is_loaded = self.is_source or receives
+        self._only = {split.number: split.only for split in spec.splits if split.only is not None}
+        if self.is_source:
+            self.weights = [split.weight for split in spec.splits]
+        else:
+            self.weights = [1] if receives else [1] * len(spec.inputs[0])
+
+    def chunks(self, index: int) -> Iterator[Chunk]:
+        op, spec = self._op, self._spec
+        if isinstance(op, Source):
+            split = spec.splits[index]
+            for chunk in op.chunks(split, self._context):
+                yield chunk if split.only is None else _only(chunk, split)
+        elif self._receives:
+            assert isinstance(op, Exchange)
+            sides = [Reread(partial(in_range, op, side, *spec.bounds)) for side in spec.inputs]
+            yield from op.read(sides, self._context, *spec.detail)
+        else:
+            blocks = [
+                shuffle_block.block for shuffle_block in shuffle_blocks.fetch(spec.inputs[0][index])
+            ]
+            total, passed = sum(map(len, blocks)), 0
+            for block in blocks:
+                passed += len(block)
+                yield Chunk(len(block), block.slice, passed / total)
+
+    def asked_for(self, batch: FailureBatch) -> FailureBatch:
+        """Where only some of a split's records are wanted, the others' failures do not count."""
+        number = orig.split_of(batch.origins[0, orig.PLACE])
+        only = self._only.get(int(number))
+        return batch if only is None else batch.keep(_is_among(batch.origins, only))
+
+
+def _is_among(origins: orig.Origins, indexes: Any) -> Any:
+    return np.isin(origins[:, orig.PLACE] & orig.INDEX_MASK, indexes)
+
+
+def _only(chunk: Chunk, split: InputSplit) -> Chunk:
+    def load(start: int, stop: int) -> Block:
+        block = chunk.load(start, stop)
+        return block.keep(_is_among(block.origins, split.only))
+
+    return Chunk(chunk.count, load, chunk.share)

@@ -1,1 +1,0 @@
-"""Blocks, origins, functions, failures and errors: what every other layer builds on."""

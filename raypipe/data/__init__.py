@@ -1,0 +1,1 @@
+"""Blocks of rows, their columns, keys, types and origins."""

@@ -1,0 +1,1 @@
+"""A run's metrics, failure budgets and failure log."""

@@ -1,0 +1,245 @@
+"""The run's accounts. Only settled ranges enter them, so a retry is never counted twice."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from raypipe.actors.crash_marker import MarkedCall
+from raypipe.actors.protocol import PATIENT_ROWS, TaskMetrics, TaskResult
+from raypipe.data import origins as orig
+from raypipe.driver.accounting.failure_file import FailureFile
+from raypipe.driver.accounting.step_counts import Counts, Timings
+from raypipe.driver.scheduling.ordered_output import OrderedOutput
+from raypipe.driver.scheduling.split_index import SplitIndex
+from raypipe.driver.scheduling.tasks import CommittedRange, Key, TaskState
+from raypipe.errors import SchemaError, suggest
+from raypipe.failures.records import FailureBatch, merge_batches
+from raypipe.io import wrong_format
+from raypipe.io.column_types import ColumnTypes
+from raypipe.io.sink import Part
+from raypipe.io.source import Source
+from raypipe.monitor.report import BadFile
+from raypipe.plan.node import Expectation
+from raypipe.plan.stages import Plan, Route, StepSpec
+
+_MOST_DIAGNOSED_FILES = 100  # as the driver opens each
+
+
+class _Unflushed(NamedTuple):
+    """The failures that one attempt at a task has reported since it last flushed."""
+
+    attempt: int
+    offsets: list[int]  # in the failure file
+    rows: Counter[tuple[str, str]]
+
+
+class RunMetrics:
+    def __init__(
+        self,
+        plan: Plan,
+        split_index: SplitIndex,
+        ordered_outputs: Mapping[int, OrderedOutput],
+        types: Mapping[str, ColumnTypes],
+    ) -> None:
+        self._plan, self._split_index, self._ordered_outputs, self._types = (
+            plan,
+            split_index,
+            ordered_outputs,
+            types,
+        )
+        self.counts, self.timings = Counts(), Timings()
+        self._unflushed: dict[TaskState, _Unflushed] = {}
+        self._names: dict[int, list[str]] = {}
+        self._undecided: list[
+            CommittedRange
+        ] = []  # under a limit that may turn out not to need them
+        self._unseen: dict[Expectation, list[StepSpec]] = {}
+        for step in plan.steps:
+            for expectation in step.expected:
+                self._unseen.setdefault(expectation, []).append(step)
+        self.failures = FailureFile(plan, split_index)
+        self.failed: Counter[str] = Counter()  # rows, by step
+        self.by_error: Counter[tuple[str, str]] = Counter()
+        self.first_failing: tuple[int, Key] = (len(plan.stages), ())
+        self.rows_read: Counter[int] = Counter()  # by source step
+        self.passed = [0.0] * len(plan.stages)  # the weight of each stage's settled input
+        self.bad_files: dict[str, BadFile] = {}
+        self.parts: dict[str, list[tuple[Key, Part]]] = {name: [] for name in types}
+        self.bytes_written = 0
+        self.source_bytes = {  # by stage
+            plan.steps[step].stage: sum(split.size for split in splits)
+            for step, splits in split_index.by_step.items()
+        }
+
+    def enter(self, committed_range: CommittedRange) -> None:
+        metrics = committed_range.metrics
+        self.counts.add(metrics)
+        self._names = metrics.names | self._names
+        self._split_index.lines |= metrics.lines
+        self.passed[committed_range.stage] += metrics.share * committed_range.weight
+        for expectation in metrics.seen:
+            self._unseen.pop(expectation, None)
+        for step, (parts, types) in metrics.parts.items():
+            name = self._plan.steps[step].name
+            self._types[name].merge(types)
+            self.parts[name] += [(committed_range.key, part) for part in parts]
+            self.bytes_written += sum(part.size for part in parts)
+        self._undecided.append(committed_range)
+
+    def observe(self, task: TaskState, result: TaskResult) -> None:
+        """Take note of a worker's answer, before the flow does."""
+        if result.profile:
+            self.timings.add(result.profile)
+        if result.flushed:
+            self._unflushed.pop(task, None)
+        else:
+            self.glimpse(task, result.metrics)
+
+    def observe_death(self, note: MarkedCall | None) -> None:
+        """A call that ran into its timeout took its worker, and that worker's tally, with it."""
+        if note and note.timed_out:
+            timeout = self._plan.steps[note.step].options.timeout or 0.0
+            self.timings.add_lost(note.step, timeout, note.frames[-1] if note.frames else None)
+
+    def glimpse(self, task: TaskState, metrics: TaskMetrics, is_whole: bool = False) -> None:
+        """Hold a task's new failures, or with `is_whole`, all since its last flush."""
+        held = self._unflushed.get(task)
+        if is_whole or held is None or held.attempt != task.id:
+            held = self._unflushed[task] = _Unflushed(task.id, [], Counter())
+        if metrics.failures:
+            held.offsets.append(self.failures.hold(metrics.failures))
+            held.rows.update(self._rows_by_error(metrics.failures))
+
+    def enter_unflushed(self, task: TaskState, metrics: TaskMetrics) -> None:
+        """Enter a task that will never flush, because the run is ending."""
+        offsets = self._unflushed.pop(task).offsets if task in self._unflushed else []
+        failures = merge_batches(batch for at in offsets for batch in self.failures.load(at))
+        unit, whole = task.unit, replace(metrics, failures=failures, parts={})
+        self.enter(
+            CommittedRange(
+                unit.stage, unit.key, task.start, task.stop, whole, [], unit.weight, False
+            )
+        )
+
+    def decide(self, all_needed: bool = False) -> None:
+        """Count the failures and rows of the committed ranges whose need is now known."""
+        self._undecided = [s for s in self._undecided if not self._decide(s, all_needed)]
+
+    def _needed_up_to(self, step: StepSpec, committed_range: CommittedRange) -> float | None:
+        ranks = [self._needed_along(route, committed_range) for route in step.routes]
+        known = [rank for rank in ranks if rank is not None]
+        return max(known, default=math.inf) if known == ranks else None
+
+    def _needed_along(self, route: Route, committed_range: CommittedRange) -> float | None:
+        ranks = [
+            self._ordered_outputs[ordered_output].needed_up_to((*sides, *committed_range.key))
+            for ordered_output, sides in route
+        ]
+        known = [rank for rank in ranks if rank is not None]
+        return min(known, default=math.inf) if known == ranks or -1 in known else None
+
+    def _decide(self, committed_range: CommittedRange, all_needed: bool) -> bool:
+        metrics, root = committed_range.metrics, self._plan.root(committed_range.stage)
+        steps = {root.id, *(batch.cause.step for batch in metrics.failures)}
+        needed = {
+            step: self._needed_up_to(self._plan.steps[step], committed_range) for step in steps
+        }
+        last_ranks = {step: rank for step, rank in needed.items() if rank is not None}
+        if len(last_ranks) < len(needed) and not all_needed:
+            return False
+        last_ranks = dict.fromkeys(steps, math.inf) | last_ranks
+        batches = [_up_to(batch, last_ranks[batch.cause.step]) for batch in metrics.failures]
+        sharers = self._plan.sharers(root.id)
+        batches += [
+            replace(batch, cause=batch.cause._replace(step=sharer))
+            for sharer in sharers
+            for batch in batches
+            if batch.cause.step == root.id
+        ]
+        if batches := [batch for batch in batches if batch.details]:
+            self.failures.add(committed_range.stage, committed_range.key, batches)
+            self.first_failing = min(
+                self.first_failing, (committed_range.stage, committed_range.key)
+            )
+        for (name, error), rows in self._rows_by_error(batches).items():
+            self.failed[name] += rows
+            self.by_error[name, error] += rows
+        if isinstance(root.op, Source) and not self._plan.is_constant(root):
+            rows = metrics.rows_out.get(root.id, 0)
+            rows += sum(len(b.details) for b in metrics.failures if b.cause.step == root.id)
+            last = last_ranks[root.id]
+            last = last if last == math.inf else int(last) >> orig.SIBLING_BITS
+            for read in (root.id, *sharers):
+                self.rows_read[read] += int(min(rows, max(0, last - committed_range.start + 1)))
+            for split, position, error, message in metrics.bad_files:
+                if position <= last:
+                    self._add_bad_file(root.op, split, error, message)
+        return True
+
+    def _add_bad_file(self, source: Source, split: int, error: str, message: str) -> None:
+        path, file = self._split_index.path(split), self._split_index.splits[split].file
+        if path and path not in self.bad_files:
+            is_early = len(self.bad_files) < _MOST_DIAGNOSED_FILES
+            if is_early and (diagnosis := wrong_format.diagnose(source.kind, file)):
+                error, message = wrong_format.ERROR, diagnosis
+            self.bad_files[path] = BadFile(path, error, message)
+
+    def rows_loaded(self, step: int) -> int:
+        """A source's rows so far, with those that a limit may yet turn out not to need."""
+        waiting = (
+            batch
+            for committed_range in self._undecided
+            for batch in committed_range.metrics.failures
+        )
+        failed = sum(len(batch.details) for batch in waiting if batch.cause.step == step)
+        return self.counts.rows_out[step] + self.failed[self._plan.steps[step].name] + failed
+
+    def _rows_looked_at(self, steps: Iterable[StepSpec]) -> int:
+        return sum(
+            (self.counts.rows_out if isinstance(s.op, Source) else self.counts.rows_in)[s.id]
+            for s in steps
+        )
+
+    def awaited(self) -> dict[Expectation, list[StepSpec]]:
+        """The named columns that no row has had yet, while too few rows have passed to tell."""
+        return {
+            e: steps
+            for e, steps in self._unseen.items()
+            if self._rows_looked_at(steps) < PATIENT_ROWS
+        }
+
+    def missing_column(self, cut_short: set[int]) -> SchemaError | None:
+        """The error for a column that none of a step's rows had, if it was given all of them."""
+        for (name, _, column), steps in self._unseen.items():
+            if self._rows_looked_at(steps) and not any(
+                s.limits and s.stage in cut_short for s in steps
+            ):
+                names = [name for step in steps for name in self._names.get(step.id, ())]
+                return SchemaError(
+                    f"{name} names the column {column!r}, which no row has. "
+                    + suggest(column, set(names))
+                )
+        return None
+
+    def unseen_by(self, step: str) -> list[str]:
+        return [expectation.column for expectation in self._unseen if expectation.step == step]
+
+    def _rows_by_error(self, batches: Iterable[FailureBatch]) -> Counter[tuple[str, str]]:
+        rows: Counter[tuple[str, str]] = Counter()
+        for batch in batches:
+            step, error, _ = batch.cause
+            rows[self._plan.steps[step].name, error] += int(batch.weights.sum())
+        return rows
+
+    def failing(self, tasks: Iterable[TaskState]) -> Counter[tuple[str, str]]:
+        """The rows that have failed, by step and error, with what these tasks have not flushed."""
+        rows = self.by_error.copy()
+        for task in filter(self._unflushed.__contains__, tasks):
+            rows.update(self._unflushed[task].rows)
+        return rows
+
+
+def _up_to(batch: FailureBatch, rank: float) -> FailureBatch:
+    return batch if rank == math.inf else batch.keep(batch.origins[:, orig.RANK] <= rank)

@@ -1,0 +1,90 @@
+"""The executor that runs in this process."""
+
+import pickle
+import tempfile
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from raypipe.actors import crash_marker
+from raypipe.actors.protocol import AdvanceRequest, Job
+from raypipe.actors.session import Session
+from raypipe.driver.executors.base import Event, Ready, Replied, Work
+from raypipe.io.files import locate
+from raypipe.io.sink import writing
+from raypipe.plan.stages import EdgeKind, Pool
+
+_MOST_SHUFFLE_BYTES_IN_MEMORY = 512 << 20
+
+
+class LocalExecutor:
+    """One worker for each pool, all in the caller's thread, where `breakpoint()` works."""
+
+    in_process = True
+
+    def __init__(self, pools: list[Pool]) -> None:
+        self.workers = dict.fromkeys(pools, 1)
+        self._note = crash_marker.CrashMarker()
+        self._session: Session | None = None
+        self._events: list[Event] = []
+        self._calls: list[tuple[int, AdvanceRequest]] = []
+        self._shuffled_bytes = 0
+        self._busy: int | None = None
+        self._spill: tempfile.TemporaryDirectory[str] | None = None
+
+    def open(self, job: Job, paths: Mapping[str, str]) -> None:
+        self._session = Session(job, list(self.workers), self._note)
+        self._shuffles = {edge.id for edge in job.plan.edges if edge.kind is EdgeKind.SHUFFLE}
+        self.restart()
+
+    def instances(self) -> list[Any]:
+        """Those of users' classes that have been built."""
+        return self._session.instances() if self._session else []
+
+    def restart(self) -> None:
+        self._calls.clear()
+        self._events = [Ready(worker, pool, "") for worker, pool in enumerate(self.workers)]
+
+    def map(self, fn: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        return [fn(*values) for values in arguments]
+
+    def submit(self, worker: int, call: AdvanceRequest, slots: Sequence[int], name: str) -> None:
+        self._calls.append((worker, call))
+
+    def events(self, work: Work) -> list[Event]:
+        assert self._session is not None
+        if self._events or not self._calls:
+            events, self._events = self._events, []
+            return events
+        worker, call = self._calls.pop(0)
+        self._busy = worker
+        result, handles = self._session.advance(call)
+        self._busy = None
+        regroups = call.spec is not None and len(call.spec.bounds) > 2
+        for output in result.outputs:
+            if (regroups or output.slot in self._shuffles) and not output.stored:
+                self._shuffled_bytes += output.size
+                if self._shuffled_bytes > _MOST_SHUFFLE_BYTES_IN_MEMORY:
+                    handles[output.slot] = self._spilled(handles[output.slot])
+        return [Replied(worker, result, handles)]
+
+    def _spilled(self, shuffle_blocks: Any) -> Any:
+        self._spill = self._spill or tempfile.TemporaryDirectory(prefix="raypipe-spill-")
+        file = locate(self._spill.name) / uuid.uuid4().hex
+        with writing(file):
+            file.write(pickle.dumps(shuffle_blocks, 5))
+        return file
+
+    def is_busy(self, worker: int) -> bool:
+        return worker == self._busy
+
+    def read_note(self, worker: int) -> crash_marker.MarkedCall | None:
+        return crash_marker.parse(self._note.read())
+
+    def forget_memory_limits(self) -> None:
+        pass
+
+    def close(self, at_once: bool) -> list[str]:
+        if self._spill:
+            self._spill.cleanup()
+        return self._session.close() if self._session else []

@@ -1,0 +1,1 @@
+"""The executor on Ray: connecting, shipping code, and pools of actors."""

@@ -1,0 +1,1 @@
+"""Checkpoints and replay, and the formats in which they are stored."""

@@ -1,0 +1,265 @@
+"""Running again only the source rows that failed, for only the sinks that they missed.
+
+A run with failures leaves `replay.json`: its inputs, and for each failing step the outputs that
+its rows missed, or the reason why adding them later would not be exact.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import msgspec
+import numpy as np
+
+from raypipe.driver.recovery import fingerprint
+from raypipe.driver.scheduling.split_index import SplitIndex
+from raypipe.errors import CheckpointError, shortlist
+from raypipe.failures.records import FAILURES_FILE, Failure
+from raypipe.io import manifest
+from raypipe.io.files import File, Location
+from raypipe.io.lines import read_lines
+from raypipe.io.sink import Write
+from raypipe.io.source import InputSplit, Planner, Source
+from raypipe.monitor.report import Report
+from raypipe.operator.exchange import Exchange
+from raypipe.plan.node import Dag, Node, in_order
+from raypipe.plan.stages import Plan
+
+NAME = "replay.json"
+VERSION = 2  # 1 has no `joins`
+
+Lines = dict[tuple[int, str], set[int]]  # by a source's number and a file's identity
+
+
+class _Step(msgspec.Struct):
+    sources: list[int]
+    outputs: list[str]
+    refusal: str | None
+
+
+class _Record(msgspec.Struct):
+    version: int
+    job: str
+    inputs: list[dict[str, Any]]  # for each source
+    paths: dict[str, str]  # each file's identity, by how failures show it
+    steps: dict[str, _Step]
+    joins: dict[str, list[list[str]]] = {}  # the names of each side's columns
+
+
+def _sources(dag: Dag) -> list[Node]:
+    return [node for node in dag.nodes if isinstance(node.op, Source)]
+
+
+def _main_inputs(node: Node) -> tuple[Node, ...]:
+    """Those whose rows go on through it. Others, such as a join's right side, are read whole."""
+    return node.inputs if node.op.concatenates else node.inputs[:1]
+
+
+def _examine(dag: Dag, failing: Node) -> _Step:
+    refusals, reached = [], {failing}
+    for node in dag.nodes:
+        for user, side in dag.uses[node] if node in reached else ():
+            reached.add(user)
+            if side is None or not user.op.can_replay(side):
+                refusals.append(f"its rows feed {user.name}, whose output they would have changed")
+    above = {failing}
+    for node in reversed(dag.nodes):
+        if node in above:
+            above.update(node.inputs)
+            multiplies = node is not failing and node.op.multiplies_rows
+            if multiplies or isinstance(node.op, Exchange):
+                refusals.append(f"it comes after {node.name}, so a source row may be part written")
+    sources = [node for node in _sources(dag) if node in above]
+    for union in (node for node in reached | above if node.op.concatenates):
+        branches = [set(in_order([branch])).intersection(sources) for branch in union.inputs]
+        if sum(map(len, branches)) > len(set().union(*branches)):
+            refusals.append(f"its source rows reach {union.name} by more than one way")
+    outputs = [s.op.folder.identity for s in dag.sinks if s in reached and isinstance(s.op, Write)]
+    return _Step(
+        [_sources(dag).index(node) for node in sources], outputs, next(iter(refusals), None)
+    )
+
+
+def record(
+    run_dir: Location,
+    job: str,
+    dag: Dag,
+    files: Mapping[str, Sequence[File]],
+    failing: Iterable[str],
+    replayed: Dag | None,
+    plan: Plan | None = None,
+) -> None:
+    """`replayed` is the graph that ran, if this run was itself a replay."""
+    nodes = {node.name: node for node in dag.nodes}
+    inputs = [fingerprint.describe_inputs(n, files.get(n.name, ())) for n in _sources(dag)]
+    paths = {
+        file.location.shown: file.location.identity for some in files.values() for file in some
+    }
+    steps = {name: _examine(dag, nodes[name]) for name in failing}
+    for name, step in steps.items() if replayed else ():
+        # Its rows had missed only some outputs, and must not go to the others a second time.
+        assert replayed is not None
+        copy, *others = (node for node in replayed.nodes if node.name == name)
+        step.outputs = _examine(replayed, copy).outputs
+        if others:
+            step.refusal = "it ran more than once, for outputs that had missed different rows"
+    joins = {step.name: step.sent_names for step in (plan.steps if plan else ()) if step.sent_names}
+    (run_dir / NAME).write(msgspec.json.encode(_Record(VERSION, job, inputs, paths, steps, joins)))
+
+
+class Replay:
+    """`dag` is what to run: a copy of the graph for each set of sinks that missed the same rows."""
+
+    def __init__(
+        self,
+        run_dir: Location,
+        dag: Dag,
+        files_of: Callable[[Node], list[File]],
+        log: Callable[..., None],
+    ) -> None:
+        self._run_dir = run_dir
+        report = Report.load(run_dir)
+        self.job = report.run_id
+        if report.status != "succeeded":
+            self._refuse(f"that run {report.status}, and wrote nothing. Run the job again instead")
+        if report.bad_files:
+            self._refuse(f"{shortlist(bad.path for bad in report.bad_files)} was not read whole")
+        writes = {s.op.folder.identity: s for s in dag.sinks if isinstance(s.op, Write)}
+        if len(writes) < len(dag.sinks):
+            self._refuse("a replay appends to outputs, and this action has none")
+        missed = self._missed(dag, files_of) if report.rows_failed else {}
+        self.lines: dict[Source, dict[str, set[int]]] = {}
+        self._earlier_files: dict[Source, Collection[str]] = {}
+        by_lines: list[tuple[Lines, list[Node]]] = []
+        for folder, sink in writes.items():
+            if folder in missed and self._is_due(sink, log):
+                same = next((sinks for lines, sinks in by_lines if lines == missed[folder]), [])
+                if not same:
+                    by_lines.append((missed[folder], same))
+                same.append(sink)
+        if missed and not missed.keys() & writes.keys():
+            self._refuse(
+                f"its rows are missing from {shortlist(missed)}, which this job does not write"
+            )
+        self.dag = Dag([s for lines, sinks in by_lines for s in self._copy(dag, sinks, lines)])
+
+    def _refuse(self, reason: str) -> NoReturn:
+        raise CheckpointError(f"{self._run_dir.shown} cannot be replayed exactly: {reason}.")
+
+    def _missed(self, dag: Dag, files_of: Callable[[Node], list[File]]) -> dict[str, Lines]:
+        if not (self._run_dir / NAME).exists():
+            self._refuse("that run wrote no output")
+        self._record = stored = msgspec.json.decode((self._run_dir / NAME).read(), type=_Record)
+        # By the job and not the run, since a checkpoint lets several runs report the same job.
+        self.job = fingerprint.digest(("replay", stored.job))[:12]
+        if stored.version > VERSION:
+            self._refuse("it was written by a newer raypipe")
+        inputs = [fingerprint.describe_inputs(node, files_of(node)) for node in _sources(dag)]
+        if len(inputs) != len(stored.inputs):
+            self._refuse("the job has other sources now")
+        if stored.version == 1:
+            inputs = list(
+                map(fingerprint.with_earlier_digest, _sources(dag), inputs, stored.inputs)
+            )
+        missed: dict[str, Lines] = {}
+        location = self._run_dir / FAILURES_FILE
+        listed = location.info()
+        file = File(location, listed.size, listed.modified, version=listed.version)
+        decoder = msgspec.json.Decoder(Failure)
+        for lines in read_lines(file, 0, file.size):
+            for failure in decoder.decode_lines(lines.data):
+                step = stored.steps[failure.stage]
+                if step.refusal or failure.line is None or failure.lines:
+                    why = step.refusal or (
+                        "a batch function before it does not show that each row came from one of "
+                        "its own. Use outputs=, or pass through a column that tells rows apart"
+                    )
+                    self._refuse(f"rows failed in {failure.stage}, and {why}")
+                path = stored.paths.get(next(iter(failure.paths), ""), fingerprint.IN_MEMORY)
+                owners = [source for source in step.sources if path in stored.inputs[source]]
+                if len(owners) != 1:
+                    self._refuse(
+                        f"a row that failed in {failure.stage} has no one source to read it from"
+                    )
+                if (now := inputs[owners[0]].get(path)) != stored.inputs[owners[0]][path]:
+                    self._refuse(
+                        f"its inputs have changed ({path} {'changed' if now else 'is gone'})"
+                    )
+                for folder in step.outputs:
+                    by_file = missed.setdefault(folder, {})
+                    by_file.setdefault((owners[0], path), set()).add(failure.line)
+        return missed
+
+    def _is_due(self, sink: Node, log: Callable[..., None]) -> bool:
+        assert isinstance(sink.op, Write)
+        found = manifest.read(sink.op.folder)
+        commits = found.commits if found else {}
+        if self._record.job not in commits:
+            self._refuse(f"{sink.op.folder.shown} no longer holds what that run wrote")
+        if self.job in commits:
+            advice = "rows that failed again are replayed from the later run"
+            log(
+                "already replayed",
+                "warning",
+                folder=sink.op.folder.shown,
+                later_run=commits[self.job],
+                note=advice,
+            )
+        return self.job not in commits
+
+    def _copy(self, dag: Dag, sinks: list[Node], lines: Lines) -> tuple[Node, ...]:
+        """A copy of the sinks' graph. Sources on their main path give only `lines`."""
+        numbers = {node: number for number, node in enumerate(_sources(dag))}
+        on_path = set(sinks)
+        for node in reversed(in_order(sinks)):
+            if node in on_path:
+                on_path.update(_main_inputs(node))
+        main: dict[Node, Node] = {}
+        for node in filter(on_path.__contains__, in_order(sinks)):
+            op = node.op
+            if node in numbers:
+                assert isinstance(op, Source)
+                op = replace(op)
+                self._earlier_files[op] = self._record.inputs[numbers[node]].keys()
+                self.lines[op] = {
+                    path: some for (n, path), some in lines.items() if n == numbers[node]
+                }
+            elif isinstance(op, Write):
+                op = replace(op, mode="append")
+            elif not op.can_replay(0):
+                self._refuse(f"{node.name} now stands between the rows and their output")
+            own = _main_inputs(node)
+            inputs = [*map(main.__getitem__, own), *node.inputs[len(own) :]]
+            names = self._record.joins.get(node.name, ())
+            # A column may well be missing from every one of the few rows.
+            main[node] = replace(
+                node, op=op, inputs=tuple(inputs), expected=frozenset(), input_names=names
+            )
+        return tuple(main[sink] for sink in sinks)
+
+    def files(self, source: Source, listed: list[File]) -> list[File]:
+        """Those that the first run read too. A new file must not change the types of old rows."""
+        earlier = self._earlier_files.get(source)
+        return [file for file in listed if earlier is None or file.location.identity in earlier]
+
+    def narrow(self, split_index: SplitIndex, step: int, source: Source, planner: Planner) -> None:
+        """Leave, of a source's splits, only the records that are to be run again."""
+        if source not in self.lines:
+            return
+        wanted, splits = self.lines[source], split_index.by_step[step]
+
+        def lines_in(split: InputSplit) -> set[int]:
+            return wanted.get(
+                split.file.location.identity if split.file else fingerprint.IN_MEMORY, set()
+            )
+
+        splits = [split for split in splits if lines_in(split)]
+        split_index.count_lines(splits, planner)
+        split_index.by_step[step] = []
+        for split, following in zip(splits, [*splits[1:], None]):
+            first = split_index.first_line(split.number)
+            is_followed = following is not None and following.file == split.file
+            end = split_index.first_line(following.number) if following and is_followed else first
+            only = [n - first for n in lines_in(split) if first <= n and (n < end or end <= first)]
+            if only:
+                split_index.by_step[step].append(replace(split, only=np.array(only), records=None))

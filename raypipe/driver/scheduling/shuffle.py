@@ -1,0 +1,174 @@
+"""Planning the reading side of a shuffle, once the size of what was sent is known.
+
+A sender's flush makes one object, whatever the number of readers. A few readers each fetch every
+object and keep their own range. For more, regrouping tasks first cut batches of objects into
+narrower ranges, level by level, so objects grow with the data and never with senders x readers.
+"""
+
+import math
+import pickle
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+
+from raypipe.data.origins import place
+from raypipe.driver.scheduling.tasks import BlockRef, Key, TaskInput
+from raypipe.operator.exchange import Exchange, SentSide
+
+RANGE_BYTES = 64 << 20  # what one reader holds in memory
+_HELD_RANGES = 1.5  # a range that turns out larger is read in parts, by way of the disk
+BROADCAST_BYTES = 16 << 20
+_WORTH_A_READER_BYTES = 1 << 20
+_MOST_DIRECT_READERS = 4
+_MOST_FAN_OUT = 32
+_MOST_BATCH_OBJECTS = 256
+_MOST_LEVELS = 6
+
+Sides = Sequence[Sequence[BlockRef]]
+
+
+def _size(sides: Sides) -> int:
+    return sum(held.output.size for side in sides for held in side)
+
+
+def _batches(held: Sequence[BlockRef], most_bytes: float) -> Iterator[list[BlockRef]]:
+    batch: list[BlockRef] = []
+    size = 0
+    for one in held:
+        if batch and (size + one.output.size > most_bytes or len(batch) == _MOST_BATCH_OBJECTS):
+            yield batch
+            batch, size = [], 0
+        batch.append(one)
+        size += one.output.size
+    if batch:
+        yield batch
+
+
+@dataclass(eq=False)
+class Regrouping:
+    """One range on its way to being cut at `shares`."""
+
+    shuffle: "Shuffle"
+    key: Key
+    shares: list[float]
+    size: int
+    units: list[TaskInput] = field(default_factory=list)
+    outputs: list[BlockRef] = field(default_factory=list)
+    unfinished: int = 0
+
+    def next_units(self) -> list[TaskInput]:
+        sides = len(self.units[0].inputs)
+        by_range: list[list[list[BlockRef]]] = [[[] for _ in range(sides)] for _ in self.shares[1:]]
+        for held in sorted(self.outputs, key=lambda held: held.key):
+            by_range[held.output.slot][int(held.unit.key[-2])].append(held)
+        return [
+            unit
+            for slot, (inputs, (low, high)) in enumerate(zip(by_range, pairwise(self.shares)))
+            for unit in self.shuffle.plan((*self.key, slot), inputs, low, high, self.size)
+        ]
+
+
+class Shuffle:
+    def __init__(
+        self,
+        stage: int,
+        exchange: Exchange,
+        sides: Sides,
+        workers: int,
+        names: Sequence[Sequence[str]],
+        streams: bool,
+    ) -> None:
+        self._stage, self._exchange, self._sides, self._workers = stage, exchange, sides, workers
+        self._streams = streams
+        self._total = max(_size(sides), 1)
+        samples = (
+            [pair for h in side if h.output.sample for pair in pickle.loads(h.output.sample)]
+            for side in sides
+        )
+        self._survey = exchange.survey(list(map(SentSide, samples, names)))
+
+    def first_units(self) -> list[TaskInput]:
+        sizes = [_size([side]) for side in self._sides]
+        small = sizes.index(min(sizes))
+        if (
+            len(sizes) == 2
+            and sizes[small] <= BROADCAST_BYTES
+            and self._exchange.may_broadcast(small)
+        ):
+            units = []
+            most = min(RANGE_BYTES, max(sizes) / self._workers)
+            for index, batch in enumerate(_batches(self._sides[1 - small], most)):
+                inputs = [self._sides[0], batch] if small == 0 else [batch, self._sides[1]]
+                weight = _size([batch]) / max(sizes)
+                units.append(
+                    TaskInput(
+                        self._stage,
+                        (index,),
+                        weight,
+                        (),
+                        inputs,
+                        detail=(self._survey.detail, math.inf),
+                    )
+                )
+            return units
+        return self.plan((), self._sides, 0.0, 1.0, math.inf)
+
+    def plan(
+        self, key: Key, sides: Sides, low: float, high: float, above: float
+    ) -> list[TaskInput]:
+        """The units for one range. `above` is the size of the range that it was cut from."""
+        size = _size(sides)
+        if key and not size:
+            return []
+        workers = max(1, math.ceil(self._workers * size / self._total))
+        # Users' functions can be slow on any amount of data.
+        rows = sum(held.output.rows for side in sides for held in side)
+        useful = rows if self._exchange.functions else size // _WORTH_A_READER_BYTES
+        readers = max(1, min(workers, useful), math.ceil(size / RANGE_BYTES))
+        if size > 0.8 * above or len(key) >= _MOST_LEVELS or not self._exchange.is_divisible:
+            readers = 1  # one key holds nearly all of it, and no cut divides a key
+        elif workers < readers <= _MOST_DIRECT_READERS:
+            readers = min(_MOST_DIRECT_READERS, math.ceil(readers / workers) * workers)
+        direct = readers <= _MOST_DIRECT_READERS
+        count = readers if direct else min(_MOST_FAN_OUT, readers)
+        shares = [low + (high - low) * index / count for index in range(count + 1)]
+        bounds = [None, *map(self._survey.bound, shares[1:-1]), None]
+        if direct:
+            most_rows = (
+                _HELD_RANGES * RANGE_BYTES * rows / max(size, 1) if self._streams else math.inf
+            )
+            weight, detail = size / self._total / count, (self._survey.detail, most_rows)
+            return [
+                TaskInput(self._stage, (*key, index), weight, (), sides, pair, detail)
+                for index, pair in enumerate(pairwise(bounds))
+            ]
+        regrouping = Regrouping(self, key, shares, size)
+        most = min(2 * RANGE_BYTES, max(size / workers, _WORTH_A_READER_BYTES))
+        for side, held in enumerate(sides):
+            for index, batch in enumerate(_batches(held, most)):
+                inputs = [batch if other == side else [] for other in range(len(sides))]
+                unit = TaskInput(self._stage, (*key, -1, side, index), 0.0, (), inputs, bounds)
+                unit.regrouping = regrouping
+                regrouping.units.append(unit)
+        regrouping.unfinished = len(regrouping.units)
+        return regrouping.units
+
+
+def even_units(stage: int, held: Sequence[BlockRef], count: int) -> list[TaskInput]:
+    """`count` units of about as many rows each, in order."""
+    ends = list(accumulate(one.output.rows for one in held))
+    total = ends[-1] if ends else 0
+    count = min(count, total)
+    units, first = [], 0
+    for index in range(count):
+        start, stop = total * index // count, total * (index + 1) // count
+        while ends[first] <= start:
+            first += 1
+        last = first
+        while ends[last] < stop:
+            last += 1
+        unit = TaskInput(stage, (index,), 1 / count, (), [held[first : last + 1]], splittable=False)
+        unit.start = start - (ends[first] - held[first].output.rows)
+        unit.stop = place(last - first, stop - (ends[last] - held[last].output.rows))
+        units.append(unit)
+    return units

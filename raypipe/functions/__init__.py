@@ -1,0 +1,1 @@
+"""Capturing, analysing and rewriting users' functions."""

@@ -1,0 +1,110 @@
+"""What a step may ask of the worker that runs it."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raypipe.data.block import Block
+from raypipe.data.known import KnownColumns
+from raypipe.data.origins import Ints, Origins
+from raypipe.functions.unpacked import Unpacked
+
+Errors = dict[int, BaseException]
+Arguments = Iterable[Any]  # one for each call
+
+
+class Members(NamedTuple):
+    """The rows of consecutive groups, which are at `indexes` in a block with these `origins`."""
+
+    origins: Origins
+    indexes: Ints
+    counts: Ints
+    # New copies of the rows from one position to another, as the reducer takes them.
+    rows: Callable[[int, int], Iterator[Any]]
+
+
+class Calls(NamedTuple):
+    """One call for each row of a block."""
+
+    block: Block  # as a failure shows it
+    arguments: Sequence[Arguments]
+    edited: Block | None = None  # the rows that go on, if they hold the values that are passed
+
+
+class OperatorContext(Protocol):
+    """One step's view of the worker that runs it."""
+
+    # Whether a source should give columns where it has the choice, as no step needs dicts.
+    prefers_columns: bool
+    # What is known of the step's input, for a step that `needs_known_columns`.
+    known_columns: KnownColumns
+
+    def unpacked(self, role: str, block: Block) -> Unpacked | None:
+        """The function in this role, if it can run on this block's columns without dicts."""
+
+    def function(self, role: str) -> Any:
+        """The built function that has this role in the step, or None."""
+
+    def has_memory(self, role: str) -> bool:
+        """Whether the function in this role may be able to change what it has returned."""
+
+    def runs(self, fn: Callable[..., Any], calls: "Calls") -> Iterator[tuple[list[Any], Block]]:
+        """Like `call`, in runs that are cut short where the results grow large."""
+
+    def attempt(
+        self, fn: Callable[..., Any], origins: Origins, *arguments: Arguments
+    ) -> tuple[list[Any], Errors]:
+        """Call `fn` once per row. Gives the results of the calls that returned, and the errors."""
+
+    def call(
+        self, fn: Callable[..., Any], block: Block, *arguments: Arguments
+    ) -> tuple[list[Any], Block]:
+        """Like `attempt`, but errors become failures. Gives the results and the rows left."""
+
+    def check(
+        self, fn: Callable[..., Any], block: Block, *arguments: Arguments
+    ) -> tuple[list[Any], Block]:
+        """Like `call`, for a function of ours, which is neither retried nor timed out."""
+
+    def fold(
+        self,
+        init: Callable[[Any], Any],
+        reduce: Callable[[Any, Any], Any],
+        keys: Sequence[Any],
+        members: Members,
+    ) -> tuple[list[Any], Errors, Errors]:
+        """Reduce consecutive groups of rows. Gives a state each, and errors by group and by row."""
+
+    def isolate(self, fn: Callable[[Block], Any], blocks: Sequence[Block]) -> Iterable[Any]:
+        """Call `fn` on each block, halving one until the rows that make it raise are set aside."""
+
+    def values(self, block: Block, names: Sequence[str] | None) -> tuple[list[list[Any]], Block]:
+        """Copies of these columns as lists, or `[rows]` for None. Unconvertible rows fail."""
+
+    def leave_out(self, count: int) -> None:
+        """Count rows that gave nothing, in a step that may also give several rows for one."""
+
+    def leave_unmatched(self, first: Origins, mask: Any) -> None:
+        """The same for a join's left rows, from `first` on, which other tasks may also have."""
+
+    def reject(self, block: Block, errors: Errors, weights: Ints | None = None) -> Block:
+        """Record failures and give the other rows. A group's weight is its number of rows."""
+
+
+@contextlib.contextmanager
+def failures_kept_on_interrupt(block: Block, context: OperatorContext) -> Iterator[None]:
+    """Around `attempt` on this block: the rows that failed before a Ctrl-C are still recorded."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        context.reject(block, vars(interrupt).pop("errors", {}))
+        raise
+
+
+def survivors(count: int, errors: Iterable[int]) -> NDArray[np.bool_]:
+    mask = np.ones(count, bool)
+    mask[list(errors)] = False
+    return mask

@@ -1,0 +1,100 @@
+"""A step that needs a shuffle."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raypipe.data.block import Block, Chunk
+from raypipe.data.origins import Hashes
+from raypipe.data.shuffle_block import Buckets, ShuffleBlock
+from raypipe.operator.context import OperatorContext
+from raypipe.operator.operation import Operation
+
+
+class SentSide(NamedTuple):
+    """What the driver knows of one side of an exchange."""
+
+    samples: list[tuple[Any, int]]  # of each block, with its number of rows
+    names: Sequence[str] = ()  # its columns, whichever rows arrived
+
+
+class ShuffleStats(NamedTuple):
+    # From a share of the rows to the bound that they lie below.
+    bound: Callable[[float], Any] = lambda share: int(share * 2**32)
+    detail: Any = None  # for `receive`
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Exchange(Operation):
+    """A step that needs rows brought together: it sends, is shuffled, and then receives.
+
+    Rows are ordered by a 32-bit bucket, or by value for a sort. The driver cuts that order into
+    ranges once it knows how much was sent.
+    """
+
+    row_wise: ClassVar[bool] = False
+
+    @property
+    def combines(self) -> bool:
+        """Whether `send` merges rows, so that its output depends on how its input was batched."""
+        return False
+
+    def prepare(self, block: Block, context: OperatorContext, side: int) -> Iterable[Block]:
+        """Work on each small batch, while it is in the cache, before it is gathered to send."""
+        yield block.compact()
+
+    def send(self, block: Block, context: OperatorContext, side: int) -> Iterable[ShuffleBlock]:
+        """Give rows their buckets. Merging rows must add up their RANK origins."""
+        raise NotImplementedError
+
+    def arranged(self, shuffle_block: ShuffleBlock) -> ShuffleBlock:
+        """A block that is about to leave, with its rows in the order that suits its readers."""
+        return shuffle_block
+
+    def read(
+        self,
+        sides: Sequence[Iterable[Block]],
+        context: OperatorContext,
+        detail: Any,
+        most_rows: float,
+    ) -> Iterator[Chunk]:
+        """Work on one range. Each side gives its blocks in source order, as often as it is asked.
+
+        No more than about `most_rows` rows should be held at once.
+        """
+        yield self.receive(list(map(list, sides)), context, detail)
+
+    def receive(
+        self, sides: Sequence[Sequence[Block]], context: OperatorContext, detail: Any
+    ) -> Chunk:
+        """Work on rows that are in memory, and include all those of their keys."""
+        raise NotImplementedError
+
+    @property
+    def is_divisible(self) -> bool:
+        """Whether what is sent may be cut into several ranges."""
+        return True
+
+    def sample(self, block: Block) -> Any:
+        """What `survey` needs to know about a block that is sent."""
+        return None
+
+    def survey(self, sides: Sequence[SentSide]) -> ShuffleStats:
+        """Called on the driver, once every side has been sent."""
+        return ShuffleStats()
+
+    def may_broadcast(self, side: int) -> bool:
+        """Whether the other side can be cut anywhere, if each part is given all of this one."""
+        return False
+
+    def below(self, shuffle_block: ShuffleBlock, bound: Any) -> NDArray[np.bool_]:
+        assert shuffle_block.buckets is not None
+        mask: NDArray[np.bool_] = shuffle_block.buckets < bound
+        return mask
+
+
+def buckets_of(hashes: Hashes) -> Buckets:
+    return (hashes >> np.uint64(32)).astype(np.uint32)

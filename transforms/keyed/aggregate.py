@@ -1,0 +1,115 @@
+"""`aggregate`: built-in aggregates by key, combined before the shuffle."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.data import block as blocks
+from raypipe.data import origins as orig
+from raypipe.data.block import Block, Chunk
+from raypipe.data.columns import plain_scalars
+from raypipe.data.keys import Groups
+from raypipe.data.known import UNTYPED, KnownColumns
+from raypipe.data.shuffle_block import ShuffleBlock
+from raypipe.operator.context import Errors, OperatorContext, survivors
+from raypipe.operator.rows import with_python_values
+from raypipe.transforms.keyed.aggregates import Aggregate, Count, CountDistinct, Mean, Std
+from raypipe.transforms.keyed.base import Keyed, with_usable_keys
+
+ROWS = "\0rows"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AggregateByKey(Keyed):
+    kind = "aggregate"
+
+    aggregates: Mapping[str, Aggregate]
+
+    @property
+    def combines(self) -> bool:
+        return True
+
+    def named_columns(self, side: int = 0) -> Sequence[str]:
+        return [*self.keys, *(a.column for a in self.aggregates.values() if a.column is not None)]
+
+    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str]:
+        return frozenset(self.named_columns())
+
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        results = {
+            name: aggregate.result(inputs[0].get(aggregate.column or "", UNTYPED))
+            for name, aggregate in self.aggregates.items()
+        }
+        return {name: inputs[0].get(name, UNTYPED) for name in self.keys} | results
+
+    @property
+    def is_divisible(self) -> bool:
+        return bool(self.keys)  # with none, a range that was sent nothing gives a row too
+
+    def prepare(self, block: Block, context: OperatorContext, side: int) -> Iterable[Block]:
+        block = block.select(self.named_columns()).compact()
+        lists = {n: c for n, c in block.columns().items() if isinstance(c, list)}
+        plain = {n: plain_scalars(c) for n, c in lists.items()}
+        block = with_usable_keys(block.with_columns(plain).compact(), self.keys, context)
+        block = with_python_values(block, block.names(), context)
+        for aggregate in self.aggregates.values():
+            if aggregate.column and (doubts := aggregate.doubts(block.column(aggregate.column))):
+                _, block = context.check(doubts[0], block, doubts[1])
+        yield block.compact()
+
+    def send(self, block: Block, context: OperatorContext, side: int) -> Iterable[ShuffleBlock]:
+        heads = block.select(self.keys)
+        groups = self.group_if_repeated(heads)
+        if groups is None:
+            groups = Groups(np.arange(len(block)), len(block))
+        else:
+            heads = self.first_rows(heads, groups)
+        partials = {ROWS: Count(None).partial(None, groups)[0]}
+        for name, aggregate in self.aggregates.items():
+            if aggregate.column is not None:
+                parts = aggregate.partial(block.column(aggregate.column), groups)
+                partials |= {f"\0{name}.{index}": part for index, part in enumerate(parts)}
+        if groups.total == len(block):  # each count is 0 or 1, and a byte is quicker to send
+            partials |= {name: partials[name].cast(pa.int8()) for name in self._counts()}
+        yield self.shuffle_block(heads.with_columns(partials))
+
+    def _counts(self) -> list[str]:
+        counting = (Count, Mean, Std)
+        named = self.aggregates.items()
+        return [ROWS, *(f"\0{n}.0" for n, a in named if a.column and isinstance(a, counting))]
+
+    def receive(
+        self, sides: Sequence[Sequence[Block]], context: OperatorContext, detail: Any
+    ) -> Chunk:
+        whole = blocks.concat(sides[0])
+        if not len(whole):
+            counts = (Count, CountDistinct)
+            row = {n: 0 if isinstance(a, counts) else None for n, a in self.aggregates.items()}
+            nowhere = np.full((1, orig.FURTHER), orig.NOWHERE)
+            return Chunk(0 if self.keys else 1, lambda start, stop: Block([row], nowhere))
+        groups = self.group(whole)
+        heads = self.heads(whole.select(self.keys).take(groups.firsts()))
+        sizes = Count(None).final([whole.column(ROWS)], groups)
+        results = {
+            name: aggregate.final(
+                [whole.column(f"\0{name}.{i}") for i in range(aggregate.parts)], groups
+            )
+            if aggregate.column is not None
+            else sizes
+            for name, aggregate in self.aggregates.items()
+        }
+        output = heads.with_columns(results)
+
+        def load(start: int, stop: int) -> Block:
+            block = output.slice(start, stop)
+            errors: Errors = {}
+            for column in block.columns().values():
+                if isinstance(column, list):
+                    errors |= {i: v for i, v in enumerate(column) if isinstance(v, TypeError)}
+            context.reject(heads.slice(start, stop), errors, np.asarray(sizes[start:stop]))
+            return block.keep(survivors(len(block), errors))
+
+        return Chunk(groups.total, load)

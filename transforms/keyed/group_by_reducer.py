@@ -1,0 +1,390 @@
+"""`group_by_reducer`: fold each key's rows with the user's functions."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, compress, groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raypipe.data import block as blocks
+from raypipe.data import columns as cols
+from raypipe.data import origins as orig
+from raypipe.data.block import CACHE_ROWS, VALUE_ROWS, Block, Chunk
+from raypipe.data.buffers import from_indexes
+from raypipe.data.columns import Column
+from raypipe.data.keys import Groups, canonical
+from raypipe.data.known import UNTYPED, KnownColumns
+from raypipe.data.origins import Ints
+from raypipe.data.shuffle_block import ShuffleBlock
+from raypipe.data.snapshots import own_values
+from raypipe.functions.captured import Captured, check_call
+from raypipe.functions.memory import snapshotting
+from raypipe.functions.row_syntax import Gives
+from raypipe.functions.unpacked import Unpacked, unpacked_arguments
+from raypipe.operator.context import Errors, Members, OperatorContext, survivors
+from raypipe.operator.rows import row_batches, with_python_values
+from raypipe.support import pickling
+from raypipe.transforms.keyed.base import Keyed, with_usable_keys
+from raypipe.transforms.keyed.oversize import Rows, in_runs
+
+# Columns of ours, with names that no user's column has.
+KEY, STATE, ROWS = "\0key", "\0state", "\0rows"
+ARGUMENTS = {"init": 1, "reduce": 2, "merge": 2, "finalize": 1}
+
+
+@dataclass(frozen=True)
+class Reducer:
+    """`init(key)`, `reduce(state, row)`, and optionally `finalize(state)` and `merge(a, b)`."""
+
+    init: Callable[..., Any]
+    reduce: Callable[..., Any]
+    finalize: Callable[..., Any] | None = None
+    merge: Callable[..., Any] | None = None
+
+
+class _Sorted(NamedTuple):
+    """A block, and where each group's rows are in it."""
+
+    block: Block
+    order: Ints
+    starts: Ints
+
+    @classmethod
+    def of(cls, block: Block, groups: Groups) -> "_Sorted":
+        return cls(block, groups.order(), np.append(0, np.cumsum(groups.counts())))
+
+    def between(self, start: int, stop: int) -> tuple[Ints, Ints]:
+        """Where the rows of these groups are, group by group, and how many each has."""
+        indexes = self.order[self.starts[start] : self.starts[stop]]
+        return indexes, np.diff(self.starts[start : stop + 1])
+
+
+def _members(block: Block, indexes: Ints, counts: Ints, unpacked: Unpacked | None) -> Members:
+    inputs = list(map(block.column, unpacked.inputs)) if unpacked else None
+
+    def copies(some: Ints) -> Iterable[Any]:
+        if inputs is None:
+            return block.take(some).copy().iter_rows()
+        taken = map(cols.copy_values, map(cols.Taker(some), inputs))
+        return unpacked_arguments(list(map(cols.to_list, taken)), len(some))
+
+    def rows(start: int, stop: int) -> Iterator[Any]:
+        size = VALUE_ROWS if unpacked else CACHE_ROWS
+        batches = (indexes[first : min(first + size, stop)] for first in range(start, stop, size))
+        return chain.from_iterable(map(copies, batches))
+
+    return Members(block.origins, indexes, counts, rows)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GroupByReducer(Keyed):
+    """Functions are `key`, if any, and either `reducer` (an object) or its methods one by one.
+
+    A block of partial results has the key columns, STATE, and the ROWS that went into it.
+    """
+
+    kind = "group_by_reducer"
+
+    merges: bool
+    tuple_key: bool  # whether `init` is given a tuple, as it is for a list of columns
+
+    @property
+    def combines(self) -> bool:
+        return self.merges
+
+    def label(self) -> str:
+        named = self.functions.get("reducer") or self.functions["reduce"]
+        if named.name == "<lambda>" and "key" not in self.functions:
+            return ", ".join(self.keys)
+        return named.name
+
+    def arguments(self, role: str) -> int | None:
+        return {**ARGUMENTS, "key": 1}.get(role)
+
+    def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
+        key = {"key": (0, Gives.VALUE)} if "key" in self.functions else {}
+        return {"reduce": (1, Gives.VALUE), **key}
+
+    def provider(self, role: str) -> tuple[Captured, str]:
+        return (
+            super().provider(role) if role in self.functions else (self.functions["reducer"], role)
+        )
+
+    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+        uses = [use for use in self.row_uses.values() if use]
+        if len(uses) < len(self.row_uses):
+            return None
+        return frozenset(self.named_columns()).union(*(use.columns for use in uses))
+
+    def methods(self, role: str, built: Any) -> dict[str, Any]:
+        if role != "reducer":
+            return {role: built}
+        methods = {name: getattr(built, name) for name in ARGUMENTS if getattr(built, name, None)}
+        for name, method in methods.items():
+            check_call(method, ARGUMENTS[name], [])
+        return methods
+
+    def named_columns(self, side: int = 0) -> Sequence[str]:
+        return () if "key" in self.functions else self.keys
+
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        return {"key" if n == KEY else n: inputs[0].get(n, UNTYPED) for n in self.keys}
+
+    def prepare(self, block: Block, context: OperatorContext, side: int) -> Iterable[Block]:
+        if block.is_columnar:
+            block = with_python_values(block, block.names(), context)
+        for batch in self._with_keys(block, context) if context.function("key") else [block]:
+            is_held_whole = self.merges and not batch.is_columnar
+            yield with_usable_keys(batch if is_held_whole else batch.compact(), self.keys, context)
+
+    def _with_keys(self, block: Block, context: OperatorContext) -> Iterator[Block]:
+        unpacked = context.unpacked("key", block)
+        fn = unpacked.fn if unpacked else context.function("key")
+        fn = snapshotting(fn) if context.has_memory("key") else fn
+        for keys, batch in (
+            r for c in row_batches(block, unpacked, context) for r in context.runs(fn, c)
+        ):
+            yield batch.with_columns({KEY: keys})
+
+    def send(self, block: Block, context: OperatorContext, side: int) -> Iterable[ShuffleBlock]:
+        groups = self.group_if_repeated(block) if self.merges else None
+        if groups is not None:
+            indexes, counts = groups.order(), groups.counts()
+            merging = self._can_merge(self._keys_at(block, groups.firsts()), context)
+            is_folded = np.repeat(merging, counts)
+            left = [indexes[~is_folded]]
+            if merging.any():
+                indexes, counts = indexes[is_folded], counts[merging]
+                partials, errors = self._fold(block, indexes, counts, context)
+                started = survivors(len(partials), errors)
+                yield self.shuffle_block(
+                    partials.keep(started & (np.asarray(partials.column(ROWS)) > 0))
+                )
+                # Where `init` raised, the rows go on as they are, to fail as one group later.
+                left += [indexes[np.repeat(~started, counts)]] if errors else []
+            block = block.take(np.concatenate(left))
+        if len(block):
+            yield self.shuffle_block(block.compact())
+
+    def _init_keys(self, firsts: Block) -> list[Any]:
+        columns = list(map(own_values, self.key_columns(firsts)))
+        return list(zip(*columns)) if self.tuple_key else columns[0]
+
+    def _can_merge(self, firsts: Block, context: OperatorContext) -> NDArray[np.bool_]:
+        """For each key, whether it may be folded in parts. If not, one worker folds it all."""
+        test = _neutrality_test(context.function("init"), context.function("merge"))
+        verdicts, errors = context.attempt(
+            test, orig.salted(firsts.origins, -2), self._init_keys(firsts)
+        )
+        merging = survivors(len(firsts), errors)
+        merging[merging] = verdicts
+        return merging
+
+    def _fold(
+        self, block: Block, indexes: Ints, counts: Ints, context: OperatorContext, init: Any = None
+    ) -> tuple[Block, Errors]:
+        """A partial result for each group of the rows at `indexes`, and the errors of `init`."""
+        if KEY in self.keys and not block.is_columnar:  # dropping the key copies every dict
+            block, indexes = block.take(indexes), np.arange(len(indexes))
+        starts = np.cumsum(counts) - counts
+        firsts = self._keys_at(block, indexes[starts])
+        keys = self._init_keys(firsts)
+        plain = block.only(lambda name: name != KEY) if KEY in self.keys else block
+        unpacked = context.unpacked("reduce", plain)
+        init = init or context.function("init")
+        reduce = unpacked.fn if unpacked else context.function("reduce")
+        members = _members(plain, indexes, counts, unpacked)
+        states, group_errors, row_errors = context.fold(init, reduce, keys, members)
+        weights = block.origins[indexes, orig.RANK]
+        if row_errors:
+            failed = sorted(row_errors)
+            context.reject(
+                plain.take(indexes[failed]), dict(enumerate(map(row_errors.pop, failed)))
+            )
+            kept = survivors(len(indexes), failed)
+            counts = np.add.reduceat(kept.astype(np.int64), starts)
+            positions = np.where(kept, np.arange(len(indexes)), len(indexes) - 1)
+            firsts = self._keys_at(block, indexes[np.minimum.reduceat(positions, starts)])
+            weights *= kept
+        firsts.origins[:, orig.RANK] = np.add.reduceat(weights, starts)
+        return firsts.with_columns({STATE: states, ROWS: from_indexes(counts)}), group_errors
+
+    def _keys_at(self, block: Block, indexes: Ints) -> Block:
+        if block.is_columnar:
+            return block.select(self.keys).take(indexes)
+        return block.take(indexes).select(self.keys)
+
+    @property
+    def streams(self) -> bool:
+        return not self.merges
+
+    def read_one_key(
+        self, sides: Sequence[Rows], context: OperatorContext, detail: Any, most_rows: float
+    ) -> Iterator[Chunk]:
+        def load(start: int, stop: int) -> Block:
+            so_far, errors = Block.empty(), dict[int, BaseException]()
+            for block in in_runs(sides[0], most_rows / 2):
+                if not errors:
+                    init = _resuming(so_far.column(STATE)[0]) if len(so_far) else None
+                    whole = np.arange(len(block)), np.array([len(block)])
+                    folded, errors = self._fold(block, *whole, context, init)
+                    so_far = _continued(
+                        so_far, folded.column(STATE), folded.column(ROWS)[0].as_py(), folded
+                    )
+                else:  # `init` raised, which fails every row
+                    so_far = _continued(so_far, [None], len(block), so_far)
+            return self._finish(so_far, np.zeros(1, np.int64), errors, context)
+
+        yield Chunk(1, load)
+
+    def receive(
+        self, sides: Sequence[Sequence[Block]], context: OperatorContext, detail: Any
+    ) -> Chunk:
+        by_kind = groupby(sides[0], lambda block: block.is_columnar and block.has(STATE))
+        runs = [(partial, blocks.concat(list(run))) for partial, run in by_kind]
+        groups = self.group(blocks.concat([run.select(self.keys) for _, run in runs]))
+        codes = np.split(groups.codes, np.cumsum([len(run) for _, run in runs])[:-1])
+        if len(runs) > 1:
+            runs, codes = _with_unmerged_together(runs, codes, groups.total)
+        arranged = [_Sorted.of(run, Groups(c, groups.total)) for (_, run), c in zip(runs, codes)]
+
+        def load(start: int, stop: int) -> Block:
+            partials: list[Block] = []
+            owners: list[Ints] = []
+            errors: Errors = {}
+            for (is_partial, _), run in zip(runs, arranged):
+                indexes, counts = run.between(start, stop)
+                present = np.flatnonzero(counts)
+                if is_partial and len(indexes):
+                    partials.append(run.block.take(indexes))
+                    owners.append(np.repeat(np.arange(stop - start), counts))
+                elif len(indexes):
+                    folded, failed = self._fold(run.block, indexes, counts[present], context)
+                    errors |= {int(present[index]): error for index, error in failed.items()}
+                    partials.append(folded)
+                    owners.append(present)
+            return self._finish(blocks.concat(partials), np.concatenate(owners), errors, context)
+
+        return Chunk(groups.total, load)
+
+    def _finish(
+        self, partials: Block, owners: Ints, errors: Errors, context: OperatorContext
+    ) -> Block:
+        """Merge and finalize. `owners` has each partial's group, and `errors` is by group."""
+        sizes = np.asarray(partials.column(ROWS), np.int64)
+        if not (sizes.all() and (np.diff(owners) >= 0).all()):
+            order = np.argsort(owners, kind="stable")
+            order = order[sizes[order] > 0]  # a group whose rows all failed leaves no trace
+            partials, owners, sizes = partials.take(order), owners[order], sizes[order]
+        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        if not len(starts):
+            return Block.empty()
+        weights = np.add.reduceat(sizes, starts)
+        heads = self.heads(partials.select(self.keys).take(starts))
+        if KEY in self.keys:
+            heads = Block({"key": heads.column(KEY)}, heads.origins)
+        states = cols.to_list(partials.column(STATE))
+        errors = {int(np.searchsorted(owners[starts], g)): error for g, error in errors.items()}
+        if errors or len(starts) < len(states):
+            cuts = [*starts.tolist(), len(states)]
+            lists = [
+                [None] if i in errors else states[cuts[i] : cuts[i + 1]] for i in range(len(starts))
+            ]
+            states, failed = context.attempt(
+                _merger(context.function("merge")), heads.origins, lists
+            )
+            errors |= failed
+            kept = survivors(len(heads), errors)
+            states = list(compress(states, kept[survivors(len(heads), failed)].tolist()))
+            heads, weights = context.reject(heads, errors, weights), weights[kept]
+        if context.function("finalize"):
+            finalize = context.function("finalize")
+            finalize = snapshotting(finalize) if context.has_memory("finalize") else finalize
+            states, errors = context.attempt(finalize, heads.origins, states)
+            heads = context.reject(heads, errors, weights)
+        return _with_results(heads, states)
+
+
+def _resuming(state: Any) -> Callable[[Any], Any]:
+    """Stands for `init`. It gives a copy, as a fold starts again if a failed row spoils it."""
+    return lambda key: cols.copy_value(state)
+
+
+def _continued(so_far: Block, states: Column, rows: int, latest: Block) -> Block:
+    """One group's partial result after more rows. It keeps the origin of its first good row."""
+    before = so_far.column(ROWS)[0].as_py() if len(so_far) else 0
+    totals = {STATE: states, ROWS: from_indexes(np.array([before + rows]))}
+    return (so_far if before else latest).with_columns(totals)
+
+
+def _with_unmerged_together(
+    runs: list[tuple[bool, Block]], codes: list[Ints], total: int
+) -> tuple[list[tuple[bool, Block]], list[Ints]]:
+    """Move the rows of keys that have no partial result to one last run, to be folded at once."""
+    has_partial = np.zeros(total, bool)
+    has_partial[np.concatenate([own for (partial, _), own in zip(runs, codes) if partial])] = True
+    stays = [has_partial[own] for own in codes]
+    moved = blocks.concat([run.keep(~mask) for (_, run), mask in zip(runs, stays)])
+    return (
+        [*((partial, run.keep(mask)) for (partial, run), mask in zip(runs, stays)), (False, moved)],
+        [
+            *(c[mask] for c, mask in zip(codes, stays)),
+            np.concatenate([c[~m] for c, m in zip(codes, stays)]),
+        ],
+    )
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    """Whether two states can be shown to be equal. Their class need not define equality."""
+    with contextlib.suppress(Exception):
+        if a == b:
+            return True
+    with contextlib.suppress(Exception):
+        return canonical(a) == canonical(b) or pickling.dumps(a) == pickling.dumps(b)
+    return False
+
+
+def _neutrality_test(init: Any, merge: Any) -> Callable[[Any], bool]:
+    """Each part begins with `init`, so merging two first states must give the same one again."""
+    neutral: list[Any] = []  # the last one that was, as most keys begin alike
+
+    def is_neutral(key: Any) -> bool:
+        try:
+            state = init(key)
+        except Exception:  # folding its rows will report it
+            return False
+        if neutral and _are_equal(state, neutral[0]):
+            return True
+        try:
+            merged = merge(cols.copy_value(state), cols.copy_value(state))
+        except Exception:  # it has no meaning for no rows, as with a mean
+            merged = state
+        neutral[:] = [cols.copy_value(state)] * _are_equal(merged, state)
+        return bool(neutral)
+
+    return is_neutral
+
+
+def _merger(merge: Callable[[Any, Any], Any]) -> Callable[[list[Any]], Any]:
+    def merge_all(states: list[Any]) -> Any:
+        merged = states[0]
+        for state in states[1:]:
+            merged = merge(merged, state)
+        return merged
+
+    return merge_all
+
+
+def _with_results(heads: Block, results: list[Any]) -> Block:
+    kinds = cols.types_in(results)
+    if not any(issubclass(kind, dict) for kind in kinds):
+        return heads.with_columns({"value": results})
+    if kinds == {dict} and (columns := blocks.even_columns(results)):
+        return heads.with_columns(columns)
+    rows = heads.rows()
+    for row, result in zip(rows, results):
+        row.update(result if isinstance(result, dict) else {"value": result})
+    return Block(rows, heads.origins)

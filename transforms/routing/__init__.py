@@ -1,0 +1,1 @@
+"""Steps that pick rows or send them on, whatever they hold."""

@@ -1,0 +1,1 @@
+"""Steps that work on each row or batch where it is."""

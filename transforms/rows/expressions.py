@@ -1,0 +1,364 @@
+"""`rp.col`: expressions that run on Arrow and mean what they would in Python.
+
+Where Arrow cannot give Python's answer (an overflow, mixed types, a division by zero), the batch
+is evaluated row by row in Python, so that only the bad rows fail. Null goes through operators.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.data import categories
+from raypipe.data import columns as cols
+from raypipe.data.block import Block
+from raypipe.data.columns import Column
+from raypipe.data.keys import by_instant
+from raypipe.data.known import UNTYPED, KnownColumn, KnownColumns
+from raypipe.errors import GraphError, SchemaError, suggest
+from raypipe.operator.context import Errors, OperatorContext
+
+_RUN_ROWS = 64
+
+
+class _NotOnArrow(Exception):
+    pass
+
+
+_DECLINED = (_NotOnArrow, pa.ArrowException, ArithmeticError, TypeError)
+
+
+def _kernel(name: str, *arrays: Any) -> Any:
+    import pyarrow.compute as pc
+
+    return pc.call_function(name, list(arrays))
+
+
+def _numbers(*arrays: Any, floats: bool = False) -> list[Any]:
+    """The operands as int64 or float64. The cast raises if a value would change."""
+    if not all(cols.is_number_type(array.type) for array in arrays):
+        raise _NotOnArrow
+    floats = floats or any(pa.types.is_floating(array.type) for array in arrays)
+    return [array.cast(pa.float64() if floats else pa.int64()) for array in arrays]
+
+
+def _arithmetic(name: str, floats: bool = False) -> Callable[..., Any]:
+    return lambda *arrays: _kernel(name, *_numbers(*arrays, floats=floats))
+
+
+def _floored(python: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """NumPy's `//` and `%` round as Python's do. Arrow's round toward zero."""
+
+    def run(a: Any, b: Any) -> Any:
+        arrays = [pa.repeat(x, 1) if isinstance(x, pa.Scalar) else x for x in _numbers(a, b)]
+        dividend, divisor = (np.asarray(array.fill_null(1)) for array in arrays)
+        if not divisor.all() or all(isinstance(x, pa.Scalar) for x in (a, b)):
+            raise _NotOnArrow
+        with np.errstate(all="raise"):
+            results = python(dividend, divisor)
+        return pa.array(results, mask=cols.null_mask(arrays[0]) | cols.null_mask(arrays[1]))
+
+    return run
+
+
+def _comparison(name: str) -> Callable[..., Any]:
+    def run(a: Any, b: Any) -> Any:
+        alike = a.type == b.type or (cols.is_text_type(a.type) and cols.is_text_type(b.type))
+        return _kernel(name, *((a, b) if alike else _numbers(a, b)))
+
+    return run
+
+
+def _logic(name: str) -> Callable[..., Any]:
+    return functools.partial(_kernel, name)
+
+
+def _connective(deciding: bool, python: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def run(a: Any, b: Any) -> Any:
+        if a is not None and b is not None:
+            return python(a, b)
+        return deciding if a is deciding or b is deciding else None
+
+    return run
+
+
+def _invert(value: Any) -> Any:
+    return not value if isinstance(value, bool) else ~value
+
+
+def _by_instant(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def run(a: Any, b: Any) -> Any:
+        are_aware = isinstance(a, datetime) and isinstance(b, datetime) and a.tzinfo and b.tzinfo
+        return compare(by_instant(a), by_instant(b)) if are_aware else compare(a, b)
+
+    return run
+
+
+def _is_in(array: Any, choices: "_Choices") -> Any:
+    import pyarrow.compute as pc
+
+    if not (choices.array is not None and array.type == choices.array.type != pa.float64()):
+        raise _NotOnArrow
+    return pc.if_else(array.is_valid(), pc.is_in(array, choices.array), None)
+
+
+class _Choices:
+    def __init__(self, values: Iterable[Any]) -> None:
+        self.values = frozenset(by_instant(cols.plain_scalar(value)) for value in values)
+        array = cols.exact(list(self.values))
+        self.array = None if isinstance(array, list) else array
+
+    def __repr__(self) -> str:
+        return f"[{', '.join(sorted(map(repr, self.values)))}]"
+
+
+def _fill_null(a: Any, b: Any) -> Any:
+    if a.type != b.type:
+        raise _NotOnArrow
+    return _kernel("coalesce", a, b)
+
+
+def _in_python(*arrays: Any) -> NoReturn:
+    raise _NotOnArrow
+
+
+class _Operator(NamedTuple):
+    python: Callable[..., Any]
+    arrow: Callable[..., Any]
+    sees_null: bool = False
+
+
+_OPERATORS = {
+    "({} + {})": _Operator(operator.add, _arithmetic("add_checked")),
+    "({} - {})": _Operator(operator.sub, _arithmetic("subtract_checked")),
+    "({} * {})": _Operator(operator.mul, _arithmetic("multiply_checked")),
+    "({} / {})": _Operator(operator.truediv, _arithmetic("divide_checked", floats=True)),
+    "({} // {})": _Operator(operator.floordiv, _floored(operator.floordiv)),
+    "({} % {})": _Operator(operator.mod, _floored(operator.mod)),
+    "({} ** {})": _Operator(operator.pow, _in_python),
+    "-{}": _Operator(operator.neg, _arithmetic("negate_checked")),
+    "abs({})": _Operator(abs, _arithmetic("abs_checked")),
+    "({} == {})": _Operator(_by_instant(operator.eq), _comparison("equal")),
+    "({} != {})": _Operator(_by_instant(operator.ne), _comparison("not_equal")),
+    "({} < {})": _Operator(_by_instant(operator.lt), _comparison("less")),
+    "({} <= {})": _Operator(_by_instant(operator.le), _comparison("less_equal")),
+    "({} > {})": _Operator(_by_instant(operator.gt), _comparison("greater")),
+    "({} >= {})": _Operator(_by_instant(operator.ge), _comparison("greater_equal")),
+    "({} & {})": _Operator(_connective(False, operator.and_), _logic("and_kleene"), True),
+    "({} | {})": _Operator(_connective(True, operator.or_), _logic("or_kleene"), True),
+    "~{}": _Operator(_invert, _logic("invert")),
+    "{}.is_null()": _Operator(lambda a: a is None, _logic("is_null"), True),
+    "{}.fill_null({})": _Operator(lambda a, b: b if a is None else a, _fill_null, True),
+    "{}.is_in({})": _Operator(lambda a, choices: by_instant(a) in choices.values, _is_in),
+}
+_COLUMN, _LITERAL = "column", "literal"
+_ORDERINGS = ("({} < {})", "({} <= {})", "({} > {})", "({} >= {})")
+_RANKS = "\0ranks of "
+
+
+def _binary(symbol: str, flipped: bool = False) -> Callable[["Expression", Any], "Expression"]:
+    def build(self: "Expression", other: Any) -> "Expression":
+        if other is None:
+            raise GraphError(f"`{self!r} {symbol} None` is always null. Use is_null() instead.")
+        return _apply(f"({{}} {symbol} {{}})", *((other, self) if flipped else (self, other)))
+
+    return build
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """A value computed from a row's columns. Start one with `rp.col` or `rp.lit`."""
+
+    # In postfix order, so that a long expression needs no recursion.
+    program: tuple[tuple[str, Any], ...]
+
+    __array_ufunc__ = None  # so that `np.float64(2) * col` comes here
+    __add__, __radd__ = _binary("+"), _binary("+", True)
+    __sub__, __rsub__ = _binary("-"), _binary("-", True)
+    __mul__, __rmul__ = _binary("*"), _binary("*", True)
+    __truediv__, __rtruediv__ = _binary("/"), _binary("/", True)
+    __floordiv__, __rfloordiv__ = _binary("//"), _binary("//", True)
+    __mod__, __rmod__ = _binary("%"), _binary("%", True)
+    __pow__, __rpow__ = _binary("**"), _binary("**", True)
+    __and__, __rand__ = _binary("&"), _binary("&", True)
+    __or__, __ror__ = _binary("|"), _binary("|", True)
+    __eq__, __ne__ = _binary("=="), _binary("!=")  # type: ignore[assignment]
+    __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")
+
+    def __neg__(self) -> "Expression":
+        return _apply("-{}", self)
+
+    def __abs__(self) -> "Expression":
+        return _apply("abs({})", self)
+
+    def __invert__(self) -> "Expression":
+        return _apply("~{}", self)
+
+    def __bool__(self) -> NoReturn:
+        raise GraphError(
+            "An expression has no truth value. Use & | ~ for and, or, not, with each comparison "
+            "in brackets: (col('a') > 1) & (col('a') < 5)."
+        )
+
+    def is_null(self) -> "Expression":
+        return _apply("{}.is_null()", self)
+
+    def is_not_null(self) -> "Expression":
+        return ~self.is_null()
+
+    def fill_null(self, value: Any) -> "Expression":
+        return _apply("{}.fill_null({})", self, value)
+
+    def is_in(self, values: Iterable[Any]) -> "Expression":
+        if isinstance(values, str | bytes | Expression):
+            raise GraphError(f"is_in takes a list of values, not {values!r}.")
+        return _apply("{}.is_in({})", self, _Choices(values))
+
+    isin = is_in
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for form, name in self.program if form == _COLUMN))
+
+    def _run(
+        self,
+        column: Callable[[str], Any],
+        literal: Callable[[Any], Any],
+        apply: Callable[[str, list[Any]], Any],
+    ) -> Any:
+        stack: list[Any] = []
+        for form, operand in self.program:
+            if form in (_COLUMN, _LITERAL):
+                stack.append(column(operand) if form == _COLUMN else literal(operand))
+            else:
+                stack[-operand:] = [apply(form, stack[-operand:])]
+        return stack[0]
+
+    def __repr__(self) -> str:
+        text: str = self._run(str, repr, lambda form, operands: form.format(*operands))
+        return text[1:-1] if self.program[-1][0].startswith("(") else text
+
+    def result(self, columns: KnownColumns) -> KnownColumn:
+        """What is known of its values, from what is known of the columns."""
+        known = {name: columns.get(name, UNTYPED) for name in self.columns}
+        if len(self.program) == 1 and known:
+            return known[self.columns[0]]
+        try:
+            kind = self._on_arrow(lambda name: pa.array([], known[name].type)).type
+        except _DECLINED:
+            return UNTYPED
+        keeps_nulls = not any(_OPERATORS[f].sees_null for f, _ in self.program if f in _OPERATORS)
+        return KnownColumn(kind, keeps_nulls and any(c.has_nulls for c in known.values()))
+
+    def _on_arrow(self, column: Callable[[str], Column]) -> Any:
+        return self._run(
+            lambda name: _on_arrow(cols.exact(column(name))),
+            lambda v: v if isinstance(v, _Choices) else _on_arrow(cols.exact([v]))[0],
+            lambda form, operands: _OPERATORS[form].arrow(*operands),
+        )
+
+    def _by_categories(self, block: Block) -> tuple["Expression", dict[str, Column]]:
+        """With ordered categoricals compared by their places, and the columns of those places."""
+        program, ranks = list(self.program), dict[str, Column]()
+        for index in range(2, len(program)) if block.is_columnar else ():
+            operands = program[index - 2 : index]
+            names = [name for form, name in operands if form == _COLUMN]
+            if program[index][0] not in _ORDERINGS or any(f in _OPERATORS for f, _ in operands):
+                continue
+            orders = [categories.of(block.column(name)) for name in names]
+            if not (orders and all(orders)) or not (
+                order := categories.merged(filter(None, orders))
+            ):
+                continue
+            for at, (form, operand) in enumerate(operands, index - 2):
+                if form == _COLUMN:
+                    program[at] = _COLUMN, f"{_RANKS}{at}"
+                    ranks[f"{_RANKS}{at}"] = categories.ranks(block.column(operand), order)
+                elif operand in order:
+                    program[at] = _LITERAL, order.index(operand)
+                else:
+                    raise SchemaError(
+                        f"{names[0]!r} is compared with {operand!r}, which is not one of its "
+                        f"categories. {suggest(operand, order)}"
+                    )
+        return Expression(tuple(program)), ranks
+
+    def evaluate(self, block: Block, context: OperatorContext) -> tuple[Column, Block]:
+        """The value for each row that has one, and those rows."""
+        if len(self.program) == 1 and self.columns:
+            return cols.copy_values(block.column(self.columns[0])), block
+        program, ranks = self._by_categories(block)
+
+        def column(name: str) -> Column:
+            return ranks[name] if name in ranks else categories.decoded(block.column(name))
+
+        try:
+            result = program._on_arrow(column)
+            return pa.repeat(result, len(block)) if isinstance(result, pa.Scalar) else result, block
+        except _DECLINED:
+            pass
+        values, block = context.values(block, self.columns)
+        ranks = self._by_categories(block)[1]
+        # NumPy's scalars would wrap, and divide by zero without raising.
+        lists = dict(zip(self.columns, map(cols.plain_scalars, values)))
+        lists |= {name: cols.to_list(places) for name, places in ranks.items()}
+
+        def between(start: int, stop: int) -> list[Any]:
+            results: list[Any] = program._run(
+                lambda name: lists[name][start:stop], lambda v: [v] * (stop - start), _on_lists
+            )
+            return results
+
+        # Short runs, so that a bad row sends few others one at a time.
+        results: list[Any] = []
+        errors: Errors = {}
+        for start in range(0, len(block), _RUN_ROWS):
+            stop = min(start + _RUN_ROWS, len(block))
+            try:
+                results += between(start, stop)
+            except Exception:
+                for index in range(start, stop):
+                    try:
+                        results += between(index, index + 1)
+                    except Exception as error:
+                        errors[index] = error
+        return cols.copy_values(results), context.reject(block, errors)
+
+
+def _on_arrow(column: Column) -> Any:
+    if isinstance(column, list) or pa.types.is_null(column.type):
+        raise _NotOnArrow
+    return column
+
+
+def _on_lists(form: str, operands: list[list[Any]]) -> list[Any]:
+    python, _, sees_null = _OPERATORS[form]
+    if sees_null:
+        return [python(*values) for values in zip(*operands)]
+    if len(operands) == 1:
+        return [None if a is None else python(a) for a in operands[0]]
+    return [None if a is None or b is None else python(a, b) for a, b in zip(*operands)]
+
+
+def col(name: str) -> Expression:
+    """The value of a column."""
+    if not isinstance(name, str):
+        raise GraphError(f"col() takes a column's name, not {name!r}.")
+    return Expression(((_COLUMN, name),))
+
+
+def lit(value: Any) -> Expression:
+    """A constant."""
+    if isinstance(value, Expression):
+        return value
+    return Expression(((_LITERAL, cols.plain_scalar(value)),))
+
+
+def _apply(form: str, *operands: Any) -> Expression:
+    steps = (step for operand in operands for step in lit(operand).program)
+    return Expression((*steps, (form, len(operands))))

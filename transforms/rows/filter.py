@@ -1,0 +1,84 @@
+"""`filter`: keep the rows for which a function or an expression is true."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from types import GeneratorType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.data.block import Block
+from raypipe.data.columns import to_list
+from raypipe.data.known import KnownColumns, maybe_without_nulls
+from raypipe.errors import wrong_result
+from raypipe.operator.context import OperatorContext
+from raypipe.operator.operation import Step
+from raypipe.transforms.rows.expressions import Expression
+from raypipe.transforms.rows.map import ColumnStep
+
+
+def _truth(verdict: Any) -> bool:
+    if isinstance(verdict, GeneratorType):
+        raise wrong_result(verdict, "a truth value")
+    return bool(verdict)
+
+
+def _keep_true(block: Block, verdicts: list[Any], context: OperatorContext) -> Block:
+    try:
+        flags = bytes(verdicts)  # takes truth values and small integers, and nothing else
+    except (TypeError, ValueError):
+        verdicts, block = context.check(_truth, block, verdicts)
+        flags = bytes(verdicts)
+    return block.keep(np.frombuffer(flags, np.uint8) != 0)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Filter(ColumnStep):
+    kind = "filter"
+
+    @property
+    def only_drops_rows(self) -> bool:
+        return True
+
+    @property
+    def gives_rows(self) -> bool:
+        return False
+
+    def apply(self, block: Block, context: OperatorContext) -> Iterable[Block]:
+        for verdicts, batch in self.calls(block, context, context.unpacked("fn", block), False):
+            yield _keep_true(batch, verdicts, context)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Where(Step):
+    kind = "filter"
+
+    condition: Expression
+
+    @property
+    def only_drops_rows(self) -> bool:
+        return True
+
+    @property
+    def predicate(self) -> Expression:
+        return self.condition
+
+    def label(self) -> str:
+        return repr(self.condition)
+
+    def named_columns(self, side: int = 0) -> Sequence[str]:
+        return self.condition.columns
+
+    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+        return None if wanted is None else wanted.union(self.condition.columns)
+
+    def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
+        return maybe_without_nulls(inputs[0], self.condition.columns)
+
+    def apply(self, block: Block, context: OperatorContext) -> Iterable[Block]:
+        verdicts, block = self.condition.evaluate(block, context)
+        if isinstance(verdicts, pa.BooleanArray):
+            yield block.keep(np.asarray(verdicts.fill_null(False)))
+        else:
+            yield _keep_true(block, to_list(verdicts), context)
