@@ -6,7 +6,7 @@ except ImportError:
     raise ImportError("raypipe needs Linux or macOS. On Windows, use WSL.") from None
 
 from raypipe import transforms
-from raypipe.api.actions import Sink, last_report, run
+from raypipe.api.actions import LazyWrite, last_report, run
 from raypipe.api.aggregates import count, count_distinct, max, mean, min, std, sum
 from raypipe.api.dataset import Dataset
 from raypipe.api.failed_rows import failed_rows
@@ -60,6 +60,7 @@ __all__ = [
     "Graph",
     "GraphError",
     "InitError",
+    "LazyWrite",
     "OutputError",
     "RaypipeError",
     "Reader",
@@ -68,7 +69,6 @@ __all__ = [
     "ResourceError",
     "RowError",
     "SchemaError",
-    "Sink",
     "SourceError",
     "Tensor",
     "Writer",

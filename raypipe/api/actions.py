@@ -58,7 +58,7 @@ def _add_arguments(error: RaypipeError, fn: Callable[..., Any]) -> None:
 
 
 @dataclass(frozen=True)
-class Sink:
+class LazyWrite:
     """A write that has not run. Pass any number of them to `rp.run`."""
 
     node: Node
@@ -97,10 +97,10 @@ def blocks_of(started: Run) -> Generator[Block]:
 
 
 @brief_errors
-def run(*sinks: Sink | Sequence[Sink], **options: Any) -> Report:
+def run(*sinks: LazyWrite | Sequence[LazyWrite], **options: Any) -> Report:
     """Write several sinks in one pass, computing what they share once."""
     flat = [s for given in sinks for s in (given if isinstance(given, list | tuple) else [given])]
-    if not flat or not all(isinstance(sink, Sink) for sink in flat):
+    if not flat or not all(isinstance(sink, LazyWrite) for sink in flat):
         raise GraphError("rp.run takes sinks, which writers return when given lazy=True.")
     return run_to_end(Dag(list(dict.fromkeys(sink.node for sink in flat))), options)  # type: ignore[union-attr]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from raypipe.api import actions, aggregates, sources
-from raypipe.api.actions import Sink, brief_errors
+from raypipe.api.actions import LazyWrite, brief_errors
 from raypipe.api.dataset import Dataset, Grouped
 from raypipe.data.tensors import Tensor
 from raypipe.driver.settings import PathLike
@@ -270,7 +270,7 @@ class Graph:
             spec[key] = capture(spec[key], **captured)
 
     def _dag(self) -> Dag:
-        sinks = [built.node for built in self._built.values() if isinstance(built, Sink)]
+        sinks = [built.node for built in self._built.values() if isinstance(built, LazyWrite)]
         if not sinks:
             raise GraphError("The graph has no write node, so there is nothing to run.")
         needed = set(in_order(sinks))

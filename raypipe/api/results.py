@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from raypipe.api import actions, arguments, preview
-from raypipe.api.actions import Sink, brief_errors
+from raypipe.api.actions import LazyWrite, brief_errors
 from raypipe.api.options import settings_for
 from raypipe.api.prefetch import prefetched
 from raypipe.data import batches, declared
@@ -286,12 +286,12 @@ class Results(arguments.HasNode):
             rows_per_file=rows_per_file,
         )
         if not lazy:
-            return actions.run(Sink(arguments.node(write, [self], {"name": name})), **options)
+            return actions.run(LazyWrite(arguments.node(write, [self], {"name": name})), **options)
         own = {"name": name, "max_failures": options.pop("max_failures", None)}
         if options:
             settings_for(options)  # which knows a misspelt name from a misplaced one
             raise GraphError(f"A lazy write takes no {next(iter(options))}=. Options go to rp.run.")
-        return Sink(arguments.node(write, [self], own))
+        return LazyWrite(arguments.node(write, [self], own))
 
     def _repr_html_(self) -> str:
         return preview.as_html(self._node, self.take, self.explain)
