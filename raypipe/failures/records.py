@@ -70,7 +70,14 @@ def printable(text: str, most: int = 300) -> str:
 
 @dataclass
 class Failure:
-    """One failed row, or one failed group."""
+    """One failed row, or one failed group.
+
+    Example:
+        >>> _ = rp.range(3).map(lambda row: {"x": 1 / row["id"]}).count(max_failures=1)
+        >>> failure = rp.last_report().failures[0].examples[0]
+        >>> failure.error, failure.location, failure.row
+        ('ZeroDivisionError', 'row 1', {'id': 0})
+    """
 
     stage: str
     error: str
@@ -94,7 +101,13 @@ class Failure:
 
 @dataclass
 class FailureGroup:
-    """Failures of one step, of one type, raised on one line."""
+    """Failures of one step, of one type, raised on one line.
+
+    Example:
+        >>> _ = rp.range(3).map(lambda row: row["typo"], name="parse").count(max_failures=3)
+        >>> [(group.stage, group.error, group.count) for group in rp.last_report().failures]
+        [('parse', 'KeyError', 3)]
+    """
 
     stage: str
     error: str
