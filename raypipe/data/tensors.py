@@ -14,7 +14,17 @@ from raypipe.errors import GraphError
 
 @dataclass(frozen=True)
 class Tensor:
-    """The dtype and shape that an output must have. `None` in the shape matches any length."""
+    """The dtype and shape that an output must have. A row whose output differs fails.
+
+    Args:
+        dtype: A NumPy dtype, or its name.
+        shape: A length for each dimension. `None` matches any length.
+
+    Example:
+        >>> outputs = {"x": rp.Tensor("float64", (None, 3))}
+        >>> rp.range(2).map(lambda n: np.zeros((n, 3)), inputs="id", outputs=outputs).count()
+        2
+    """
 
     dtype: Any
     shape: tuple[int | None, ...]

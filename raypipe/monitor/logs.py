@@ -17,6 +17,12 @@ def configure_logging(format: Literal["json", "console"] = "console") -> None:
     """Configure structlog for the whole process, to write to stderr.
 
     An application that configures structlog itself has no need of this.
+
+    Args:
+        format: "console" for people, or "json" for one object on each line.
+
+    Example:
+        >>> rp.configure_logging("json")
     """
     if format not in FORMATS:
         raise GraphError(f"There is no log format {format!r}. {suggest(format, FORMATS)}")
