@@ -15,7 +15,16 @@ from raypipe.operator.context import OperatorContext
 
 
 class Reader(abc.ABC):
-    """Subclass this to read a format of your own, and pass an instance to `rp.read_with`."""
+    """Subclass this to read a format of your own, and pass an instance to `rp.read_with`.
+
+    Example:
+        >>> class Numbers(rp.Reader):
+        ...     def read(self, stream, path):
+        ...         return ({"n": int(line)} for line in stream)
+        >>> _ = Path("a.log").write_text("7")
+        >>> rp.read_with(Numbers(), "a.log").collect()
+        [{'n': 7}]
+    """
 
     #: In a folder, only files with these extensions are read, such as `[".log"]`. None takes all.
     extensions: Sequence[str] | None = None
@@ -31,7 +40,15 @@ class Reader(abc.ABC):
 
 
 class Writer(abc.ABC):
-    """Subclass this to write a format of your own, and pass an instance to `write_with`."""
+    """Subclass this to write a format of your own, and pass an instance to `write_with`.
+
+    Example:
+        >>> class Numbers(rp.Writer):
+        ...     def encode(self, row):
+        ...         return b"%d;" % row["id"]
+        >>> rp.range(3).write_with(Numbers(), "out").bytes_written
+        6
+    """
 
     #: How the parts' names end, such as `".log"`.
     extension: str = ".bin"

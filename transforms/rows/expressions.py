@@ -172,7 +172,15 @@ def _binary(symbol: str, flipped: bool = False) -> Callable[["Expression", Any],
 
 @dataclass(frozen=True, eq=False)
 class Expression:
-    """A value computed from a row's columns. Start one with `rp.col` or `rp.lit`."""
+    """A value computed from a row's columns. Start one with `rp.col` or `rp.lit`.
+
+    It takes `+ - * / // % **`, comparisons, `& | ~` and `abs`, which mean what they do in Python,
+    except that null goes through an operator.
+
+    Example:
+        >>> rp.range(5).filter((rp.col("id") % 2 == 0) & (rp.col("id") > 0)).collect()
+        [{'id': 2}, {'id': 4}]
+    """
 
     # In postfix order, so that a long expression needs no recursion.
     program: tuple[tuple[str, Any], ...]
@@ -206,15 +214,57 @@ class Expression:
         )
 
     def is_null(self) -> "Expression":
+        """Test for null. NaN is not null.
+
+        Returns:
+            An expression that is true or false, and never null.
+
+        Example:
+            >>> rp.from_items([{"a": 1}, {"a": None}]).filter(rp.col("a").is_null()).collect()
+            [{'a': None}]
+        """
         return _apply("{}.is_null()", self)
 
     def is_not_null(self) -> "Expression":
+        """Test for a value.
+
+        Returns:
+            The opposite of `is_null()`.
+
+        Example:
+            >>> rp.from_items([{"a": 1}, {"a": None}]).filter(rp.col("a").is_not_null()).collect()
+            [{'a': 1}]
+        """
         return ~self.is_null()
 
     def fill_null(self, value: Any) -> "Expression":
+        """Replace nulls.
+
+        Args:
+            value: A constant or an expression.
+
+        Returns:
+            An expression that is `value` where this one is null.
+
+        Example:
+            >>> rp.from_items([{"a": None}]).with_column("a", rp.col("a").fill_null(0)).collect()
+            [{'a': 0}]
+        """
         return _apply("{}.fill_null({})", self, value)
 
     def is_in(self, values: Iterable[Any]) -> "Expression":
+        """Test for one of some values. `isin` is the same.
+
+        Args:
+            values: Constants that can be hashed.
+
+        Returns:
+            An expression that is true or false, or null for null.
+
+        Example:
+            >>> rp.range(5).filter(rp.col("id").is_in([1, 3])).collect()
+            [{'id': 1}, {'id': 3}]
+        """
         if isinstance(values, str | bytes | Expression):
             raise GraphError(f"is_in takes a list of values, not {values!r}.")
         return _apply("{}.is_in({})", self, _Choices(values))
@@ -223,6 +273,12 @@ class Expression:
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The names of the columns that it reads.
+
+        Example:
+            >>> (rp.col("a") + rp.col("b")).columns
+            ('a', 'b')
+        """
         return tuple(dict.fromkeys(name for form, name in self.program if form == _COLUMN))
 
     def _run(
@@ -346,14 +402,36 @@ def _on_lists(form: str, operands: list[list[Any]]) -> list[Any]:
 
 
 def col(name: str) -> Expression:
-    """The value of a column."""
+    """Refer to a column.
+
+    Args:
+        name: The column's name.
+
+    Returns:
+        An expression for its value, which is null in a row that lacks it.
+
+    Example:
+        >>> rp.range(2).with_column("twice", rp.col("id") * 2).collect()
+        [{'id': 0, 'twice': 0}, {'id': 1, 'twice': 2}]
+    """
     if not isinstance(name, str):
         raise GraphError(f"col() takes a column's name, not {name!r}.")
     return Expression(((_COLUMN, name),))
 
 
 def lit(value: Any) -> Expression:
-    """A constant."""
+    """Use a constant as an expression.
+
+    Args:
+        value: Any value that a row can hold.
+
+    Returns:
+        An expression with that value in every row.
+
+    Example:
+        >>> rp.range(1).with_column("unit", rp.lit("kg")).collect()
+        [{'id': 0, 'unit': 'kg'}]
+    """
     if isinstance(value, Expression):
         return value
     return Expression(((_LITERAL, cols.plain_scalar(value)),))
