@@ -12,17 +12,23 @@ from typing import Any
 
 import numpy as np
 
-from raypipe.actors.heap import instances_of
+from raypipe.actors.heap import generator_kinds, instances_of
 from raypipe.support.members import namespace
 
 _LEAST_DRAWN_SEED = 1 << 96  # NumPy draws 128 bits for a generator that is given no seed
 
 
-def _of_installed_modules() -> set[int]:
+@functools.lru_cache(maxsize=1)
+def _of_installed_modules(module_count: int) -> dict[int, Any]:
+    """Libraries' own generators, by id. They change only when a module is imported."""
     places = ("site-packages", "dist-packages")
     variables = (namespace(module) for module in list(sys.modules.values()))
     installed = (v for v in variables if any(place in str(v.get("__file__")) for place in places))
-    return {id(value) for some in installed for value in list(some.values())}
+    values = [value for some in installed for value in list(some.values())]
+    numpy = sys.modules.get("numpy.random")
+    kinds = (*generator_kinds(), *([numpy.Generator] if numpy else ()))
+    found = [value for value in values if issubclass(type(value), kinds)]
+    return {id(part): part for generator in found for part in (generator, _bits(generator))}
 
 
 def _bits(generator: Any) -> Any:
@@ -48,13 +54,10 @@ def _reseed(generator: Any) -> None:
 
 
 def _users_generators() -> list[Any]:
-    numpy = sys.modules.get("numpy.random")
-    kinds = (numpy.BitGenerator, numpy.RandomState, numpy.Generator) if numpy else ()
-    found = instances_of(random.Random, *kinds)
-    installed = _of_installed_modules() if found else set()
-    installed |= {id(_bits(generator)) for generator in found if id(generator) in installed}
-    # A Generator's state is all in its bits.
-    return [g for g in found if id(g) not in installed and not isinstance(g, kinds[2:])]
+    """A NumPy Generator is not among them, as all its state is in its BitGenerator."""
+    found = instances_of(*generator_kinds())
+    installed = _of_installed_modules(len(sys.modules)) if found else {}
+    return [generator for generator in found if id(generator) not in installed]
 
 
 def _global_states() -> list[Any]:

@@ -31,10 +31,21 @@ def snapshot(value: Any) -> Any:
     return cols.copy_value(value) if is_value else value
 
 
+def _is_uniform(values: list[Any]) -> bool:
+    """Whether all are short text or all are numbers. Quicker than a look at each one's type."""
+    first = values[0] if values else None
+    try:
+        if type(first) is str:
+            return len(first) < 256 and isinstance("".join(values), str)
+        return type(first) in (int, float) and type(sum(values)) in (int, float)
+    except (TypeError, ValueError, OverflowError):
+        return False
+
+
 def can_change(column: Column) -> bool:
     """Whether a function could change the column's values in place."""
     if isinstance(column, list):
-        return not _are_immutable(cols.types_in(column))
+        return not (_is_uniform(column) or _are_immutable(cols.types_in(column)))
     return not cols.is_flat(column)
 
 

@@ -19,7 +19,7 @@ from raypipe.failures.records import FailureBatch, FailureGroup, Raised, earlies
 from raypipe.plan.stages import Plan
 
 # A line's number takes reading all of its file before it, which must not hold a run or Ctrl-C up.
-_LIVE_COUNTING_BYTES = 256 << 20
+_LIVE_COUNTING_BYTES = 32 << 20
 _HURRIED_COUNTING_BYTES = 1 << 30
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from raypipe.driver.executors.ray.bootstrap import Bundle, Package
 
@@ -84,14 +85,31 @@ def _package(folders: list[str], paths: dict[str, str]) -> Package:
 
 
 def _loaded_modules() -> Iterator[tuple[str, str]]:
-    for name, module in list(sys.modules.items()):
-        if issubclass(type(module), ModuleType) and name.partition(".")[0] != "raypipe":
+    for name, module in uninstalled_modules():
+        attributes = object.__getattribute__(module, "__dict__")
+        path = attributes.get("__file__")
+        if isinstance(path, str) and path.endswith(".py") and attributes.get("__name__") == name:
+            yield name, path
+
+
+_passed_over: dict[str, Any] = {}  # by name, so that each run need not look at thousands again
+
+
+def uninstalled_modules() -> list[tuple[str, ModuleType]]:
+    """The loaded modules, less raypipe's own and those whose file is Python's or installed."""
+    found = []
+    for name, module in [
+        p for p in list(sys.modules.items()) if _passed_over.get(p[0]) is not p[1]
+    ]:
+        if issubclass(type(module), ModuleType):
             # Plain attribute access would wake a lazy module.
-            attributes = object.__getattribute__(module, "__dict__")
-            path = attributes.get("__file__")
-            is_source = isinstance(path, str) and path.endswith(".py")
-            if is_source and is_local(path) and attributes.get("__name__") == name:
-                yield name, path
+            path = object.__getattribute__(module, "__dict__").get("__file__")
+            is_installed = isinstance(path, str) and not is_local(path)
+            if is_installed or name.partition(".")[0] == "raypipe":
+                _passed_over[name] = module
+            else:
+                found.append((name, module))
+    return found
 
 
 @functools.cache

@@ -11,6 +11,7 @@ from typing import Any
 
 from raypipe.data import columns as cols
 from raypipe.driver.user_code import reach
+from raypipe.driver.user_code.local_code import uninstalled_modules
 from raypipe.functions.code_names import names_in
 from raypipe.functions.variables import (
     Group,
@@ -38,8 +39,8 @@ def importable_modules() -> dict[str, ModuleType]:
     by_value = {"__main__", *pickling.cloudpickle().list_registry_pickle_by_value()}
     return {
         name: module
-        for name, module in list(sys.modules.items())
-        if is_a(module, ModuleType) and namespace(module).get("__spec__") is not None
+        for name, module in uninstalled_modules()
+        if namespace(module).get("__spec__") is not None
         if reach.is_users(module) and namespace(module).get("__name__") == name
         if name not in by_value and name.partition(".")[0] not in by_value
     }
