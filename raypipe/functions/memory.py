@@ -59,12 +59,12 @@ def _holds(value: Any) -> list[Any] | None:
     if kind is BuiltinFunctionType:
         return [value.__self__]
     if kind is ModuleType:
-        return [] if _is_installed(value.__name__) else None
+        return [] if _is_trusted(value.__name__) else None
     if isinstance(value, type):
-        return [] if _is_installed(value.__module__) else None
+        return [] if _is_trusted(value.__module__) else None
     if kind is not FunctionType:
         return None
-    if not value.__closure__ and _is_installed(value.__globals__.get("__name__") or ""):
+    if not value.__closure__ and _is_trusted(value.__globals__.get("__name__") or ""):
         return []
     return None if vars(value) else _reached_by(value)
 
@@ -85,6 +85,7 @@ def _reached_by(fn: FunctionType) -> list[Any] | None:
         return None
 
 
-def _is_installed(module: str) -> bool:
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return module.partition(".")[0] in sys.stdlib_module_names or "site-packages" in file
+def _is_trusted(module: str) -> bool:
+    """Any other installed package may be the user's own."""
+    package = module.partition(".")[0]
+    return package in sys.stdlib_module_names or package in ("numpy", "pandas", "pyarrow")

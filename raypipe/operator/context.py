@@ -52,7 +52,7 @@ class OperatorContext(Protocol):
         """Whether the function in this role may be able to change what it has returned."""
 
     def runs(self, fn: Callable[..., Any], calls: "Calls") -> Iterator[tuple[list[Any], Block]]:
-        """Like `call`, in runs that are cut short where the results grow large."""
+        """Like `call`, but it gives the results in several parts if they are large or slow."""
 
     def attempt(
         self, fn: Callable[..., Any], origins: Origins, *arguments: Arguments
@@ -88,7 +88,7 @@ class OperatorContext(Protocol):
         """Count rows that gave nothing, in a step that may also give several rows for one."""
 
     def leave_unmatched(self, first: Origins, mask: Any) -> None:
-        """The same for a join's left rows, from `first` on, which other tasks may also have."""
+        """Count a join's left rows that matched nothing. Other tasks may match the same rows."""
 
     def reject(self, block: Block, errors: Errors, weights: Ints | None = None) -> Block:
         """Record failures and give the other rows. A group's weight is its number of rows."""

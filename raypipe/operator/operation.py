@@ -19,16 +19,19 @@ from raypipe.operator.context import OperatorContext
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Operation:
-    """Anything that can be a node of the graph."""
+    """Anything that can be a node of the graph: a source, a step, a shuffle or a sink.
+
+    Each default below is the safe one, so a new step overrides only what is true of it.
+    """
 
     kind: ClassVar[str]
     # Whether each output row comes from one input row, whatever the others hold.
     row_wise: ClassVar[bool] = True
-    # Whether its failures need no place among its rows, for a limit to tell if they count.
+    # Whether all its failures count under a later limit, and not only those of the rows taken.
     ranks_its_failures: ClassVar[bool] = False
     # Whether it wants to be told what is known of its input's columns.
     needs_known_columns: ClassVar[bool] = False
-    # Whether its columns' names are settled only when it is known which each input has.
+    # Whether its output's names depend on its inputs' names, as a join's suffixes do.
     names_columns_at_run_time: ClassVar[bool] = False
     # Whether the scheduler carries it out, by how it routes blocks. See also `row_limit`.
     is_routing: ClassVar[bool] = False
@@ -80,17 +83,17 @@ class Operation:
 
     @property
     def draws(self) -> bool:
-        """Whether its output depends on its rows' identities."""
+        """Whether it draws at random from each row's origin, as `sample` and `shuffle` do."""
         return False
 
     @property
     def loses_track_of_rows(self) -> bool:
-        """Whether its rows' identities may depend on how its input was cut into batches."""
+        """Whether its rows' origins may depend on how its input was cut into batches."""
         return False
 
     @property
     def only_drops_rows(self) -> bool:
-        """Whether the rows that it takes and neither gives nor fails are those that it dropped."""
+        """Whether it only leaves rows out, so that the report can count those from the rest."""
         return False
 
     def guards(self, side: int) -> bool:
@@ -107,12 +110,12 @@ class Operation:
 
     @property
     def row_limit(self) -> int | None:
-        """The most rows that it passes on, if it is routing."""
+        """For a limit, the most rows that it passes on."""
         return None
 
     @property
     def part_count(self) -> int | None:
-        """Into how many even runs it cuts its rows, if it is routing."""
+        """For a repartition, the number of parts."""
         return None
 
     @property

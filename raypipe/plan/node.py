@@ -30,8 +30,8 @@ class Node:
     name: str = ""
     options: StepOptions = field(default_factory=StepOptions)
 
-    # `annotate` sets these two, and rewrites keep them true.
-    expected: frozenset[Expectation] = frozenset()  # looked for in the rows that enter
+    # `annotate` sets these two, and the optimizer must keep them right.
+    expected: frozenset[Expectation] = frozenset()  # columns that its input must have
     strict: bool = False  # whether a row lost here would change other rows
     # The output columns that are used, when a rewrite found that some are not.
     wanted: frozenset[str] | None = None
@@ -149,7 +149,7 @@ class Dag:
 
 
 def annotate(dag: Dag) -> Dag:
-    """Give each node a name of its own, and note what a rewrite must keep true of it."""
+    """Give each node a unique name, and set its `expected` and `strict`."""
     names: dict[Node, str] = {}
     taken: Counter[str] = Counter()
     for node in dag.nodes:

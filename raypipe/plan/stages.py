@@ -38,15 +38,19 @@ class Pool(NamedTuple):
 
 
 DEFAULT_POOL = Pool()
-# The edges into limits along one way downstream, each with the sides that rows pass to reach it.
+# One path from a step to a sink, as the limits on it. Each limit is given as its input edge, and
+# the input indexes (of unions) that rows pass on their way to it.
 Route = tuple[tuple[int, tuple[int, ...]], ...]
 _LEAST_FIXED_ROWS = 1024
-_MOST_ROUTES = 64  # and limits on each, which keeps the planning of a huge graph quick
+_MOST_ROUTES = 64  # also the most limits on one, so that a huge graph is planned quickly
 
 
 @dataclass
 class StepSpec:
-    """One place where a node does work. An exchange has one for each side, and one to receive."""
+    """A node of the graph, placed in a stage.
+
+    A node with a shuffle becomes several: one that sends each input, and one that receives.
+    """
 
     id: int
     name: str
@@ -55,16 +59,16 @@ class StepSpec:
     stage: int
     strict: bool
     expected: frozenset[Expectation]
-    sends: int | None = None  # the side of the exchange that it sends
-    keeps: frozenset[str] | None = None  # the columns worth sending
-    uses: frozenset[str] | None = None  # the columns that matter, if its row function shows that
+    sends: int | None = None  # which input of a shuffle it sends
+    keeps: frozenset[str] | None = None  # the columns that it sends, or None for all
+    uses: frozenset[str] | None = None  # the input columns that the job uses, if known
     sides: dict[tuple[str, str], int] = field(default_factory=dict)  # edges of captured datasets
     inputs: list[int] = field(default_factory=list)  # the steps whose rows it takes
     children: list[int] = field(default_factory=list)
     edges: list[int] = field(default_factory=list)
-    limits: Route = ()  # those that all its rows pass, before any fork
-    routes: tuple[Route, ...] = ()  # every way that its rows go, if each has a limit
-    notes_columns: bool = False  # whether a join needs to be told the columns that it made
+    limits: Route = ()  # the limits that all its rows pass before they fork
+    routes: tuple[Route, ...] = ()  # every path that its rows take, if each has a limit
+    notes_columns: bool = False  # whether its tasks report its columns' names, for a join
     columns: KnownColumns = field(default_factory=dict)  # of its output, once sources are planned
     sent_names: list[list[str]] = field(default_factory=list)  # of a join's sides, once known
 
@@ -84,7 +88,7 @@ class Edge:
 class Stage:
     id: int
     pool: Pool
-    level: int  # how many barriers stand before it
+    level: int  # how many shuffles and captured datasets must be finished before it
     steps: list[int] = field(default_factory=list)  # the root first
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
@@ -120,7 +124,7 @@ class Plan:
         return [c for c in self.steps[step].children if isinstance(self.steps[c].op, SharedRead)]
 
     def is_constant(self, step: StepSpec) -> bool:
-        """Whether it is rows in memory that are only captured, which a rewrite may do away with."""
+        """Whether it is data in memory that is only captured. Its rows do not count as read."""
         only_captured = all(self.edges[edge].kind is EdgeKind.SIDE for edge in step.edges)
         return isinstance(step.op, MemorySource) and only_captured and not step.children
 
@@ -219,7 +223,7 @@ class _Cutter:
             len(steps), node.name, node.op, node.options, stage.id, node.strict, node.expected
         )
         step.sent_names = list(map(list, node.input_names))
-        if node.op.row_uses:  # which has the functions analysed here, and not in each worker
+        if node.op.row_uses:  # reading this analyses the functions, once, on the driver
             step.uses = node.input_needs(self._wanted[node], 0)
         steps.append(step)
         stage.steps.append(step.id)
@@ -255,7 +259,7 @@ class _Cutter:
             plan.steps[index].notes_columns = not _passes_columns(plan.steps[index])
 
     def _fix_batches(self) -> None:
-        """Where draws depend on how batches are cut, no clock may have a say in that."""
+        """Give fixed batches to the stages where a random draw can depend on the batches."""
         plan = self.plan
         drawn = plan.feeding(lambda step: step.op.draws)
         untracked = {index for index in drawn if plan.steps[index].op.loses_track_of_rows}
