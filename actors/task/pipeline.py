@@ -19,8 +19,9 @@ from raypipe.data.columns import has_python_values
 from raypipe.data.shuffle_block import ShuffleBlock
 from raypipe.failures.records import merge_batches
 from raypipe.functions.awaited import Awaited
-from raypipe.io.part_writer import PartWriter
-from raypipe.io.sink import Collect, CountRows, Write
+from raypipe.io.sink import Collect, CountRows
+from raypipe.io.storage.file_sink import FileSink
+from raypipe.io.storage.part_writer import PartWriter
 from raypipe.operator.exchange import Exchange
 from raypipe.operator.operation import Step
 from raypipe.operator.rows import with_python_values
@@ -51,7 +52,7 @@ class _Running:
         op = step.op
         size: tuple[int, float] | None = None
         self._enough_rows = math.inf  # a block of this many needs no gathering, nor cutting
-        if isinstance(op, Write) and writes:
+        if isinstance(op, FileSink) and writes:
             self.writer = PartWriter(op, job.staging[step.name], context)
             size = _GATHER if op.partition_by else None
             self._gathers_wide = size is None and op.format.tabular
@@ -72,14 +73,14 @@ class _Running:
     def may_change_rows(self) -> bool:
         """Whether it might change a block in place, or hold it while a sibling does."""
         op = self.step.op
-        only_reads = isinstance(op, Write) and not op.types and op.format.name != "with"
+        only_reads = isinstance(op, FileSink) and not op.types and op.format.name != "with"
         return bool(self.gatherer) or not (only_reads or isinstance(op, CountRows))
 
     @property
     def shows_key_order(self) -> bool:
         """Whether its rows end as dicts or text, in which each keeps its own order of keys."""
         op = self.step.op
-        if isinstance(op, Write):
+        if isinstance(op, FileSink):
             return not op.format.tabular
         return isinstance(op, Collect) and op.as_python
 

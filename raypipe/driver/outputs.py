@@ -13,10 +13,11 @@ from raypipe.driver.recovery.checkpoint import Checkpoint
 from raypipe.driver.scheduling.tasks import Key
 from raypipe.errors import GraphError, OutputError, SchemaError
 from raypipe.io.column_types import ColumnTypes
-from raypipe.io.commit import FileCommitter
-from raypipe.io.files import Location
-from raypipe.io.part_writer import widen_part
-from raypipe.io.sink import NO_COLUMNS, Part, Write
+from raypipe.io.storage.commit import FileCommitter
+from raypipe.io.storage.file_sink import FileSink
+from raypipe.io.storage.files import Location
+from raypipe.io.storage.part_writer import widen_part
+from raypipe.io.storage.parts import NO_COLUMNS, Part
 from raypipe.io.storage.stores import UPLOADED_FOLDER
 from raypipe.plan.node import Dag
 
@@ -31,7 +32,7 @@ def _refuse_passing(folder: Location) -> None:
 
 class Outputs:
     def __init__(self, dag: Dag) -> None:
-        self._writes = {sink.name: sink.op for sink in dag.sinks if isinstance(sink.op, Write)}
+        self._writes = {sink.name: sink.op for sink in dag.sinks if isinstance(sink.op, FileSink)}
         self._outputs: dict[str, FileCommitter] = {}
         self._committed: set[str] = set()  # by an earlier attempt, which a checkpoint resumes
         self._parts: dict[str, list[Part]] = {}

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection, Mapping
 
 from raypipe.errors import OutputError, SourceError, shortlist
-from raypipe.io import manifest
-from raypipe.io.files import File, Location
-from raypipe.io.listing import split_glob
-from raypipe.io.sink import Write, writing
-from raypipe.io.source import FileSource, Source
+from raypipe.io.source import Source
+from raypipe.io.storage import manifest
+from raypipe.io.storage.file_sink import FileSink
+from raypipe.io.storage.file_source import FileSource
+from raypipe.io.storage.files import File, Location, writing
+from raypipe.io.storage.listing import split_glob
 from raypipe.plan.node import Dag, Node
 
 
@@ -18,7 +19,7 @@ def _is_strictly_within(inner: Location, outer: Location) -> bool:
 class OwnFiles:
     def __init__(self, dag: Dag) -> None:
         self._dag = dag
-        self._writes = [sink.op for sink in dag.sinks if isinstance(sink.op, Write)]
+        self._writes = [sink.op for sink in dag.sinks if isinstance(sink.op, FileSink)]
         self._records: list[Location] = []
         # By source: the output that it reads and this job replaces, and its files there.
         self._replaced: list[tuple[Node, Location, list[File]]] = []

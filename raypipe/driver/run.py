@@ -28,9 +28,10 @@ from raypipe.driver.sigterm import stopping_on_sigterm
 from raypipe.errors import GraphError, OutputError, RaypipeError, ResourceError, SourceError
 from raypipe.failures.records import FailureGroup
 from raypipe.io.column_types import TypeClash
-from raypipe.io.files import File, Location, locate
-from raypipe.io.sink import Collect, Write, writing
+from raypipe.io.sink import Collect
 from raypipe.io.source import Source
+from raypipe.io.storage.file_sink import FileSink
+from raypipe.io.storage.files import File, Location, locate, writing
 from raypipe.monitor import run_folder, runs
 from raypipe.monitor.monitor import Monitor
 from raypipe.monitor.report import Progress, Report, Snapshot
@@ -120,7 +121,7 @@ class Run:
         for node in dag.nodes:
             self._files_of(node)
         if settings.replay is not None:
-            outputs = [sink.op.folder for sink in dag.sinks if isinstance(sink.op, Write)]
+            outputs = [sink.op.folder for sink in dag.sinks if isinstance(sink.op, FileSink)]
             replayed = run_folder.last_to_write(locate(settings.replay), outputs)
             self._replay = replay.Replay(replayed, dag, self._files_of, self.log)
             self._job_id, self._dag = self._replay.job, self._replay.dag

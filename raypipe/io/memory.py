@@ -15,9 +15,9 @@ from raypipe.data import origins as orig
 from raypipe.data.block import VALUE_ROWS, Block, Chunk, Row, concat
 from raypipe.data.known import UNTYPED, KnownColumn, KnownColumns, untyped
 from raypipe.data.shuffle_block import ShuffleBlock
-from raypipe.io.files import File
 from raypipe.io.sink import Collect
 from raypipe.io.source import InputSplit, Planner, Source
+from raypipe.io.storage.files import File
 from raypipe.operator.context import OperatorContext
 from raypipe.operator.rows import check_rows
 

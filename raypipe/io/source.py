@@ -1,33 +1,17 @@
 """What a source is: splits, planned on the driver, and read as chunks in a worker."""
 
-import contextlib
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any, ClassVar, Protocol
 
-import pyarrow as pa
-
-from raypipe.data.block import Block, Chunk
-from raypipe.data.known import KnownColumn, KnownColumns, united
-from raypipe.errors import GraphError, SourceError, shortlist
-from raypipe.failures.records import redact
-from raypipe.io import hive, manifest, partitions
-from raypipe.io.files import File, Location
-from raypipe.io.found_outputs import FoundOutputs
-from raypipe.io.listing import Listing
+from raypipe.data.block import Chunk
+from raypipe.data.known import KnownColumns
+from raypipe.io.storage.files import File, Location
 from raypipe.operator.context import OperatorContext
 from raypipe.operator.operation import Operation
 
 _FILE_OVERHEAD_BYTES = 16 << 10  # opening a file costs about as much as reading this
-# What a data file may be called. In a folder, a reader passes over those that are not its own.
-_KNOWN = (
-    "jsonl ndjson json csv tsv psv tab parquet parq pq txt text log tar md rst html xml yaml yml "
-    "toml ini py sh crc md5 sha256 idx avro orc arrow feather xls xlsx pdf zip png jpg jpeg npy "
-    "pkl db bak tmp lock"
-)
-KNOWN_EXTENSIONS = frozenset(f".{extension}" for extension in _KNOWN.split())
 
 
 @dataclass
@@ -115,125 +99,7 @@ class Source(Operation):
         return self
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class FileSource(Source):
-    extensions: ClassVar[frozenset[str] | None] = None  # None takes any file
-    reads_partitions: ClassVar[bool] = False  # unless it is told
-
-    locations: Sequence[Location] = field(default=())
-    path_column: str | None = None
-    # Whether `key=value` folders give columns. True also counts those in the given paths.
-    partitions: bool | None = None
-    allow_missing: bool = False
-
-    def __post_init__(self) -> None:
-        for option in ("partitions", "allow_missing"):
-            if getattr(self, option) not in (None, True, False):
-                raise GraphError(f"{option}= is True or False, not {getattr(self, option)!r:.80}.")
-
-    def label(self) -> str:
-        return shortlist(
-            (location.shown.rstrip("/").rpartition("/")[2] for location in self.locations), 2
-        )
-
-    def takes(self, file: File) -> bool:
-        """Whether a file that was found in a folder is of this source's format."""
-        extension = file.extension
-        return (
-            not self.extensions or extension in self.extensions or extension not in KNOWN_EXTENSIONS
-        )
-
-    def check_listing(self, listing: Listing, files: list[File]) -> None:
-        """Raise if these files must not be read as they are."""
-
-    def declared_types(self) -> Mapping[str, pa.DataType]:
-        return {}
-
-    def list_files(self, log: Callable[..., None]) -> list[File]:
-        outputs = FoundOutputs()
-        listings = self.locations[0].each(self._listed, self.locations) if self.locations else []
-        found: dict[str, File] = {}
-        for listing in listings:
-            with _listing(listing.location):
-                files = self._files_in(listing, outputs, log)
-            found.update((file.location.path, file) for file in files)
-        files = sorted(found.values(), key=lambda file: manifest.sort_key(file.location.path))
-        if self.partitions or (self.partitions is None and self.reads_partitions):
-            start = partitions.common_start(listings) if self.partitions else None
-            partitions.give_keys(files, outputs, start, self.declared_types())
-        return files
-
-    def _listed(self, location: Location) -> Listing:
-        with _listing(location):
-            return Listing(location)
-
-    def _files_in(
-        self, listing: Listing, outputs: FoundOutputs, log: Callable[..., None]
-    ) -> list[File]:
-        choose = functools.cache(lambda one: [*one.named, *filter(self.takes, one.inside)])
-
-        if listing.is_one_file:
-            files = choose(listing)
-            outputs.look_above(listing)
-        else:
-            self.check_listing(listing, choose(listing))
-            files = outputs.committed(listing, choose, self.allow_missing, log)
-            taken = set(map(id, choose(listing)))
-            others = [file.location.shown for file in listing.inside if id(file) not in taken]
-            passed_over = sorted(others + listing.hidden)
-            if not files and (others or not outputs.is_one(listing.location)):
-                holds = f" It holds {shortlist(passed_over, 3)}." if passed_over else ""
-                raise SourceError(f"{self.kind} found no files at {listing.location.shown}.{holds}")
-            if passed_over:
-                log("files passed over", count=len(passed_over), paths=passed_over[:5])
-        if not listing.base.is_local:
-            listing.base.each(File.pin, files)
-        return files
-
-    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
-        return [InputSplit(file, file.size, 0, file.size) for file in files]
-
-    def file_columns(self, file: File) -> KnownColumns:
-        """What `with_file_columns` adds."""
-        columns = {key: KnownColumn(kind, text is None) for key, text, kind in file.keys}
-        return columns | ({self.path_column: KnownColumn(pa.string())} if self.path_column else {})
-
-    def added_columns(self, splits: Sequence[InputSplit]) -> KnownColumns:
-        files = {split.file.keys: split.file for split in splits if split.file}
-        return united(map(self.file_columns, files.values()))
-
-    def with_file_columns(self, block: Block, file: File) -> Block:
-        """Add the file's path, and its folders' keys to the rows that have no such column."""
-        for key, text, kind in file.keys:
-            if self.wanted is not None and key not in self.wanted:
-                continue
-            value = hive.value(text, kind)
-            if isinstance(block.data, list):
-                plain = {key: value.as_py()}
-                rows = [row if key in row else row | plain for row in block.data]
-                block = Block(rows, block.origins)
-            elif not block.has(key):
-                block = block.with_columns({key: pa.repeat(value, len(block))})
-        if self.path_column is None:
-            return block
-        return block.with_columns({self.path_column: [file.location.shown] * len(block)})
-
-    def for_workers(self) -> "Source":
-        return replace(self, locations=())
-
-
-@contextlib.contextmanager
-def _listing(location: Location) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise SourceError(f"{location.shown} cannot be listed: {redact(str(error))}") from None
-
-
-def byte_ranges(file: File, planner: Planner) -> list[tuple[int, int]]:
-    """Even cuts of a file that depend only on its size. A compressed file is not cut."""
-    target = planner.split_bytes or (8 << 20 if file.size < 1 << 29 else 64 << 20)
-    if file.size <= target or file.compression or not file.can_seek():
-        return [(0, file.size)]
-    count = -(-file.size // target)
-    return [(file.size * i // count, file.size * (i + 1) // count) for i in range(count)]
+def __getattr__(name: str) -> Any:  # until every import has moved
+    if name != "FileSource":
+        raise AttributeError(name)
+    return __import__("raypipe.io.storage.file_source", fromlist=[name]).FileSource

@@ -12,8 +12,8 @@ from raypipe.data.known import KnownColumns
 from raypipe.data.origins import Ints
 from raypipe.driver.scheduling.split_index import count_records
 from raypipe.errors import SourceError
-from raypipe.io.files import File
 from raypipe.io.source import InputSplit, Planner, Source
+from raypipe.io.storage.files import File
 from raypipe.operator.context import OperatorContext
 
 

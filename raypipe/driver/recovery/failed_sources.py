@@ -13,9 +13,9 @@ from raypipe.driver.recovery import source_recipe
 from raypipe.driver.recovery.chosen_rows import ChosenRows, Lines, key_of
 from raypipe.driver.scheduling.split_index import SplitIndex
 from raypipe.errors import SourceError, shortlist
-from raypipe.io.files import Location
 from raypipe.io.memory import Materialized
 from raypipe.io.source import Source
+from raypipe.io.storage.files import Location
 from raypipe.monitor.logs import log
 from raypipe.monitor.report import Report
 from raypipe.monitor.run_folder import SOURCES_FILE

@@ -15,11 +15,11 @@ from raypipe.driver.recovery import fingerprint
 from raypipe.driver.scheduling.split_index import SplitIndex
 from raypipe.errors import CheckpointError, shortlist
 from raypipe.failures.records import FAILURES_FILE, Failure
-from raypipe.io import manifest
-from raypipe.io.files import File, Location
-from raypipe.io.lines import read_lines
-from raypipe.io.sink import Write
+from raypipe.io.formats.lines import read_lines
 from raypipe.io.source import InputSplit, Planner, Source
+from raypipe.io.storage import manifest
+from raypipe.io.storage.file_sink import FileSink
+from raypipe.io.storage.files import File, Location
 from raypipe.monitor.report import Report
 from raypipe.operator.exchange import Exchange
 from raypipe.plan.node import Dag, Node, in_order
@@ -74,7 +74,9 @@ def _examine(dag: Dag, failing: Node) -> _Step:
         branches = [set(in_order([branch])).intersection(sources) for branch in union.inputs]
         if sum(map(len, branches)) > len(set().union(*branches)):
             refusals.append(f"its source rows reach {union.name} by more than one way")
-    outputs = [s.op.folder.identity for s in dag.sinks if s in reached and isinstance(s.op, Write)]
+    outputs = [
+        s.op.folder.identity for s in dag.sinks if s in reached and isinstance(s.op, FileSink)
+    ]
     return _Step(
         [_sources(dag).index(node) for node in sources], outputs, next(iter(refusals), None)
     )
@@ -124,7 +126,7 @@ class Replay:
             self._refuse(f"that run {report.status}, and wrote nothing. Run the job again instead")
         if report.bad_files:
             self._refuse(f"{shortlist(bad.path for bad in report.bad_files)} was not read whole")
-        writes = {s.op.folder.identity: s for s in dag.sinks if isinstance(s.op, Write)}
+        writes = {s.op.folder.identity: s for s in dag.sinks if isinstance(s.op, FileSink)}
         if len(writes) < len(dag.sinks):
             self._refuse("a replay appends to outputs, and this action has none")
         missed = self._missed(dag, files_of) if report.rows_failed else {}
@@ -191,7 +193,7 @@ class Replay:
         return missed
 
     def _is_due(self, sink: Node, log: Callable[..., None]) -> bool:
-        assert isinstance(sink.op, Write)
+        assert isinstance(sink.op, FileSink)
         found = manifest.read(sink.op.folder)
         commits = found.commits if found else {}
         if self._record.job not in commits:
@@ -224,7 +226,7 @@ class Replay:
                 self.lines[op] = {
                     path: some for (n, path), some in lines.items() if n == numbers[node]
                 }
-            elif isinstance(op, Write):
+            elif isinstance(op, FileSink):
                 op = replace(op, mode="append")
             elif not op.can_replay(0):
                 self._refuse(f"{node.name} now stands between the rows and their output")

@@ -2,9 +2,10 @@
 
 from raypipe.driver.scheduling.tasks import CommittedRange
 from raypipe.errors import CheckpointError, shortlist
-from raypipe.io import manifest
-from raypipe.io.commit import FileCommitter
-from raypipe.io.sink import Write, writing
+from raypipe.io.storage import manifest
+from raypipe.io.storage.commit import FileCommitter
+from raypipe.io.storage.file_sink import FileSink
+from raypipe.io.storage.files import writing
 from raypipe.plan.stages import Plan
 
 
@@ -15,7 +16,7 @@ class SavedParts:
         self.committed: list[bool] = []  # for each output
         self.has_begun_commit = False  # which it does only after all the work
         for step in plan.steps:
-            if isinstance(step.op, Write):
+            if isinstance(step.op, FileSink):
                 with writing(step.op.folder):
                     self._look_at(step.id, FileCommitter(step.op, job))
 

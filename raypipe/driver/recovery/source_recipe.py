@@ -9,9 +9,9 @@ import pyarrow as pa
 from pyarrow import fs as pafs
 
 from raypipe.errors import SourceError
-from raypipe.io.files import Location, locate
 from raypipe.io.memory import MemorySource, Range
 from raypipe.io.source import Source
+from raypipe.io.storage.files import Location, locate
 
 _SOURCES = "raypipe.io."  # nothing else is imported, whatever a file says
 _SEQUENCES = {kind.__name__: kind for kind in (tuple, list, frozenset)}

@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Self, TypeVar
 
-from raypipe.io.files import Location
 from raypipe.io.storage import process
+from raypipe.io.storage.files import Location
 
 T = TypeVar("T")
 

@@ -1,7 +1,7 @@
 from dataclasses import fields, replace
 from typing import Any
 
-from raypipe.io.source import FileSource
+from raypipe.io.storage.file_source import FileSource
 from raypipe.plan.node import Dag, Node
 from raypipe.plan.shared_read import SharedRead
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pytest
 
 import raypipe as rp
-from raypipe.io import lines
-from raypipe.io.csv import records
+from raypipe.io.formats import lines
+from raypipe.io.formats.csv import records
 from tests.support.reading import in_process, logged, outcome, saved  # noqa: F401
 
 PEOPLE = [{"id": 1, "name": "Zoë, Z", "score": 1.5}, {"id": 2, "name": "Bob", "score": 20.25}]
@@ -329,7 +329,7 @@ def test_a_misspelt_schema_column_is_refused(read):
 
 
 def test_a_full_schema_saves_the_typing_pass(read, monkeypatch):
-    monkeypatch.setattr("raypipe.io.csv.survey.read_cells", None)
+    monkeypatch.setattr("raypipe.io.formats.csv.survey.read_cells", None)
     assert read("a,b\n1,2\n", schema={"a": str, "b": str}).collect() == [{"a": "1", "b": "2"}]
 
 

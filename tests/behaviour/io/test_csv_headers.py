@@ -3,7 +3,7 @@
 import pytest
 
 import raypipe as rp
-from raypipe.io.csv import records
+from raypipe.io.formats.csv import records
 from tests.support.reading import in_process, outcome, saved  # noqa: F401
 
 SPARK_PART = "part-00000-6e06633c-2fac-4453-9073-b688435ab516-c000.csv"

@@ -22,8 +22,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import raypipe as rp
-from raypipe.io import part_writer
-from raypipe.io.storage import lock
+from raypipe.io.storage import lock, part_writer
 from tests.behaviour.io.test_writing import ids, parts
 from tests.format_1.make_outputs import ROWS as STORED_ROWS
 from tests.support.processes import hiding, run_command, run_script, write_files
@@ -182,7 +181,7 @@ def test_a_partition_that_was_deleted_by_hand(tmp_path):
 KILLED = """
     import os, signal
     import raypipe as rp
-    from raypipe.io import manifest
+    from raypipe.io.storage import manifest
 
     manifest.write = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
     rp.range(9).write_parquet("out", "append", rows_per_file=3)

@@ -17,7 +17,7 @@ from fsspec.implementations.dirfs import DirFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 import raypipe as rp
-from raypipe.io import lines
+from raypipe.io.formats import lines
 from tests.support.reading import in_process, logged, outcome, saved  # noqa: F401
 
 COMPRESSORS = {

@@ -11,9 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import raypipe as rp
-from raypipe.io import manifest
-from raypipe.io.commit import FileCommitter
-from raypipe.io.storage import lock, retries
+from raypipe.io.storage import lock, manifest, retries
+from raypipe.io.storage.commit import FileCommitter
 from tests.support.processes import wait_until
 from tests.support.reading import in_process  # noqa: F401
 from tests.support.servers import SECRET, Bucket, proxy_to, s3_server

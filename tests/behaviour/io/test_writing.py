@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import raypipe as rp
-from raypipe.io import manifest, part_writer
+from raypipe.io.storage import manifest, part_writer
 from tests.support.processes import hiding, run_command, write_files
 
 

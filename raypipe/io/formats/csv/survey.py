@@ -1,0 +1,220 @@
+"""The parallel pass before reading: each file's layout, exact cuts, and evidence of types.
+
+A byte range may begin inside a quoted field, which cannot be seen from there. So each range is
+first read as if its first line began a record. The range before it then tells where its last
+record really ended, and the few ranges that guessed wrong are read again from that place.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.data import columns as cols
+from raypipe.data import origins as orig
+from raypipe.errors import SourceError
+from raypipe.io.formats.csv.cells import Cells, read_cells
+from raypipe.io.formats.csv.escapes import records_of
+from raypipe.io.formats.csv.evidence import Evidence, examine
+from raypipe.io.formats.csv.layout import Header, Layout, LayoutFinder
+from raypipe.io.formats.csv.records import Records, first_line_start
+from raypipe.io.formats.lines import text_ranges
+from raypipe.io.source import Planner
+from raypipe.io.storage.files import File
+
+# Small files are surveyed together, because each look at a column has a fixed cost.
+GROUP_FILES = 256
+GROUP_BYTES = 8 << 20
+EXAMINE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Questions:
+    """What a survey is told, and asked to find out."""
+
+    encoding: str
+    delimiter: str | None
+    header_line: int | None
+    types: Mapping[str, pa.DataType]
+    open_declared: frozenset[str]  # declared columns whose notation is still to be found
+    wanted: frozenset[str] | None
+    header: Header = None
+    backslashes: bool | None = None
+
+    def finder(self) -> LayoutFinder:
+        given = self.encoding, self.delimiter, self.header_line, frozenset(self.types)
+        return LayoutFinder(*given, self.header, self.backslashes)
+
+    def to_examine(self, layout: Layout) -> list[str]:
+        # Between other separators, an unwanted column may settle another's decimal mark.
+        wanted = self.wanted if layout.delimiter == "," else None
+        return [
+            name
+            for name in layout.names
+            if name in self.open_declared
+            or (name not in self.types and (wanted is None or name in wanted))
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """The records of a file that start in a byte range, and what a survey found about them."""
+
+    number: int
+    file: File
+    start: int
+    stop: int | None  # None for a file that is read whole
+    begin: int | None = None  # where the first record starts
+    end: int = 0  # where the last record ends
+    lines: int = 0
+    plain: bool = False
+    backslashes: bool | None = None  # whether they escape, once it has been read
+    layout: Layout | None = None
+    error: Exception | None = None
+
+
+@dataclass
+class _Examiner:
+    """Holds cells until there are enough to be worth examining."""
+
+    types: Mapping[str, pa.DataType]
+    evidence: dict[str, Evidence] = field(default_factory=lambda: defaultdict(Evidence))
+    held: dict[str, list[tuple[pa.Array, orig.Ints]]] = field(default_factory=dict)
+    held_bytes: int = 0
+
+    def add(self, number: int, records: Records, cells: Cells) -> None:
+        places = orig.place(number, 0) + records.start_lines()[cells.indexes]
+        for name, column in cells.columns.items():
+            self.held.setdefault(name, []).append((column, places))
+        self.held_bytes += len(records.data)
+        if self.held_bytes >= EXAMINE_BYTES:
+            self.finish()
+
+    def finish(self) -> dict[str, Evidence]:
+        for name, parts in self.held.items():
+            columns, places = zip(*parts)
+            found = examine(cols.concat(columns), np.concatenate(places), self.types.get(name))
+            found.has_empty = any(column.null_count for column in columns)
+            self.evidence[name].add(found)
+        self.held, self.held_bytes = {}, 0
+        return dict(self.evidence)
+
+
+def _look(span: Span, layout: Layout, questions: Questions, examiner: _Examiner) -> Span:
+    begin = span.begin
+    if begin is None and span.stop is not None and span.start > layout.data_start:
+        begin = first_line_start(span.file, span.start, span.stop)
+    begin = end = layout.data_start if begin is None else begin
+    names = questions.to_examine(layout)
+    if not layout.names or (span.stop is None and not names):
+        return replace(span, layout=layout, begin=begin, end=end, backslashes=questions.backslashes)
+    lines, plain, backslashes = 0, True, questions.backslashes
+    for records in records_of(span.file, questions.encoding, layout, begin, span.stop, backslashes):
+        end, lines, plain = records.end, records.next_line, plain and records.is_plain
+        backslashes = records.backslashes
+        if names:
+            examiner.add(span.number, records, read_cells(records, layout, names))
+    span = replace(span, layout=layout, begin=begin, end=end, lines=lines)
+    return replace(span, plain=plain, backslashes=backslashes)
+
+
+def look_at(spans: list[Span], questions: Questions) -> tuple[list[Span], dict[str, Evidence]]:
+    """One task of the survey."""
+    finder, examiner = questions.finder(), _Examiner(questions.types)
+    seen = []
+    for span in spans:
+        try:
+            seen.append(_look(span, finder.of(span.file), questions, examiner))
+        except SourceError:
+            raise
+        except Exception as error:  # raised again when the file is read, to count as a bad file
+            seen.append(replace(span, error=error.with_traceback(None)))
+    return seen, examiner.finish()
+
+
+def _spans(files: list[File], encoding: str, planner: Planner) -> Iterator[Span]:
+    number = 0
+    for file in files:
+        ranges = text_ranges(file, encoding, planner)
+        for start, stop in ranges if len(ranges) > 1 else [(0, None)]:
+            yield Span(number, file, start, stop)
+            number += 1
+
+
+def _grouped(spans: Iterator[Span]) -> list[list[Span]]:
+    """A range is a task of its own, so that its evidence can be thrown away."""
+    groups: list[list[Span]] = []
+    room = 0
+    for span in spans:
+        size = span.file.size if span.stop is None else GROUP_BYTES + 1
+        if size > room or len(groups[-1] if groups else ()) in (0, GROUP_FILES):
+            groups.append([])
+            room = GROUP_BYTES
+        groups[-1].append(span)
+        room -= size
+    return groups
+
+
+_Result = tuple[list[Span], dict[str, Evidence]]
+
+
+def _follow(
+    ranges: list[Span], tried: dict[int, list[_Result]]
+) -> tuple[list[_Result], list[Span]]:
+    """Chain a file's ranges end to start. Gives their results, and the ranges to read again."""
+    chain, again = [], []
+    end: int | None = None
+    for span in ranges:
+        assert span.stop is not None
+        if end is not None and end >= span.stop:  # the record before runs right through it
+            continue
+        results = tried[span.number]
+        if failed := [result for result in results if result[0][0].error]:
+            return [(failed[0][0], {})], []
+        result = next((r for r in results if end in (None, r[0][0].begin)), None)
+        if result is None:
+            again.append(replace(span, begin=end, layout=None))
+            result = results[-1]  # a wrong start most often finds the right end
+        chain.append(result)
+        seen = result[0][0]
+        if seen.layout is not None and not seen.layout.names:
+            break
+        end = seen.end
+    return chain, again
+
+
+def survey(files: list[File], questions: Questions, planner: Planner) -> _Result:
+    """Spans that hold each record once, in order, and the evidence from all of them."""
+    groups = _grouped(_spans(files, questions.encoding, planner))
+    results: list[_Result] = planner.map(look_at, [(group, questions) for group in groups])
+    whole = [result for result in results if result[0][0].stop is None]
+    tried = {result[0][0].number: [result] for result in results}
+    ranges = (group[0] for group in groups if group[0].stop is not None)
+    cut_files = [list(spans) for _, spans in groupby(ranges, lambda span: id(span.file))]
+    while True:
+        followed = [_follow(spans, tried) for spans in cut_files]
+        again = [span for _, spans in followed for span in spans]
+        if not again:
+            break
+        for result in planner.map(look_at, [([span], questions) for span in again]):
+            tried[result[0][0].number].append(result)
+
+    spans: list[Span] = []
+    evidence: dict[str, Evidence] = defaultdict(Evidence)
+    for seen, found in whole + [result for chain, _ in followed for result in chain]:
+        spans += seen
+        for name, part in found.items():
+            evidence[name].add(part)
+    return sorted(spans, key=lambda span: span.number), evidence
+
+
+def glance(files: list[File], questions: Questions) -> _Result:
+    """What the first rows of the input show about the columns in `open_declared`."""
+    for file in files[:GROUP_FILES]:
+        spans, evidence = look_at([Span(0, file, 0, 128 << 10)], questions)
+        if spans[0].lines:
+            return spans, evidence
+    return [], {}

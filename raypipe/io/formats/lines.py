@@ -1,0 +1,218 @@
+"""Reading a byte range of a file as whole lines."""
+
+import codecs
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from raypipe.data import origins as orig
+from raypipe.data.block import Block, Chunk
+from raypipe.errors import GraphError
+from raypipe.io.source import InputSplit, Planner
+from raypipe.io.storage.file_source import FileSource, byte_ranges
+from raypipe.io.storage.files import REMOTE_READ_BYTES, File
+from raypipe.operator.context import OperatorContext
+
+MOST_RECORD_BYTES = 256 << 20
+READ_BYTES = 128 << 10
+_NEWLINE = ord("\n")
+
+
+class RecordTooLarge(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"the record is over the limit of {MOST_RECORD_BYTES >> 20} MB")
+
+
+def is_utf8(encoding: str) -> bool:
+    try:
+        return encoding == "utf-8" or codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+    except (LookupError, TypeError):
+        raise GraphError(f"encoding={encoding!r} is not an encoding that Python knows.") from None
+
+
+def not_utf8(error: UnicodeDecodeError) -> ValueError:
+    return ValueError(
+        f"byte 0x{error.object[error.start]:02x} is not UTF-8. If the file has another encoding, "
+        'name it, as in encoding="cp1252" or encoding="utf-16"'
+    )
+
+
+def can_cut(file: File, encoding: str) -> bool:
+    """Whether offsets in the text are offsets in the stored file."""
+    return file.compression is None and is_utf8(encoding)
+
+
+@contextlib.contextmanager
+def open_text(file: File, encoding: str) -> Iterator[tuple[IO[bytes], Any]]:
+    """Like `File.open`, with the content as UTF-8."""
+    with file.open() as (stream, raw):
+        if not is_utf8(encoding):
+            stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
+        yield stream, raw
+
+
+def refuse_utf16(head: bytes) -> None:
+    """Raise if a file starts as UTF-16 or UTF-32 does. Each of its lines would fail otherwise."""
+    has_mark = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if has_mark or b"\0\0" in (head[0:4:2], head[1:4:2]):
+        raise ValueError('the file is not UTF-8. Name its encoding, as in encoding="utf-16"')
+
+
+@dataclass(slots=True)
+class Lines:
+    """Whole lines, each with its line feed. Empty `data` stands for one line past the limit."""
+
+    data: bytes
+    share: float  # of the split, once these are read
+
+    def ends(self) -> orig.Ints:
+        """The offset just past each line."""
+        if not self.data:
+            return np.zeros(1, np.int64)
+        return np.flatnonzero(np.frombuffer(self.data, np.uint8) == _NEWLINE) + 1
+
+
+def _whole_lines(stream: "_Prefixed") -> Iterator[tuple[bytes, int]]:
+    """Runs of whole lines, each with how many bytes it took. An overlong line is given as b""."""
+    held: list[bytes] = []
+    held_bytes = 0
+    while data := stream.read(READ_BYTES):
+        first_end = data.find(b"\n") + 1
+        if held_bytes + (first_end or len(data)) > MOST_RECORD_BYTES:
+            held = []
+            if first_end:
+                yield b"", held_bytes + first_end
+                data, held_bytes = data[first_end:], 0
+        cut = data.rfind(b"\n") + 1
+        if cut:
+            yield b"".join([*held, memoryview(data)[:cut]]), held_bytes + cut
+            held, held_bytes = [], 0
+        held.append(data[cut:])
+        held_bytes += len(data) - cut
+    if held_bytes:
+        yield b"".join([*held, b"\n"]) if held_bytes <= MOST_RECORD_BYTES else b"", held_bytes
+
+
+def read_lines(
+    file: File,
+    start: int,
+    stop: int,
+    encoding: str = "utf-8",
+    check_head: Callable[[bytes], None] = lambda head: None,
+) -> Iterator[Lines]:
+    """The lines that start in a byte range, as UTF-8 with no byte-order mark.
+
+    A compressed or re-encoded file is read whole. Every range shows `check_head` the file's first
+    bytes, so that all of them refuse a file of the wrong kind.
+    """
+    with open_text(file, encoding) as (stream, raw):
+        whole = not can_cut(file, encoding)
+        head = stream.read(1 << 16)
+        refuse_utf16(head)
+        check_head(head.removeprefix(codecs.BOM_UTF8))
+        lone_cr = b"\r" in head[:-1] and b"\n" not in head[:-2]
+        lone_cr = lone_cr and head.count(b"\r") > head.count(b"\r\n")
+        position = max(start - 1, 0)
+        if start:
+            raw.seek(position)
+        if not file.location.is_local and not whole:
+            stream = pa.BufferedInputStream(stream, REMOTE_READ_BYTES)
+        source = _Prefixed(b"" if start else head, stream, lone_cr)
+        for data, taken in _whole_lines(source):
+            first, last = 0, len(data)
+            if position < start:  # the line under way belongs to the split before
+                first = data.find(b"\n") + 1
+            elif position == 0 and data.startswith(codecs.BOM_UTF8):
+                first = len(codecs.BOM_UTF8)
+            if not whole and position + taken > stop:
+                last = data.find(b"\n", max(stop - 1 - position, 0)) + 1
+            passed = raw.tell() if whole else position + taken
+            share = min(1.0, (passed - start) / max(stop - start, 1))
+            if first < last or (not data and position >= start):
+                yield Lines(data[first:last], share)
+            position += taken
+            if not whole and position >= stop:
+                return
+
+
+class _Prefixed:
+    """A stream with its first bytes put back, and lone CRs as line feeds if they end its lines."""
+
+    def __init__(self, head: bytes, stream: IO[bytes], lone_cr: bool) -> None:
+        self._head, self._stream, self._lone_cr = head, stream, lone_cr
+
+    def read(self, size: int) -> bytes:
+        data, self._head = self._head or self._stream.read(size), b""
+        return data.replace(b"\r", b"\n") if self._lone_cr else data
+
+
+def text_ranges(file: File, encoding: str, planner: Planner) -> list[tuple[int, int]]:
+    ranges = byte_ranges(file, planner)
+    return ranges if len(ranges) == 1 or can_cut(file, encoding) else [(0, file.size)]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LineSource(FileSource):
+    """A format with one record on each line."""
+
+    reads_partitions = True
+
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_utf8(self.encoding)
+
+    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
+        return [
+            InputSplit(file, stop - start, start, stop, None if start else 1)
+            for file in files
+            for start, stop in text_ranges(file, self.encoding, planner)
+        ]
+
+    def parse(
+        self, data: bytes, ends: orig.Ints, origins: orig.Origins, context: OperatorContext
+    ) -> Block:
+        """Turn whole lines into rows. `ends` has the offset just past each line."""
+        raise NotImplementedError
+
+    def check_head(self, head: bytes) -> None:
+        """Raise if the file's first bytes show that it is of another format."""
+
+    def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
+        assert split.file is not None
+        first = 0
+        for lines in read_lines(
+            split.file, split.start, split.stop, self.encoding, self.check_head
+        ):
+            ends = lines.ends()
+            load = self._loader(split, lines.data, ends, first, context)
+            yield Chunk(len(ends), load, lines.share)
+            first += len(ends)
+
+    def _loader(
+        self, split: InputSplit, data: bytes, ends: Any, first: int, context: OperatorContext
+    ) -> Callable[[int, int], Block]:
+        def load(start: int, stop: int) -> Block:
+            assert split.file is not None
+            origins = orig.span(split.number, first + start, stop - start)
+            if not data:
+                return context.reject(Block({}, origins), {0: RecordTooLarge()})
+            offset = ends[start - 1] if start else 0
+            block = self.parse(
+                data[offset : ends[stop - 1]], ends[start:stop] - offset, origins, context
+            )
+            return self.with_file_columns(block, split.file)
+
+        return load
+
+
+def raw_records(lines: list[bytes], origins: orig.Origins) -> Block:
+    """Unparsed lines as a block, so that a failure shows the text that could not be read."""
+    return Block(
+        {"text": [line[:2000].decode(errors="backslashreplace") for line in lines]}, origins
+    )

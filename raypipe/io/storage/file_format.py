@@ -1,0 +1,44 @@
+"""What an output format is. Staging, partitioning and the commit are the same for all."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from raypipe.data.block import Block
+from raypipe.io.storage.files import File
+from raypipe.operator.context import OperatorContext
+
+_SUFFIXES = {"gzip": ".gz", "zstd": ".zst", "bz2": ".bz2"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    name: ClassVar[str]
+    # Whether parts have a schema, which must be the same in all. If so `encode` gives tables.
+    tabular: ClassVar[bool] = False
+    # Whether partition columns live only in folder names, and types come from the values.
+    typed: ClassVar[bool] = False
+    compressions: ClassVar[tuple[str, ...]] = tuple(_SUFFIXES)
+
+    compression: str | None = None
+
+    @property
+    def extension(self) -> str:
+        return f".{self.name}{_SUFFIXES.get(self.compression or '', '')}"
+
+    def encode(self, block: Block, context: OperatorContext) -> tuple[Any, Block]:
+        """The rows that can be written, as a table or as bytes, and as a block. Others fail."""
+        raise NotImplementedError
+
+    def open(self, stream: Any, first: Any) -> Any:
+        """Start a part, given the first of what it will hold.
+
+        The result has `write`, which takes what `encode` gives, and `close`, which ends the stream.
+        """
+        return pa.output_stream(stream, self.compression)
+
+    def read_back(self, file: File, types: Mapping[str, pa.DataType]) -> Any:
+        """A tabular part's content as tables, for rewriting it with a wider schema."""
+        raise NotImplementedError
