@@ -1,16 +1,17 @@
 """A block on its way to another task. Sending never changes a value."""
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raypipe.data import block_file
 from raypipe.data.block import Block
+from raypipe.data.encoding import write_stream
 from raypipe.data.origins import Origins
 from raypipe.support import pickling
 
@@ -46,9 +47,9 @@ class ShuffleBlock:
             cut = [array for name, array in arrays.items() if name not in whole]
             data = {name: None if name in arrays else column for name, column in data.items()}
         batch = pa.record_batch(cut, names=list(map(str, range(len(cut)))))
-        packed = np.empty(_write(batch, pa.MockOutputStream()), np.uint8)
-        _write(batch, pa.FixedSizeBufferWriter(pa.py_buffer(packed)))
-        return unpack_v1, (packed, pickling.dumps(data), self.block.origins, self.buckets, whole)
+        packed = np.empty(write_stream(batch, pa.MockOutputStream()), np.uint8)
+        write_stream(batch, pa.FixedSizeBufferWriter(pa.py_buffer(packed)))
+        return _unpickle, (packed, pickling.dumps(data), self.block.origins, self.buckets, whole)
 
 
 def _fills_its_buffers(array: pa.Array) -> bool:
@@ -57,10 +58,30 @@ def _fills_its_buffers(array: pa.Array) -> bool:
     return size > _WORTH_A_BUFFER_BYTES and size * 7 <= array.nbytes * 8
 
 
-def _write(batch: pa.RecordBatch, stream: Any) -> int:
-    with pa.ipc.new_stream(stream, batch.schema) as writer:
-        writer.write_batch(batch)
-    return int(stream.tell())
+def _unpickle(
+    packed: Any,
+    objects: bytes,
+    origins: Origins,
+    buckets: Buckets | None,
+    whole: dict[str, pa.Array],
+) -> ShuffleBlock:
+    data = pickle.loads(objects)
+    if isinstance(data, dict):
+        cut = iter(pa.ipc.open_stream(pa.py_buffer(packed)).read_next_batch().columns)
+        data = {name: next(cut) if c is None else c for name, c in {**data, **whole}.items()}
+    return ShuffleBlock(Block(data, origins), buckets)
+
+
+def encode(blocks: Iterable[ShuffleBlock]) -> bytes:
+    """The blocks as a checkpoint stores them. Their pickle is only for use within one run."""
+    return block_file.encode((one.block.data, one.block.origins, one.buckets) for one in blocks)
+
+
+def _decode(content: bytes) -> list[ShuffleBlock]:
+    if not content.startswith(block_file.MAGIC):  # this run spilled it
+        return list(pickle.loads(content))
+    stored = block_file.decode(content)
+    return [ShuffleBlock(Block(data, origins), buckets) for data, origins, buckets in stored]
 
 
 class BlockLost(Exception):
@@ -75,25 +96,10 @@ def fetch(handle: Any) -> list[ShuffleBlock]:
     if isinstance(handle, list):
         return handle
     if hasattr(handle, "read"):
-        return list(pickle.loads(handle.read()))
+        return _decode(handle.read())
     import ray
 
     try:
         return list(ray.get(handle))
     except ray.exceptions.ObjectLostError:
         raise BlockLost(handle) from None
-
-
-def unpack_v1(
-    packed: Any,
-    objects: bytes,
-    origins: Origins,
-    buckets: Buckets | None,
-    whole: Mapping[str, pa.Array] = MappingProxyType({}),
-) -> ShuffleBlock:
-    """Checkpoints name this function, so its name and arguments are a stored format."""
-    data = pickle.loads(objects)
-    if isinstance(data, dict):
-        cut = iter(pa.ipc.open_stream(pa.py_buffer(packed)).read_next_batch().columns)
-        data = {name: next(cut) if c is None else c for name, c in {**data, **whole}.items()}
-    return ShuffleBlock(Block(data, origins), buckets)

@@ -6,7 +6,6 @@ import inspect
 import re
 import types
 from collections.abc import Iterable, Mapping
-from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,10 @@ import pyarrow as pa
 
 from raypipe.data import columns as cols
 from raypipe.io.files import File, Location
-from raypipe.io.memory import Frame, MemorySource
+from raypipe.io.memory import MemorySource
 from raypipe.plan.node import Node
 
 IN_MEMORY = "the rows in memory"  # stands for a path
-_MOST_FORMS = 1 << 16
 
 
 def hashed(*parts: bytes | str) -> bytes:
@@ -34,7 +32,7 @@ def digest(value: Any) -> str:
 
 
 class Digester:
-    """Replay records and format 1 checkpoints hold its results, so they must never change."""
+    """Replay records and checkpoints' folder names hold its results, so they never change."""
 
     def __init__(self) -> None:
         self._above: set[int] = set()
@@ -46,9 +44,12 @@ class Digester:
             return b"cycle"
         self._above.add(id(value))
         try:
-            return hashed(type(value).__name__, *self.parts(value))
+            return hashed(self.name_of(type(value)), *self.parts(value))
         finally:
             self._above.remove(id(value))
+
+    def name_of(self, kind: type) -> str:
+        return "Location" if issubclass(kind, Location) else kind.__name__
 
     def parts(self, value: Any) -> Iterable[bytes | str]:
         of = self.of
@@ -131,39 +132,15 @@ def describe_inputs(node: Node, files: Iterable[File]) -> dict[str, Any]:
     return {file.location.identity: [file.size, file.modified] for file in files}
 
 
-def earlier_forms(column: cols.Column) -> list[cols.Column]:
-    """What format 1 may have made of a DataFrame's column, likeliest first. It kept NaN."""
-    if isinstance(column, list):
-        has_nulls = any(value is None for value in column)
-        return [[np.nan if v is None else v for v in column]] * has_nulls + [column]
-    if pa.types.is_dictionary(column.type):
-        values = column.dictionary_decode()
-        is_text = values.type == pa.string()
-        return [values.cast(pa.large_string()), values] if is_text else [values]
-    has_nulls = pa.types.is_floating(column.type) and column.null_count
-    return [column.fill_null(np.nan), column] if has_nulls else [column]
-
-
-def with_earlier_digest(
-    node: Node, now: dict[str, Any], stored: Mapping[str, Any]
-) -> dict[str, Any]:
-    """`now`, but with the `stored` digest of the rows in memory if format 1 gave it to these."""
-    if not isinstance(node.op, Frame):
-        return now
-    of = Digester().of
-    columns = (
-        [of(name) + of(form) for form in earlier_forms(c)] for name, c in node.op.data.items()
-    )
-    for entries in islice(product(*columns), _MOST_FORMS):
-        earlier = hashed("tuple", of(node.op.count), hashed("dict", *sorted(entries))).hex()
-        if earlier == stored.get(IN_MEMORY):
-            return {IN_MEMORY: earlier}
-    return now
-
-
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return [
         f"{name} {'is new' if name not in before else 'is gone' if name not in now else 'changed'}"
         for name in {**before, **now}
         if before.get(name) != now.get(name)
     ]
+
+
+def with_earlier_digest(node: Node, now: dict[str, Any], stored: Mapping[str, Any]) -> Any:
+    from raypipe.driver.recovery.format_1 import facts
+
+    return facts.with_earlier_digest(node, now, stored)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from raypipe.data import shuffle_block
 from raypipe.driver.recovery import fingerprint, value_digest
-from raypipe.driver.recovery.value_digest import Reading
+from raypipe.driver.recovery.value_digest import Digest
 from raypipe.driver.user_code.reach import Variable
 from raypipe.errors import CheckpointError
 from raypipe.io.files import File
@@ -16,17 +16,17 @@ from raypipe.io.source import Source
 from raypipe.plan.node import Dag, Node
 from raypipe.support.members import ABSENT
 
-_PASSED_OVER = ("functions", "data", "mode", "held", "streams")
-_NOTHING = Reading("", [], [], [])
+_PASSED_OVER = ("functions", "data", "mode", "held", "splits", "streams")
+_NOTHING = Digest("", [], [], [])
 
 # What a run's own functions made of a value, such as a cache that they filled, and what it was
 # before. It is no change to the job: a new process would begin with the earlier value again.
-_before_runs: dict[tuple[str, str], Reading] = {}
+_before_runs: dict[tuple[str, str], Digest] = {}
 
 
 class _Item(NamedTuple):
     name: str
-    read: Callable[[], Reading]
+    read: Callable[[], Digest]
 
 
 class Facts(NamedTuple):
@@ -40,8 +40,8 @@ def version_fact(node: Node) -> str:
 
 
 def _item_of(variable: Variable) -> _Item:
-    def read() -> Reading:
-        return _NOTHING if (value := variable.value) is ABSENT else value_digest.read(value)
+    def read() -> Digest:
+        return _NOTHING if (value := variable.value) is ABSENT else value_digest.digest_of(value)
 
     holder = variable.holder
     if isinstance(holder, type):
@@ -53,11 +53,11 @@ def _item_of(variable: Variable) -> _Item:
 
 def _items_of(node: Node, is_versioned: bool) -> Iterator[_Item]:
     def item(name: str, value: Any, with_code: bool = True) -> _Item:
-        return _Item(name, lambda: value_digest.read(value, with_code))
+        return _Item(name, lambda: value_digest.digest_of(value, with_code))
 
     op = node.op
     settings = value_digest.fields_in_use(op)
-    arguments = {name: value for name, value in settings.items() if name not in _PASSED_OVER}
+    arguments = [(name, settings[name]) for name in sorted(settings) if name not in _PASSED_OVER]
     yield item("its arguments", (op.kind, arguments), not is_versioned)
     for role, function in op.functions.items():
         if not is_versioned:
@@ -65,7 +65,7 @@ def _items_of(node: Node, is_versioned: bool) -> Iterator[_Item]:
         yield from (item(f"the captured value {n!r}", v) for n, v in function.values.items())
 
 
-def _describe_held(source: Materialized) -> tuple[str, str]:
+def _describe_materialized(source: Materialized) -> tuple[str, str]:
     """A digest of its rows, and one of how they are cut and numbered, which timing can change."""
     rows, layout = hashlib.sha256(), hashlib.sha256()
     for handle, count, _ in source.held:
@@ -80,23 +80,23 @@ def _describe_held(source: Materialized) -> tuple[str, str]:
                 values: list[Any] = batch.rows()
             except (ValueError, OverflowError):  # some value has no form in Python
                 values = [batch.columns()]
-            rows.update("".join(value_digest.read(value).digest for value in values).encode())
+            rows.update("".join(value_digest.digest_of(value).hex for value in values).encode())
     return rows.hexdigest()[:24], layout.hexdigest()[:24]
 
 
 class JobFacts:
     def __init__(self, dag: Dag, files: Mapping[str, Sequence[File]]) -> None:
         self._dag = dag
-        self._read: dict[Any, tuple[_Item, str, Reading]] = {}  # each with its digest as it stood
+        self._read: dict[Any, tuple[_Item, str, Digest]] = {}  # each with its digest as it stood
         self._inputs: dict[str, Any] = {}
         self.layouts: list[str] = []  # of materialized inputs
         for node in dag.nodes:
             op, rows = node.op, f"{node.name}: {fingerprint.IN_MEMORY}"
             self._inputs[f"{node.name}: its inputs"] = [parent.name for parent in node.parents]
             if isinstance(op, MemorySource):
-                self._inputs[rows] = value_digest.read(op.data).digest
+                self._inputs[rows] = value_digest.digest_of(op.data).hex
             elif isinstance(op, Materialized):
-                self._inputs[rows], layout = _describe_held(op)
+                self._inputs[rows], layout = _describe_materialized(op)
                 self.layouts.append(layout)
             elif isinstance(op, Source):
                 self._inputs |= fingerprint.describe_inputs(node, files.get(node.name, ()))
@@ -108,16 +108,16 @@ class JobFacts:
             is_versioned = node.options.version is not None and node not in without_version
             if is_versioned:
                 facts.digests[version_fact(node)] = repr(node.options.version)
-            for name, reading in self._readings(node, is_versioned):
-                facts.digests.setdefault(f"{node.name}: {name}", []).append(reading.digest)
+            for name, found in self._digests(node, is_versioned):
+                facts.digests.setdefault(f"{node.name}: {name}", []).append(found.hex)
                 if node.options.version is None:
-                    for kind in dict.fromkeys(reading.unknown):
+                    for kind in dict.fromkeys(found.unknown):
                         facts.unknown.setdefault(node, []).append(f"{node.name}: {name} ({kind})")
-                    for kind in dict.fromkeys(reading.passed_over):
+                    for kind in dict.fromkeys(found.passed_over):
                         facts.passed_over.append(f"{node.name}: {name} ({kind})")
         return facts
 
-    def _readings(self, node: Node, is_versioned: bool) -> Iterator[tuple[str, Reading]]:
+    def _digests(self, node: Node, is_versioned: bool) -> Iterator[tuple[str, Digest]]:
         waiting: deque[tuple[Any, _Item]] = deque(
             ((node, is_versioned, index), item)
             for index, item in enumerate(_items_of(node, is_versioned))
@@ -130,12 +130,12 @@ class JobFacts:
             seen.add(key)
             if key not in self._read:
                 now = item.read()
-                self._read[key] = item, now.digest, _before_runs.get((item.name, now.digest), now)
-            if (reading := self._read[key][2]) is not _NOTHING:
-                yield item.name, reading
-                waiting += (((id(v.holder), v.key), _item_of(v)) for v in reading.variables)
+                self._read[key] = item, now.hex, _before_runs.get((item.name, now.hex), now)
+            if (found := self._read[key][2]) is not _NOTHING:
+                yield item.name, found
+                waiting += (((id(v.holder), v.key), _item_of(v)) for v in found.variables)
 
-    def note_changes_by_the_run(self) -> None:
-        for item, digest, reading in self._read.values():
-            if (now := item.read().digest) != digest:
-                _before_runs[item.name, now] = reading
+    def remember_changes_by_the_run(self) -> None:
+        for item, digest, found in self._read.values():
+            if (now := item.read().hex) != digest:
+                _before_runs[item.name, now] = found

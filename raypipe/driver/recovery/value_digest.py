@@ -32,6 +32,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.actors.generators import was_given_a_seed
+from raypipe.driver.recovery import stored_names
 from raypipe.driver.recovery.fingerprint import digest, hashed
 from raypipe.driver.user_code import local_code, reach
 from raypipe.driver.user_code.reach import Variable
@@ -60,20 +61,20 @@ class _NoRecipe(Exception):
     pass
 
 
-class Reading(NamedTuple):
-    digest: str
+class Digest(NamedTuple):
+    hex: str
     variables: list[Variable]  # that its code reaches, which the digest leaves out
     unknown: list[str]  # the types of what it holds that may have changed unseen, such as a client
     passed_over: list[str]  # and of what it holds that has nothing to compare, such as a lock
 
 
-def read(value: Any, with_code: bool = True) -> Reading:
+def digest_of(value: Any, with_code: bool = True) -> Digest:
     """Without `with_code`, the user's functions and classes count only by their names."""
-    reader = _Reader(with_code)
+    hasher = _Hasher(with_code)
     try:
-        return Reading(reader.of(value).hex(), reader.variables, reader.unknown, reader.passed_over)
+        return Digest(hasher.of(value).hex(), hasher.variables, hasher.unknown, hasher.passed_over)
     except RecursionError:
-        return Reading("too deep", [], [f"deeply nested {type(value).__name__}"], [])
+        return Digest("too deep", [], [f"deeply nested {type(value).__name__}"], [])
 
 
 def fields_in_use(value: Any) -> dict[str, Any]:
@@ -86,7 +87,9 @@ def fields_in_use(value: Any) -> dict[str, Any]:
         return is_alike and digest(setting) == digest(default)
 
     settings = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
-    return {field.name: setting for field, setting in settings if not is_default(field, setting)}
+    return {
+        stored_names.of_field(f): setting for f, setting in settings if not is_default(f, setting)
+    }
 
 
 def _package_of(kind: type) -> str:
@@ -118,7 +121,7 @@ class _TableHasher(pickle.Pickler):
         return self._hasher.digest()
 
 
-class _Reader:
+class _Hasher:
     def __init__(self, with_code: bool) -> None:
         self._with_code = with_code
         self._known: dict[int, tuple[bytes, Any]] = {}  # with the value, so that its id is kept
@@ -132,7 +135,8 @@ class _Reader:
         if type(value) in _SCALARS or _is_small_and_flat(value):
             return hashed(marshal.dumps(value, 2))  # later versions mark what is shared
         self._known[id(value)] = b"cycle %d" % len(self._known), value
-        self._known[id(value)] = hashed(type(value).__name__, *self._compared(value)), value
+        name = stored_names.of_class(type(value))
+        self._known[id(value)] = hashed(name, *self._compared(value)), value
         return self._known[id(value)][0]
 
     def _compared(self, value: Any) -> Parts:
@@ -188,6 +192,8 @@ class _Reader:
 
     def _of_installed(self, code: Any) -> Parts:
         """Its name, and what the user gave the library to make it from."""
+        if is_a(code, type) and stored_names.is_ours(code):
+            return [stored_names.of_class(code)]
         name = f"{_package_of(code)} {code.__qualname__}"
         if is_a(code, type) or "<locals>" not in code.__code__.co_qualname:
             return [name]
@@ -265,10 +271,12 @@ def _stand_in(value: Any) -> Any:
         return value.identity
     if is_a(value, File):  # its other fields may differ between machines
         return value.location, value.size, value.modified
-    if _package_of(kind) == "raypipe" and dataclasses.is_dataclass(kind):
-        return fields_in_use(value)
-    if kind.__name__ == "_Choices" and _package_of(kind) == "raypipe":  # whose array has any order
-        return value.values
+    if stored_names.is_ours(kind) and dataclasses.is_dataclass(kind):
+        return sorted(fields_in_use(value).items())
+    if stored_names.of_class(kind) == "choices" and stored_names.is_ours(kind):
+        return value.values  # its array has them in any order
+    if is_a(value, pa.ExtensionType) and stored_names.is_ours(kind):
+        return value.extension_name, value.storage_type
     if is_a(value, np.memmap) and value.filename:
         status = os.stat(value.filename)
         place = str(value.filename), value.offset, status.st_size, status.st_mtime_ns
@@ -281,6 +289,8 @@ def _stand_in(value: Any) -> Any:
         return value.combine_chunks()
     if is_a(value, pa.DictionaryArray):
         return str(value.type), value.dictionary, value.indices
+    if is_a(value, pa.ExtensionArray) and stored_names.is_ours(type(value.type)):
+        return value.type, value.storage
     if is_a(value, pa.Array):
         is_plain = pa.types.is_primitive(value.type) and not value.null_count
         with contextlib.suppress(ValueError, OverflowError, pa.ArrowException):

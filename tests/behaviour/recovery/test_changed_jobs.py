@@ -249,7 +249,7 @@ def test_a_materialized_input_that_is_cut_differently_is_read_again(ray_session,
     assert "cut differently" in logged()
 
 
-@pytest.mark.parametrize("damage", ["staged part", "cut short", "parcel"])
+@pytest.mark.parametrize("damage", ["staged part", "cut short", "block"])
 def test_work_whose_files_are_gone_is_done_again(executor, tmp_path, monkeypatch, damage):
     def job():
         rows = rp.range(100).map(dict)
@@ -265,7 +265,7 @@ def test_work_whose_files_are_gone_is_done_again(executor, tmp_path, monkeypatch
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Checkpoint, "save", stop)
         job()
-    pattern = "c/*/parcels/*" if damage == "parcel" else ".rows.raypipe-*/*"
+    pattern = "c/*/blocks/*" if damage == "block" else ".rows.raypipe-*/*"
     for file in (file for file in tmp_path.glob(pattern) if file.stat().st_size):
         os.truncate(file, 3) if damage == "cut short" else file.unlink()
     assert job().rows_written == 200

@@ -40,7 +40,7 @@ JOB = """
 
     watch(Checkpoint, "save")
     for name in ("_move_all", "_replace_folder", "_publish"):
-        watch(commit.Output, name)
+        watch(commit.FileCommitter, name)
     watch(manifest, "write")
 
     def clean(row):
