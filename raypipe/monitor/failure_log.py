@@ -10,8 +10,8 @@ import msgspec
 
 from raypipe.errors import SourceError
 from raypipe.failures.records import FAILURES_FILE, Failure, printable
-from raypipe.io.files import File, Location
-from raypipe.io.jsonl import JsonlSource
+from raypipe.io.formats.jsonl import JsonlSource
+from raypipe.io.storage.files import File, Location
 from raypipe.monitor import run_folder
 from raypipe.monitor.units import counted
 

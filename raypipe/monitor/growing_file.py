@@ -5,7 +5,7 @@ import os
 import tempfile
 from typing import IO, Any
 
-from raypipe.io.files import Location
+from raypipe.io.storage.files import Location
 
 _UPLOAD_BYTES = 1 << 20
 

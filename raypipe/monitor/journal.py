@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from raypipe.io.files import Location, locate
+from raypipe.io.storage.files import Location, locate
 from raypipe.monitor.growing_file import GrowingFile
 from raypipe.monitor.logs import as_line
 from raypipe.monitor.run_folder import LOG_FILE

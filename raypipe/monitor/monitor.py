@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from raypipe.errors import OutputError
 from raypipe.failures.records import FAILURES_FILE, FailureGroup
-from raypipe.io.files import Location
+from raypipe.io.storage.files import Location
 from raypipe.monitor import status
 from raypipe.monitor.growing_file import GrowingFile
 from raypipe.monitor.journal import Journal

@@ -16,7 +16,7 @@ from itertools import islice, takewhile
 
 from raypipe.errors import SourceError
 from raypipe.failures.records import FAILURES_FILE
-from raypipe.io.files import Location, locate
+from raypipe.io.storage.files import Location, locate
 from raypipe.monitor.page import report_page
 from raypipe.monitor.report import PAGE_FILE, REPORT_FILE, VERSION, Report
 

@@ -6,7 +6,7 @@ import time
 
 from raypipe.errors import SourceError
 from raypipe.failures.records import FAILURES_FILE
-from raypipe.io.files import Location, locate
+from raypipe.io.storage.files import Location, locate
 from raypipe.monitor.report import REPORT_FILE, Report
 
 KEPT_RUNS = 50

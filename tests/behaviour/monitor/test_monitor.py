@@ -19,7 +19,7 @@ from structlog.testing import capture_logs
 
 from raypipe.errors import GraphError, OutputError, SourceError
 from raypipe.failures.records import Failure, FailureGroup
-from raypipe.io.files import locate
+from raypipe.io.storage.files import locate
 from raypipe.monitor import runs
 from raypipe.monitor.diagram import MOST_STEPS
 from raypipe.monitor.display import print_rows, rows_html
