@@ -3,10 +3,11 @@
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any
 
 from raypipe.actors import profiling
+from raypipe.actors.calling.retries import Outcome, RetryPolicy
 from raypipe.functions.awaited import Awaited
 
 
@@ -50,7 +51,7 @@ def lasting_loop() -> EventLoop:
     return _loops.get(key) or _loops.setdefault(key, EventLoop())
 
 
-async def _outcome(call: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+async def _outcome(call: Awaitable[Any]) -> Outcome:
     try:
         return await call, None
     except (Exception, SystemExit) as error:
@@ -83,13 +84,13 @@ class AsyncFunction(Awaited):
         calls: Iterable[tuple[Any, ...]],
         concurrency: int,
         timeout: float | None,
-        attempts: Callable[[tuple[Any, ...]], Any],
-    ) -> list[tuple[Any, BaseException | None]]:
-        """Each call's result or error, in order. `attempts` is the row loop's retry policy."""
+        policy: RetryPolicy,
+    ) -> list[Outcome]:
+        """Each call's result or error, in order."""
         waiting = list(enumerate(calls))[::-1]
         outcomes: list[Any] = [None] * len(waiting)
 
-        async def timed(arguments: tuple[Any, ...]) -> Any:
+        async def timed(arguments: Sequence[Any]) -> Any:
             try:
                 async with asyncio.timeout(timeout) as limit:
                     return await self.coroutine(*arguments)
@@ -98,15 +99,13 @@ class AsyncFunction(Awaited):
                     raise
                 raise TimeoutError(f"the call took longer than timeout={timeout:g}") from None
 
+        def attempt(arguments: Sequence[Any]) -> Awaitable[Outcome]:
+            return _outcome(timed(arguments) if timeout else self.coroutine(*arguments))
+
         async def work() -> None:
             while waiting:
-                index, original = waiting.pop()
-                for arguments, pause_after in attempts(original):
-                    call = timed(arguments) if timeout else self.coroutine(*arguments)
-                    _, error = outcomes[index] = await _outcome(call)
-                    if error is None or (pause := pause_after(error)) is None:
-                        break
-                    await asyncio.sleep(pause)
+                index, arguments = waiting.pop()
+                outcomes[index] = await policy.outcome(attempt, arguments, asyncio.sleep)
 
         async def work_together() -> None:
             await asyncio.gather(*(work() for _ in range(min(concurrency, len(waiting)))))

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from raypipe.data import columns as cols
 from raypipe.data import origins as orig
+from raypipe.data.block import Block
 from raypipe.data.origins import Ints, Origins
 from raypipe.failures import details as failure_details
 from raypipe.failures import records as failures
@@ -40,3 +42,19 @@ class FailureSite:
 
 def _as_path(value: Any) -> str | None:
     return None if value is None else failures.printable(failures.redact(str(value)), 1000)
+
+
+def shown_rows(block: Block) -> list[dict[str, Any]]:
+    try:
+        return block.rows()
+    except (ValueError, OverflowError):
+        if len(block) > 1:
+            return [row for single in block.batches(1) for row in shown_rows(single)]
+        return [{name: _shown_value(column) for name, column in block.columns().items()}]
+
+
+def _shown_value(column: Any) -> Any:
+    try:
+        return cols.to_list(column)[0]
+    except (ValueError, OverflowError):
+        return f"<a {column.type} that Python cannot hold>"

@@ -1,7 +1,7 @@
 """The row loop's part for reducers, where a row that raises must leave no trace in the state."""
 
+import functools
 import sys
-import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from raypipe.actors.calling.plain_loops import ERRORS_KEPT_WHOLE, hold
+from raypipe.actors.calling.retries import NO_RETRIES, RetryPolicy
 from raypipe.actors.calling.untouched import left_untouched
 from raypipe.data import columns as cols
 from raypipe.data.block import VALUE_ROWS
@@ -18,21 +20,12 @@ from raypipe.failures import records as failures
 from raypipe.operator.context import Errors, Members
 
 _NO_STATE: Any = object()
-_ERRORS_KEPT_WHOLE = 4
 
 Guard = Callable[..., Any]
-Backoff = Callable[[int, BaseException], float | None]
 
 # A first state that `init` still holds, such as a captured list, must not be shared between keys.
 _CONTAINERS = frozenset({list, dict, set, Counter, np.ndarray})
 _HELD_BY_ONE_NAME = (lambda state: sys.getrefcount(state))([])
-
-
-def hold(errors: Errors, index: int, error: BaseException) -> None:
-    """Keep an error. But for the first few, without its frames' variables, which may be large."""
-    errors[index] = failures.caught(error)
-    if len(errors) > _ERRORS_KEPT_WHOLE:
-        traceback.clear_frames(error.__traceback__)
 
 
 def _cannot_change(state: Any) -> bool:
@@ -47,7 +40,7 @@ def fold(
     keys: Sequence[Any],
     members: Members,
     guard: Guard | None = None,
-    backoff: Backoff = lambda number, error: None,
+    policy: RetryPolicy = NO_RETRIES,
 ) -> tuple[list[Any], Errors, Errors]:
     """Fold consecutive groups. Gives the states, `init`'s errors by group, and errors by row."""
     states: list[Any] = []
@@ -81,7 +74,7 @@ def fold(
                 state = (
                     _carry_on(reduce, state, rest, index + 1, failed) if is_intact else _NO_STATE
                 )
-            if len(row_errors) > _ERRORS_KEPT_WHOLE:
+            if len(row_errors) > ERRORS_KEPT_WHOLE:
                 traceback.clear_frames(first_error.__traceback__)
             if state is not _NO_STATE:
                 states.append(state)
@@ -89,9 +82,7 @@ def fold(
                 continue
         else:
             failed = {}
-        group = _Refold(
-            init, reduce, key, members.rows, stop - count, stop, guard or _call, backoff
-        )
+        group = _Refold(init, reduce, key, members.rows, stop - count, stop, guard or _call, policy)
         try:
             states.append(group.run(failed))
             row_errors |= failed
@@ -132,51 +123,59 @@ class _Refold:
     first: int  # the position of the group's first row
     stop: int
     call: Guard
-    backoff: Backoff
+    policy: RetryPolicy
     doubtful: set[int] = field(default_factory=set)  # rows to try on a copy of the state
-    tries: Counter[int] = field(default_factory=Counter)
+    failed_tries: Counter[int] = field(default_factory=Counter)
+    is_spoiled: bool = False  # whether a failed row may have changed this pass's state
 
     def run(self, failed: Errors) -> Any:
         while True:
-            state, spoiled = self._fresh_state(), False
+            state, self.is_spoiled = self._fresh_state(), False
             for index, row in enumerate(self.rows(self.first, self.stop), self.first):
-                while index not in failed:
-                    copied = index in self.doubtful and not spoiled
-                    given = cols.copy_value(state) if copied else state
-                    try:
-                        state = self.call(index, self.reduce, given, row)
-                        break
-                    except (Exception, SystemExit) as error:
-                        pause = self.backoff(self.tries[index], failures.caught(error))
-                        row = self._row(index)
-                        if not _is_intact(given, self.reduce, error):
-                            self.doubtful.add(index)
-                        if spoiled:
-                            # Going on finds the other bad rows in this pass, not one in each.
-                            if pause is None and self._fails_alone(index, error):
-                                hold(failed, index, error)
-                            break
-                        spoiled = not copied and not _is_intact(state, self.reduce, error)
-                        self.tries[index] += 1
-                        if pause is None:
-                            hold(failed, index, error)
-                        time.sleep(pause or 0)
-                        if spoiled:
-                            break
-            if not spoiled:
+                if index not in failed:
+                    add = self._probe if self.is_spoiled else self._add
+                    state = add(state, index, row, failed)
+            if not self.is_spoiled:
                 return state
 
-    def _fresh_state(self) -> Any:
-        tries = 0
-        while True:
+    def _add(self, state: Any, index: int, row: Any, failed: Errors) -> Any:
+        def attempt() -> Any:
+            nonlocal row
+            if self.is_spoiled:  # the next pass tries the row again, on a copy of the state
+                return state
+            is_copy = index in self.doubtful
+            given = cols.copy_value(state) if is_copy else state
             try:
-                state = self.call(self.first, self.init, self.key)
-                return cols.copy_value(state) if type(state) in _CONTAINERS else state
-            except Exception as error:
-                if (pause := self.backoff(tries, error)) is None:
-                    raise
-            time.sleep(pause)
-            tries += 1
+                return self.call(index, self.reduce, given, row)
+            except (Exception, SystemExit) as error:
+                row = self._row(index)
+                self.failed_tries[index] += 1
+                if not _is_intact(given, self.reduce, error):
+                    self.doubtful.add(index)
+                    self.is_spoiled = not is_copy
+                raise
+
+        try:
+            return self.policy.call(attempt, (), self.failed_tries.get(index, 0))
+        except (Exception, SystemExit) as error:
+            hold(failed, index, error)
+            return state
+
+    def _probe(self, state: Any, index: int, row: Any, failed: Errors) -> Any:
+        """Going on with a spoiled state finds the other bad rows in this pass, not one in each."""
+        try:
+            return self.call(index, self.reduce, state, row)
+        except (Exception, SystemExit) as error:
+            may_retry = self.policy.allows(self.failed_tries[index], failures.caught(error))
+            if not _is_intact(state, self.reduce, error):
+                self.doubtful.add(index)
+            if not may_retry and self._fails_alone(index, error):
+                hold(failed, index, error)
+            return state
+
+    def _fresh_state(self) -> Any:
+        state = self.policy.call(functools.partial(self.call, self.first, self.init, self.key), ())
+        return cols.copy_value(state) if type(state) in _CONTAINERS else state
 
     def _row(self, index: int) -> Any:
         return next(self.rows(index, index + 1))
