@@ -64,10 +64,10 @@ class TaskSpec:
     start: int
     splits: Sequence[InputSplit] = ()
     inputs: Sequence[Sequence[Any]] = ()  # handles of shuffle blocks, for each side
-    bounds: Sequence[Any] = (None, None)  # of a shuffle's range; more than two regroups it
+    bounds: Sequence[Any] = (None, None)  # of a shuffle's range, or of those to cut it into
+    regroups: bool = False  # whether it only cuts a shuffle's blocks into narrower ranges
     detail: Any = None
     sides: Mapping[int, Sequence[Any]] = field(default_factory=dict)  # handles, by edge
-    first_splits: Sequence[int] = ()
     salts: Sequence[int] = ()  # of each split's first record
     columns: Mapping[int, KnownColumns] = field(default_factory=dict)  # of a step's input, by step
     budgets: Mapping[int, float] = field(default_factory=dict)  # the most rows that a step may fail
@@ -140,3 +140,6 @@ class TaskResult:
     seconds_left: float = 0.0  # at its pace so far, or 0 if that is not known
     lost: tuple[int, int] | None = None  # an input's side (or -1 - a side edge) and index
     error: RaypipeError | None = None
+
+
+Reply = tuple[TaskResult, dict[int, Any]]  # with the blocks that it sends, by slot

@@ -11,9 +11,10 @@ from raypipe.actors.calling.row_loop import RowLoop
 from raypipe.actors.crash_marker import CrashMarker
 from raypipe.actors.generators import Streams
 from raypipe.actors.profiling import Profiler
-from raypipe.actors.protocol import AdvanceRequest, Job, TaskResult, TaskSpec
+from raypipe.actors.protocol import AdvanceRequest, Job, Reply, TaskResult, TaskSpec
 from raypipe.actors.surroundings import Surroundings
-from raypipe.actors.task.runner import Reply, TaskRunner
+from raypipe.actors.task.regroup import RegroupRunner
+from raypipe.actors.task.runner import TaskRunner
 from raypipe.data import block as blocks
 from raypipe.data import shuffle_block as shuffle_blocks
 from raypipe.data.block import Block
@@ -37,7 +38,7 @@ class Session:
             self._surroundings, self._streams = Surroundings(job), Streams(job.packages)
         self._job: Job = self._surroundings.open() if self._surroundings else cast(Job, job)
         self._functions = Functions(self._job.optimize)
-        self._tasks: dict[int, tuple[TaskRunner, TaskSpec]] = {}
+        self._tasks: dict[int, tuple[TaskRunner | RegroupRunner, TaskSpec]] = {}
         self._profiler = Profiler()
         self._began = perf_counter()
         plan = self._job.plan
@@ -91,7 +92,9 @@ class Session:
             self._tasks[call.task] = task, spec
         return reply
 
-    def _start(self, spec: TaskSpec) -> TaskRunner:
+    def _start(self, spec: TaskSpec) -> TaskRunner | RegroupRunner:
+        if spec.regroups:
+            return RegroupRunner(self._job, spec)
         plan = self._job.plan
         for step in (plan.steps[index] for index in plan.stages[spec.stage].steps):
             if step not in self._functions:

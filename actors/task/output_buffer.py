@@ -11,7 +11,7 @@ from raypipe.data import block as blocks
 from raypipe.data import origins as orig
 from raypipe.data.shuffle_block import ShuffleBlock
 from raypipe.io.sink import writing
-from raypipe.operator.exchange import Exchange
+from raypipe.operator.exchange import CombinedBlock, Exchange
 from raypipe.support import pickling
 
 LARGE_ROWS = 1 << 14
@@ -32,7 +32,7 @@ class OutputBuffer:
         self._job, self._exchange, self._ranked = job, exchange, ranked
         self._shuffle_blocks: list[ShuffleBlock] = []
         self.skip, self.most = 0, 1 << 62
-        self.passed = self.total = self.size = 0
+        self.passed = self.total = self.size = self._checksum = 0
 
     @property
     def may_send_early(self) -> bool:
@@ -51,7 +51,8 @@ class OutputBuffer:
             positions = np.arange(first, self.passed) - self.skip
             shuffle_block = shuffle_block.keep((positions >= 0) & (positions < self.most))
         if len(shuffle_block.block):
-            self._shuffle_blocks.append(shuffle_block)
+            self._checksum += _checksum(shuffle_block) if self._job.remote else 0
+            self._shuffle_blocks.append(ShuffleBlock(shuffle_block.block, shuffle_block.buckets))
             self.size += shuffle_block.block.size()
 
     def take(self) -> tuple[BlockMetadata, list[ShuffleBlock] | None] | None:
@@ -71,13 +72,13 @@ class OutputBuffer:
             min(self.passed, self.skip + self.most) - rows,
             rows,
             self.size,
-            sum(map(_fingerprint, shuffle_blocks)) % 2**64 if self._job.remote else 0,
+            self._checksum % 2**64,
             pickling.dumps(samples) if samples and samples[0][0] is not None else b"",
             np.concatenate([p.block.origins[:, orig.RANK] for p in shuffle_blocks])
             if self._ranked
             else None,
         )
-        self._shuffle_blocks, self.size = [], 0
+        self._shuffle_blocks, self.size, self._checksum = [], 0, 0
         if self._job.store is None:
             return output, shuffle_blocks
         stored = self._job.store / uuid.uuid4().hex
@@ -108,11 +109,11 @@ def _merged(shuffle_blocks: list[ShuffleBlock]) -> ShuffleBlock:
     return ShuffleBlock(block, np.concatenate(buckets) if buckets else None)
 
 
-def _fingerprint(shuffle_block: ShuffleBlock) -> int:
-    if shuffle_block.buckets is None:
-        return int(orig.marks(shuffle_block.block.origins).sum())
-    # In a shuffle RANK holds the sum of the marks of the rows that an entry stands for.
-    weights = shuffle_block.block.origins[:, orig.RANK].view(np.uint64)
-    return int(
-        (weights * (shuffle_block.buckets.astype(np.uint64) * np.uint64(2) + np.uint64(1))).sum()
-    )
+def _checksum(sent: ShuffleBlock) -> int:
+    """A sum over rows, so it does not depend on how they were batched or combined."""
+    if sent.buckets is None:
+        return int(orig.marks(sent.block.origins).sum())
+    origins, factors = sent.block.origins, sent.buckets.astype(np.uint64) * 2 + 1
+    if isinstance(sent, CombinedBlock):
+        origins, factors = sent.merged, factors.take(sent.entries)
+    return int(np.dot(orig.marks(origins), factors))

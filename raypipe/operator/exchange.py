@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raypipe.data.block import Block, Chunk
-from raypipe.data.origins import Hashes
+from raypipe.data.origins import Hashes, Ints, Origins
 from raypipe.data.shuffle_block import Buckets, ShuffleBlock
 from raypipe.operator.context import OperatorContext
 from raypipe.operator.operation import Operation
@@ -19,6 +19,14 @@ class SentSide(NamedTuple):
 
     samples: list[tuple[Any, int]]  # of each block, with its number of rows
     names: Sequence[str] = ()  # its columns, whichever rows arrived
+
+
+@dataclass(slots=True, kw_only=True)
+class CombinedBlock(ShuffleBlock):
+    """Entries that each stand for several rows. The sender's checksum is over those rows."""
+
+    merged: Origins  # of the rows, which stay behind
+    entries: Ints  # the entry that each went into
 
 
 class ShuffleStats(NamedTuple):
@@ -47,7 +55,7 @@ class Exchange(Operation):
         yield block.compact()
 
     def send(self, block: Block, context: OperatorContext, side: int) -> Iterable[ShuffleBlock]:
-        """Give rows their buckets. Merging rows must add up their RANK origins."""
+        """Give rows their buckets. Where rows are merged, it yields a `CombinedBlock`."""
         raise NotImplementedError
 
     def arranged(self, shuffle_block: ShuffleBlock) -> ShuffleBlock:

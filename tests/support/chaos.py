@@ -75,7 +75,7 @@ class Killer:
         self.kills, self.calls, self.done, self.timers = kills, Counter(), [], []
 
     def after_call(self, worker, order, name):
-        regroups = len(order.bounds) > 2
+        regroups = order.regroups
         phase = "map" if order.splits else "shuffle" if regroups else "reduce"
         phase = "write" if name.startswith("final") and not regroups else phase
         self.calls[phase] += 1

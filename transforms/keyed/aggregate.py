@@ -66,7 +66,7 @@ class AggregateByKey(Keyed):
         if groups is None:
             groups = Groups(np.arange(len(block)), len(block))
         else:
-            heads = self.first_rows(heads, groups)
+            heads = heads.take(groups.firsts())
         partials = {ROWS: Count(None).partial(None, groups)[0]}
         for name, aggregate in self.aggregates.items():
             if aggregate.column is not None:
@@ -74,7 +74,7 @@ class AggregateByKey(Keyed):
                 partials |= {f"\0{name}.{index}": part for index, part in enumerate(parts)}
         if groups.total == len(block):  # each count is 0 or 1, and a byte is quicker to send
             partials |= {name: partials[name].cast(pa.int8()) for name in self._counts()}
-        yield self.shuffle_block(heads.with_columns(partials))
+        yield self.combined(heads.with_columns(partials), block.origins, groups.codes)
 
     def _counts(self) -> list[str]:
         counting = (Count, Mean, Std)

@@ -14,10 +14,11 @@ from raypipe.data import origins as orig
 from raypipe.data.block import Block, Chunk, concat
 from raypipe.data.columns import Column, take
 from raypipe.data.keys import Groups
+from raypipe.data.origins import Ints, Origins
 from raypipe.data.shuffle_block import ShuffleBlock
 from raypipe.errors import shortlist
 from raypipe.operator.context import OperatorContext
-from raypipe.operator.exchange import Exchange, buckets_of
+from raypipe.operator.exchange import CombinedBlock, Exchange, buckets_of
 from raypipe.operator.rows import with_python_values
 from raypipe.transforms.keyed import oversize
 from raypipe.transforms.keyed.oversize import Rows
@@ -125,10 +126,7 @@ class Keyed(Exchange):
         origins = orig.without_line(firsts.origins, salts)
         return Block(dict(zip(self.keys, columns)), origins)
 
-    def first_rows(self, block: Block, groups: Groups) -> Block:
-        """The first row of each group, standing for all of them in what is sent."""
-        firsts = block.take(groups.firsts())
-        weights = np.zeros(groups.total, np.int64)
-        np.add.at(weights, groups.codes, block.origins[:, orig.RANK])
-        firsts.origins[:, orig.RANK] = weights
-        return firsts
+    def combined(self, block: Block, merged: Origins, entries: Ints) -> CombinedBlock:
+        """A block to send, of which the row at `entries[i]` stands for the row `merged[i]`."""
+        buckets = self.shuffle_block(block).buckets
+        return CombinedBlock(block, buckets, merged=merged, entries=entries)

@@ -45,7 +45,10 @@ class Distinct(Keyed):
 
     def send(self, block: Block, context: OperatorContext, side: int) -> Iterable[ShuffleBlock]:
         groups = self.group_if_repeated(block)
-        yield self.shuffle_block(block if groups is None else self.first_rows(block, groups))
+        if groups is None:
+            yield self.shuffle_block(block)
+        else:
+            yield self.combined(block.take(groups.firsts()), block.origins, groups.codes)
 
     def receive(
         self, sides: Sequence[Sequence[Block]], context: OperatorContext, detail: Any

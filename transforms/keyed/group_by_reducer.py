@@ -171,11 +171,15 @@ class GroupByReducer(Keyed):
             left = [indexes[~is_folded]]
             if merging.any():
                 indexes, counts = indexes[is_folded], counts[merging]
-                partials, errors = self._fold(block, indexes, counts, context)
+                partials, errors, folded = self._fold(block, indexes, counts, context)
                 started = survivors(len(partials), errors)
-                yield self.shuffle_block(
-                    partials.keep(started & (np.asarray(partials.column(ROWS)) > 0))
+                sizes = np.asarray(partials.column(ROWS))
+                merged = block.origins.take(
+                    folded[np.repeat(started, sizes)] if errors else folded, 0
                 )
+                is_sent = started & (sizes > 0)
+                entries = np.repeat(np.arange(np.count_nonzero(is_sent)), sizes[is_sent])
+                yield self.combined(partials.keep(is_sent), merged, entries)
                 # Where `init` raised, the rows go on as they are, to fail as one group later.
                 left += [indexes[np.repeat(~started, counts)]] if errors else []
             block = block.take(np.concatenate(left))
@@ -198,8 +202,9 @@ class GroupByReducer(Keyed):
 
     def _fold(
         self, block: Block, indexes: Ints, counts: Ints, context: OperatorContext, init: Any = None
-    ) -> tuple[Block, Errors]:
-        """A partial result for each group of the rows at `indexes`, and the errors of `init`."""
+    ) -> tuple[Block, Errors, Ints]:
+        """Each group's partial result, `init`'s errors, and the `indexes` that did not fail."""
+        folded = indexes
         if KEY in self.keys and not block.is_columnar:  # dropping the key copies every dict
             block, indexes = block.take(indexes), np.arange(len(indexes))
         starts = np.cumsum(counts) - counts
@@ -211,7 +216,6 @@ class GroupByReducer(Keyed):
         reduce = unpacked.fn if unpacked else context.function("reduce")
         members = _members(plain, indexes, counts, unpacked)
         states, group_errors, row_errors = context.fold(init, reduce, keys, members)
-        weights = block.origins[indexes, orig.RANK]
         if row_errors:
             failed = sorted(row_errors)
             context.reject(
@@ -221,9 +225,9 @@ class GroupByReducer(Keyed):
             counts = np.add.reduceat(kept.astype(np.int64), starts)
             positions = np.where(kept, np.arange(len(indexes)), len(indexes) - 1)
             firsts = self._keys_at(block, indexes[np.minimum.reduceat(positions, starts)])
-            weights *= kept
-        firsts.origins[:, orig.RANK] = np.add.reduceat(weights, starts)
-        return firsts.with_columns({STATE: states, ROWS: from_indexes(counts)}), group_errors
+            folded = folded[kept]
+        partials = firsts.with_columns({STATE: states, ROWS: from_indexes(counts)})
+        return partials, group_errors, folded
 
     def _keys_at(self, block: Block, indexes: Ints) -> Block:
         if block.is_columnar:
@@ -243,7 +247,7 @@ class GroupByReducer(Keyed):
                 if not errors:
                     init = _resuming(so_far.column(STATE)[0]) if len(so_far) else None
                     whole = np.arange(len(block)), np.array([len(block)])
-                    folded, errors = self._fold(block, *whole, context, init)
+                    folded, errors, _ = self._fold(block, *whole, context, init)
                     so_far = _continued(
                         so_far, folded.column(STATE), folded.column(ROWS)[0].as_py(), folded
                     )
@@ -275,7 +279,7 @@ class GroupByReducer(Keyed):
                     partials.append(run.block.take(indexes))
                     owners.append(np.repeat(np.arange(stop - start), counts))
                 elif len(indexes):
-                    folded, failed = self._fold(run.block, indexes, counts[present], context)
+                    folded, failed, _ = self._fold(run.block, indexes, counts[present], context)
                     errors |= {int(present[index]): error for index, error in failed.items()}
                     partials.append(folded)
                     owners.append(present)

@@ -60,7 +60,7 @@ class LocalExecutor:
         self._busy = worker
         result, handles = self._session.advance(call)
         self._busy = None
-        regroups = call.spec is not None and len(call.spec.bounds) > 2
+        regroups = call.spec is not None and call.spec.regroups
         for output in result.outputs:
             if (regroups or output.slot in self._shuffles) and not output.stored:
                 self._shuffled_bytes += output.size

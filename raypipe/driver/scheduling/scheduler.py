@@ -214,6 +214,7 @@ class Scheduler:
             return None
         splits = InputSplits(unit.splits)
         order = TaskSpec(unit.stage, task.start, splits, bounds=unit.bounds, detail=unit.detail)
+        order.regroups = unit.regrouping is not None
         order.inputs = [[held.handle for held in side] for side in unit.inputs]
         order.sides = {edge: [held.handle for held in side] for edge, side in sides.items()}
         order.sent, order.track_each_row = dict(task.sent), task.track_each_row

@@ -1,0 +1,44 @@
+"""Cutting a shuffle's blocks into narrower ranges, so that no reader fetches all of them."""
+
+from time import perf_counter
+
+import numpy as np
+
+from raypipe.actors import profiling
+from raypipe.actors.protocol import AdvanceRequest, Job, Reply, TaskResult, TaskSpec
+from raypipe.actors.task.output_buffer import OutputBuffer
+from raypipe.actors.task.pipeline import SHUFFLE_BYTES
+from raypipe.data.shuffle_block import fetch
+from raypipe.operator.exchange import Exchange
+
+
+class RegroupRunner:
+    """It calls no function of the user's, and is done in one request."""
+
+    def __init__(self, job: Job, spec: TaskSpec) -> None:
+        self._job, self._spec = job, spec
+
+    def advance(self, request: AdvanceRequest) -> Reply:
+        spec, step, began = self._spec, self._job.plan.root(self._spec.stage), perf_counter()
+        exchange, cuts = step.op, spec.bounds[1:-1]
+        assert isinstance(exchange, Exchange)
+        slots = [spec.window.slot] if spec.window else range(len(cuts) + 1)
+        buffers = [OutputBuffer(self._job, slot, SHUFFLE_BYTES) for slot in slots]
+        for handle in (handle for side in spec.inputs for handle in side):
+            for shuffle_block in fetch(handle):
+                slot_of_row = sum(~exchange.below(shuffle_block, cut) * 1 for cut in cuts)
+                for buffer in buffers:
+                    buffer.add(shuffle_block.keep(np.asarray(slot_of_row == buffer.slot)))
+        result, blocks = TaskResult(spec.start, flushed=True, done=True), {}
+        result.metrics.seconds[step.id] = profiling.charge(step.id, began)
+        for metadata, taken in filter(None, map(OutputBuffer.take, buffers)):
+            # Which row stands for its key can differ when an input is recomputed. The checksums
+            # of the inputs have already shown that the same rows are in the same buckets.
+            result.outputs.append(
+                metadata._replace(fingerprint=0) if exchange.combines else metadata
+            )
+            blocks[metadata.slot] = taken
+        return result, blocks
+
+    def close(self) -> None:
+        pass
