@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from raypipe.actors.left_out import LeftOut
 from raypipe.actors.profiling import Profile
 from raypipe.data.known import KnownColumns
-from raypipe.data.origins import Ints, Origins, place
+from raypipe.data.origins import Ints, place
 from raypipe.errors import RaypipeError
 from raypipe.failures.records import FailureBatch
 from raypipe.io.column_types import ColumnTypes
@@ -98,14 +98,6 @@ class BlockMetadata(NamedTuple):
     sample: bytes = b""
     ranks: Ints | None = None
     stored: Location | None = None
-
-
-class FailureSample(NamedTuple):
-    """Tallies in version 1 checkpoints hold these. Nothing reads them."""
-
-    rows: int
-    first: Origins
-    node: str
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """Where a task's rows wait to go to another task, or to the caller."""
 
-import pickle
 import uuid
 from itertools import groupby
 
@@ -9,7 +8,7 @@ import numpy as np
 from raypipe.actors.protocol import BlockMetadata, Job
 from raypipe.data import block as blocks
 from raypipe.data import origins as orig
-from raypipe.data.shuffle_block import ShuffleBlock
+from raypipe.data.shuffle_block import ShuffleBlock, encode
 from raypipe.io.sink import writing
 from raypipe.operator.exchange import CombinedBlock, Exchange
 from raypipe.support import pickling
@@ -83,7 +82,7 @@ class OutputBuffer:
             return output, shuffle_blocks
         stored = self._job.store / uuid.uuid4().hex
         with writing(self._job.store):
-            stored.write(pickle.dumps(shuffle_blocks, 5))
+            stored.write(encode(shuffle_blocks))
         return output._replace(stored=stored), None
 
     def restart_count(self) -> None:

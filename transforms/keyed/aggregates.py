@@ -116,6 +116,7 @@ class Aggregate:
     """Made by `rp.count`, `rp.sum` and the like."""
 
     column: str | None
+    kind: ClassVar[str]  # the name of its `rp` function, by which checkpoints know it
     parts: ClassVar[int] = 1
     result_type: ClassVar[pa.DataType | None] = None
 
@@ -138,6 +139,7 @@ class Aggregate:
 
 
 class Count(Aggregate):
+    kind = "count"
     result_type = pa.int64()
 
     def doubts(self, column: Column) -> None:
@@ -151,6 +153,8 @@ class Count(Aggregate):
 
 
 class Sum(Aggregate):
+    kind = "sum"
+
     def partial(self, column: Column, groups: Groups) -> list[Column]:
         return [_total(column, groups)]
 
@@ -159,6 +163,7 @@ class Sum(Aggregate):
 
 
 class Mean(Aggregate):
+    kind = "mean"
     parts = 2
     result_type = pa.float64()
 
@@ -176,6 +181,7 @@ class Std(Aggregate):
     The base is one of the group's values, so that large values that lie close keep their spread.
     """
 
+    kind = "std"
     parts = 4
     result_type = pa.float64()
 
@@ -203,6 +209,7 @@ class Std(Aggregate):
 class Min(Aggregate):
     """Keeps each group's least and greatest values, which also shows a mix of kinds."""
 
+    kind = "min"
     parts = 2
 
     def doubts(self, column: Column) -> tuple[Any, list[Any]] | None:
@@ -244,10 +251,11 @@ class Min(Aggregate):
 
 
 class Max(Min):
-    pass
+    kind = "max"
 
 
 class CountDistinct(Aggregate):
+    kind = "count_distinct"
     result_type = pa.int64()
 
     def doubts(self, column: Column) -> tuple[Any, list[Any]] | None:

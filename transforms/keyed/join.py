@@ -113,8 +113,7 @@ class Join(Keyed):
 
     def survey(self, sides: Sequence[SentSide]) -> ShuffleStats:
         """Name the output's columns once, so that every range gives the same ones."""
-        # Checkpoint format 1 sampled only the names.
-        samples = [[s if type(s) is tuple else (s, []) for s, _ in side.samples] for side in sides]
+        samples = [[sample for sample, _ in side.samples] for side in sides]
         kinds = [[set().union(*some) for some in zip(*(k for _, k in s if k))] for s in samples]
         for name, on_left, on_right in zip(self.keys, *kinds):
             self._check_comparable(name, on_left, on_right)

@@ -149,8 +149,7 @@ class Sort(Keyed):
         usual: list[Usual] = [
             min(k, key=lambda name: (-k[name], name)) if len(k) > 1 else None for k in kinds
         ]
-        # Checkpoint format 1 sampled no categories.
-        for index, sampled in enumerate(zip(*(s[2] if s[2:] else () for s, _ in samples))):
+        for index, sampled in enumerate(zip(*(s[2] for s, _ in samples))):
             usual[index] = usual[index] or _common_order(sampled)
         used = samples[:: len(samples) // _MOST_SAMPLES + 1]
         keys = [key for sample, _ in used for key in sample[0]]
