@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from raypipe.driver.recovery import fingerprint
+from raypipe.driver.recovery.format_1.facts import with_earlier_digest
 from raypipe.driver.scheduling.split_index import SplitIndex
 from raypipe.errors import CheckpointError, shortlist
 from raypipe.failures.records import FAILURES_FILE, Failure
@@ -160,9 +161,7 @@ class Replay:
         if len(inputs) != len(stored.inputs):
             self._refuse("the job has other sources now")
         if stored.version == 1:
-            inputs = list(
-                map(fingerprint.with_earlier_digest, _sources(dag), inputs, stored.inputs)
-            )
+            inputs = list(map(with_earlier_digest, _sources(dag), inputs, stored.inputs))
         missed: dict[str, Lines] = {}
         location = self._run_dir / FAILURES_FILE
         listed = location.info()
