@@ -38,8 +38,8 @@ class Code(enum.IntEnum):
     ARROW_SCHEMA = 11
 
 
-_COLLECTIONS = {tuple: Code.TUPLE, set: Code.SET, frozenset: Code.FROZENSET}
-_MAPPINGS = {dict: Code.DICT, Counter: Code.COUNTER}
+_COLLECTIONS: dict[Any, Code] = {tuple: Code.TUPLE, set: Code.SET, frozenset: Code.FROZENSET}
+_MAPPINGS: dict[Any, Code] = {dict: Code.DICT, Counter: Code.COUNTER}
 _CONTAINERS: dict[int, Any] = {code: kind for kind, code in (_COLLECTIONS | _MAPPINGS).items()}
 _SCALARS = frozenset([NoneType, bool, int, float, str, bytes])
 _MOST_LEVELS = 64
@@ -89,6 +89,8 @@ def pack(value: Any) -> Any:
 
 def pack_rows(values: list[Any]) -> Any:
     """Many rows, or a column's values, which are too many to `pack` one by one."""
+    if set(map(type, values)) - {NoneType} == {np.ndarray}:
+        return pack(values)
     if _is_plain_tree(values):
         try:
             return msgspec.Raw(encode(values))

@@ -2,10 +2,13 @@
 
 import json
 import os
+from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 import raypipe as rp
 
@@ -22,7 +25,10 @@ def write_inputs():
         Path(f"in/{part}.jsonl").write_text("".join(lines))
     pd.DataFrame(rows).to_csv("in.csv", index=False)
     pd.DataFrame(rows).to_parquet("in.parquet")
-    for path in [*Path("in").iterdir(), "in.csv", "in.parquet"]:
+    for part, ids in enumerate([range(80), range(80, 100), range(100, 140)]):
+        os.makedirs(f"in.parts/p={part}")
+        pd.DataFrame({"id": ids}).to_parquet(f"in.parts/p={part}/0.parquet", row_group_size=20)
+    for path in [*Path("in").iterdir(), *Path("in.parts").glob("*/*"), "in.csv", "in.parquet"]:
         os.utime(path, (1_700_000_000, 1_700_000_000))
 
 
@@ -61,6 +67,64 @@ def doubled(batch):
 class Numbers(rp.Reader):
     def read(self, stream, path):
         return map(json.loads, stream)
+
+
+class Lines(rp.Writer):
+    extension = ".jsonl"
+
+    def encode(self, row):
+        return json.dumps(row).encode() + b"\n"
+
+
+def only_id(row):
+    return {"id": row["id"]}
+
+
+def with_gaps(row):
+    return {**row, "id": row["id"] if row["k"] and row["id"] < 100 else None}
+
+
+def with_fraction(row):
+    return {**row, "third": Fraction(row["id"], 3)}
+
+
+def without_fraction(row):
+    return {**row, "third": str(row["third"])}
+
+
+def vectors(x):
+    return np.stack([x, x], 1)
+
+
+def masked(x):
+    return x.where(x % 2 > 0)
+
+
+def with_masked(group):
+    return group.assign(x=masked(group["x"]))
+
+
+def twice(row):
+    return [row, row]
+
+
+def every_other_step():
+    others = [
+        rp.read_text("in.csv"),
+        rp.read_files("in.csv"),
+        rp.range(3),
+        rp.from_numpy({"id": np.arange(3)}),
+        rp.from_arrow(pa.table({"id": [1]})),
+    ]
+    rows = files().filter(bool).flat_map(twice).map(abs, inputs=["x"], outputs=["y"])
+    rows = rows.repartition(2).union(*others).limit(1000)
+    kinds = {"low": rp.min, "high": rp.max, "total": rp.sum, "kinds": rp.count_distinct}
+    return rows.group_by("k").aggregate(**{name: kind("y") for name, kind in kinds.items()})
+
+
+def with_tensors():
+    rows = files().map_batches(vectors, inputs=["x"], outputs={"v": rp.Tensor("float64", (2,))})
+    return rows.map(with_fraction).sort("third", descending=True).map(without_fraction)
 
 
 def files(fn=noted):
@@ -103,6 +167,16 @@ KEPT = {
     "join": lambda: files(checked).join(names(), on="k", how="left"),
     "sort": lambda: files().sort("k", "id", descending=True),
     "distinct": lambda: files().distinct("k"),
+    "pruned": lambda: files().join(names(), on="k").sort("k", "id").map(only_id),
+    "whole_mean": lambda: files().map(with_gaps).group_by("k").aggregate(mean=rp.mean("id")),
+    "folded": lambda: files().group_by_reducer("id", rp.Reducer(zero, add_row)),
+    "tensors": with_tensors,
+    "others": every_other_step,
+    "writer": files,
+    # Some row groups and a file hold no wanted row, and were read all the same.
+    "filtered": lambda: (
+        rp.read_parquet("in.parts").filter((rp.col("id") >= 20) & (rp.col("p") != 1)).map(noted)
+    ),
 }
 # These have a step whose saved work cannot be mixed with today's.
 REDONE = {
@@ -113,6 +187,8 @@ REDONE = {
     "frame": lambda: frame().map(noted).select("id", "x"),
     "held": lambda: rp.read_jsonl("in").materialize(executor="local").map(noted),
     "batches": lambda: files().map_batches(doubled).map(checked),
+    "outputs": lambda: files().map_batches(masked, inputs=["x"], outputs=["x"], format="pandas"),
+    "groups": lambda: files().group_by("id").map_groups(with_masked),
 }
 REPLAYED = {
     "files": lambda: rp.read_jsonl("in"),
@@ -127,6 +203,8 @@ def write(name, folder, **options):
     """Run a job. It appends, so that a second commit would show."""
     dataset = (KEPT | REDONE)[name]()
     writer = {"csv": dataset.write_csv, "map": dataset.write_jsonl}.get(name, dataset.write_parquet)
+    if name == "writer":
+        writer = partial(dataset.write_with, Lines())
     return writer(f"{folder}/rows", "append", run_dir=f"{folder}/run", max_failures=5, **options)
 
 

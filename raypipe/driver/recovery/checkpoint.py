@@ -21,9 +21,11 @@ from raypipe.driver.recovery.saved_parts import SavedParts
 from raypipe.driver.recovery.saved_ranges import SavedRanges, damaged
 from raypipe.driver.scheduling.tasks import CommittedRange
 from raypipe.errors import CheckpointError
-from raypipe.io.files import File, Location
-from raypipe.io.sink import Collect, Write, writing
-from raypipe.io.source import FileSource, Source
+from raypipe.io.sink import Collect
+from raypipe.io.source import Source
+from raypipe.io.storage.file_sink import FileSink
+from raypipe.io.storage.file_source import FileSource
+from raypipe.io.storage.files import File, Location, writing
 from raypipe.io.storage.lock import Busy, Lapsed, Lock
 from raypipe.plan.node import Dag
 from raypipe.plan.stages import Plan, Pool
@@ -31,7 +33,7 @@ from raypipe.plan.stages import Plan, Pool
 
 def _action_name(dag: Dag) -> str:
     """Tells apart the actions that share a checkpoint: by their outputs, or else their steps."""
-    folders = sorted(sink.op.folder.identity for sink in dag.sinks if isinstance(sink.op, Write))
+    folders = sorted(sink.op.folder.identity for sink in dag.sinks if isinstance(sink.op, FileSink))
     shape = [
         (node.name, node.op.locations if isinstance(node.op, FileSource) else ())
         for node in dag.nodes
@@ -93,7 +95,7 @@ class Checkpoint:
                 "a function and resume, give its step a version= from the start."
             )
         # A writer takes no version, and format 1 could not be given one afterwards.
-        steps = [n for n in self._facts.unknown if not isinstance(n.op, Write)]
+        steps = [n for n in self._facts.unknown if not isinstance(n.op, FileSink)]
         if steps and stored.version > 1 and self._saved.ranges.entries():
             unknown = [name for node in steps for name in self._facts.unknown[node]]
             raise CheckpointError(
@@ -169,7 +171,7 @@ class Checkpoint:
                 self._lease.check()
             except Lapsed:
                 raise CheckpointError(f"Another run took {self.folder.shown} over.") from None
-            self._saved.add(uuid.uuid4().hex, to_record(done))
+            self._saved.add(uuid.uuid4().hex, to_record(done, self._plan))
 
     def committed_ranges(self) -> Iterator[CommittedRange]:
         count = rows = 0

@@ -13,10 +13,9 @@ from raypipe.actors.protocol import BlockMetadata, TaskMetrics
 from raypipe.data.encoding import pack, pack_rows
 from raypipe.driver.scheduling.tasks import CommittedRange
 from raypipe.failures.records import Cause, FailureBatch
-from raypipe.io.column_types import ColumnTypes, Witness
-from raypipe.io.files import Location
-from raypipe.io.sink import Part
+from raypipe.io.storage.files import Location
 from raypipe.plan.node import Expectation
+from raypipe.plan.stages import Plan
 from raypipe.support import pickling
 
 VERSION = 2
@@ -79,11 +78,15 @@ class RangeRecord(msgspec.Struct, kw_only=True):
     failures: list[FailuresRecord]
     bad_files: Any
     lines: dict[int, int]  # by split
-    written: dict[int, Any]
+    commit_messages: dict[int, bytes]  # as each sink encoded its own
     left_out: Any = None
 
 
-def to_record(done: CommittedRange) -> RangeRecord:
+def _sink(plan: Plan, step: int) -> Any:
+    return plan.steps[step].op
+
+
+def to_record(done: CommittedRange, plan: Plan) -> RangeRecord:
     metrics = done.metrics
     return RangeRecord(
         stage=done.stage,
@@ -102,12 +105,12 @@ def to_record(done: CommittedRange) -> RangeRecord:
         failures=list(map(_failures_record, metrics.failures)),
         bad_files=pack(metrics.bad_files),
         lines=metrics.lines,
-        written={step: _written_record(*written) for step, written in metrics.parts.items()},
+        commit_messages={s: _sink(plan, s).encode_message(m) for s, m in metrics.parts.items()},
         left_out=pack(metrics.left_out),
     )
 
 
-def from_record(record: RangeRecord, blocks: Location) -> CommittedRange:
+def from_record(record: RangeRecord, plan: Plan, blocks: Location) -> CommittedRange:
     """`blocks` is the folder that holds its outputs."""
     metrics = TaskMetrics(
         rows_in=record.rows_in,
@@ -119,7 +122,7 @@ def from_record(record: RangeRecord, blocks: Location) -> CommittedRange:
         failures=list(map(_failure_batch, record.failures)),
         bad_files=record.bad_files,
         lines=record.lines,
-        parts={step: _written(written) for step, written in record.written.items()},
+        parts={s: _sink(plan, s).decode_message(m) for s, m in record.commit_messages.items()},
         left_out=record.left_out,
     )
     outputs = [_block_metadata(output, blocks) for output in record.outputs]
@@ -169,15 +172,3 @@ def _failure_batch(record: FailuresRecord) -> FailureBatch:
         ranked=record.ranked,
         columns=record.columns or (),
     )
-
-
-def _written_record(parts: list[Part], types: ColumnTypes) -> Any:
-    files = [[part.name, part.partition, part.rows, part.size, part.schema] for part in parts]
-    witnesses = {name: list(map(list, some)) for name, some in types.witnesses.items()}
-    return pack([files, types.types, witnesses])
-
-
-def _written(record: Any) -> tuple[list[Part], ColumnTypes]:
-    files, types, witnesses = record
-    shown = {name: [Witness(*one) for one in some] for name, some in witnesses.items()}
-    return [Part(*file) for file in files], ColumnTypes(types, shown)

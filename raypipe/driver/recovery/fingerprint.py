@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.data import columns as cols
-from raypipe.io.files import File, Location
 from raypipe.io.memory import MemorySource
+from raypipe.io.storage.files import File, Location
 from raypipe.plan.node import Node
 
 IN_MEMORY = "the rows in memory"  # stands for a path
@@ -138,9 +138,3 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
         for name in {**before, **now}
         if before.get(name) != now.get(name)
     ]
-
-
-def with_earlier_digest(node: Node, now: dict[str, Any], stored: Mapping[str, Any]) -> Any:
-    from raypipe.driver.recovery.format_1 import facts
-
-    return facts.with_earlier_digest(node, now, stored)

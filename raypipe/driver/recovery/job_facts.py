@@ -10,9 +10,9 @@ from raypipe.driver.recovery import fingerprint, value_digest
 from raypipe.driver.recovery.value_digest import Digest
 from raypipe.driver.user_code.reach import Variable
 from raypipe.errors import CheckpointError
-from raypipe.io.files import File
 from raypipe.io.memory import Materialized, MemorySource
 from raypipe.io.source import Source
+from raypipe.io.storage.files import File
 from raypipe.plan.node import Dag, Node
 from raypipe.support.members import ABSENT
 

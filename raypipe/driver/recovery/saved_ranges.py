@@ -6,7 +6,7 @@ from raypipe.data import encoding
 from raypipe.driver.recovery.checkpoint_records import RangeRecord, from_record
 from raypipe.driver.scheduling.tasks import CommittedRange, Key
 from raypipe.errors import CheckpointError
-from raypipe.io.files import Location
+from raypipe.io.storage.files import Location
 from raypipe.plan.stages import EdgeKind, Plan
 
 
@@ -34,7 +34,7 @@ class SavedRanges:
                 record = encoding.decode(file.read(), RangeRecord)
             except ValueError as error:
                 raise damaged(file, error) from None
-            yield file, from_record(record, self.blocks)
+            yield file, from_record(record, self._plan, self.blocks)
 
     def redo(self, is_stale: Callable[[CommittedRange], bool], reason: str) -> None:
         if self.remove(is_stale):

@@ -36,7 +36,7 @@ from raypipe.driver.recovery import stored_names
 from raypipe.driver.recovery.fingerprint import digest, hashed
 from raypipe.driver.user_code import local_code, reach
 from raypipe.driver.user_code.reach import Variable
-from raypipe.io.files import File, Location
+from raypipe.io.storage.files import File, Location
 from raypipe.support.members import WRAPPERS, is_a, members, namespace
 
 Parts = Iterable[bytes | str]
@@ -275,6 +275,8 @@ def _stand_in(value: Any) -> Any:
         return sorted(fields_in_use(value).items())
     if stored_names.of_class(kind) == "choices" and stored_names.is_ours(kind):
         return value.values  # its array has them in any order
+    if is_a(value, pa.DataType) and "extension<" not in str(value):
+        return str(value)
     if is_a(value, pa.ExtensionType) and stored_names.is_ours(kind):
         return value.extension_name, value.storage_type
     if is_a(value, np.memmap) and value.filename:

@@ -16,7 +16,9 @@ JOB = """
     import os, signal, time
     import raypipe as rp
     from raypipe.driver.recovery.checkpoint import Checkpoint
-    from raypipe.io import commit, files, manifest
+    from raypipe.io.storage import commit
+    from raypipe.io.storage import files
+    from raypipe.io.storage import manifest
 
     steps = 0
 

@@ -14,7 +14,7 @@ from raypipe.driver.recovery import stored_names
 from raypipe.driver.recovery.fingerprint import IN_MEMORY, Digester, describe_inputs, hashed
 from raypipe.driver.recovery.stored_names import is_ours
 from raypipe.driver.recovery.value_digest import fields_in_use
-from raypipe.io.files import File
+from raypipe.io.storage.files import File
 from raypipe.plan.node import Dag, Node, in_order
 
 # The fields that format 1 digested, by the kind of step. Every source also had `wanted`.

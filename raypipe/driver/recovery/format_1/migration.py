@@ -17,7 +17,7 @@ from raypipe.driver.recovery.saved_parts import SavedParts
 from raypipe.driver.recovery.saved_ranges import SavedRanges, damaged
 from raypipe.driver.scheduling.tasks import CommittedRange
 from raypipe.errors import CheckpointError, shortlist
-from raypipe.io.files import Location
+from raypipe.io.storage.files import Location
 from raypipe.plan.stages import Plan, StepSpec
 
 

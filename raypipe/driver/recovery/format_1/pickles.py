@@ -5,7 +5,6 @@ Nothing here may change with the engine: each stand-in is the class as the first
 
 import io
 import pickle
-from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -15,6 +14,8 @@ from raypipe.data import block_file
 from raypipe.data.encoding import pack
 from raypipe.data.tensors import TensorType
 from raypipe.driver.recovery.checkpoint_records import FailuresRecord, OutputRecord, RangeRecord
+from raypipe.io.column_types import ColumnTypes, Witness
+from raypipe.io.storage import parts
 
 
 class _Segment(NamedTuple):
@@ -46,7 +47,7 @@ class _Triple(NamedTuple):
 
 
 def _parcel(
-    packed: Any, objects: bytes, origins: Any, buckets: Any, whole: Mapping[str, Any] | None = None
+    packed: Any, objects: bytes, origins: Any, buckets: Any, whole: dict[str, Any] | None = None
 ) -> tuple[Any, Any, Any]:
     data = _load(objects)
     if isinstance(data, dict):
@@ -68,9 +69,6 @@ _STAND_INS: dict[str, Any] = {
     "raypipe.io.column_types.Witness": _Triple,  # a type, an origin and a value
     "raypipe.core.parcel.unpack_v1": _parcel,
     "raypipe.core.tensors.TensorType": TensorType,
-    "raypipe.core.tensors.TensorType.__arrow_ext_deserialize__": (
-        TensorType.__arrow_ext_deserialize__
-    ),
 }
 
 
@@ -107,7 +105,7 @@ def convert_range(data: bytes) -> RangeRecord:
         failures=list(map(_failures, tally.failures)),
         bad_files=pack(tally.bad_files),
         lines=tally.lines,
-        written={step: _written(*written) for step, written in tally.parts.items()},
+        commit_messages={step: _commit_message(*written) for step, written in tally.parts.items()},
     )
 
 
@@ -140,7 +138,7 @@ def _failures(batch: Any) -> FailuresRecord:
     )
 
 
-def _written(parts: list[Any], types: Any) -> Any:
-    files = [[part.name, part.partition, part.rows, part.size, part.schema] for part in parts]
-    witnesses = {name: list(map(list, some)) for name, some in types.witnesses.items()}
-    return pack([files, types.types, witnesses])
+def _commit_message(old_parts: list[Any], old_types: Any) -> bytes:
+    files = [parts.Part(p.name, p.partition, p.rows, p.size, p.schema) for p in old_parts]
+    shown = {name: [Witness(*one) for one in some] for name, some in old_types.witnesses.items()}
+    return parts.encode((files, ColumnTypes(old_types.types, shown)))
