@@ -11,14 +11,11 @@ from raypipe.api.aggregates import count, count_distinct, max, mean, min, std, s
 from raypipe.api.dataset import Dataset
 from raypipe.api.failed_rows import failed_rows
 from raypipe.api.graph import Graph
+from raypipe.api.grouped import Grouped
+from raypipe.api.in_memory import from_arrow, from_items, from_numpy, from_pandas, range
 from raypipe.api.options import options
 from raypipe.api.sources import (
     forget_missing,
-    from_arrow,
-    from_items,
-    from_numpy,
-    from_pandas,
-    range,
     read_csv,
     read_failures,
     read_files,
@@ -28,6 +25,7 @@ from raypipe.api.sources import (
     read_webdataset,
     read_with,
 )
+from raypipe.data.block import Row
 from raypipe.data.tensors import Tensor
 from raypipe.errors import (
     CheckpointError,
@@ -43,11 +41,11 @@ from raypipe.errors import (
 )
 from raypipe.failures.records import Failure, FailureGroup
 from raypipe.functions.captured import capture
-from raypipe.io.custom import Reader, Writer
+from raypipe.io.formats.custom import Reader, Writer
 from raypipe.monitor.logs import configure_logging
 from raypipe.monitor.report import Report
 from raypipe.transforms.keyed.group_by_reducer import Reducer
-from raypipe.transforms.rows.expressions import col, lit
+from raypipe.transforms.rows.expressions import Expression, col, lit
 
 __version__ = "0.1.0"
 
@@ -55,10 +53,12 @@ __all__ = [
     "CheckpointError",
     "CycleError",
     "Dataset",
+    "Expression",
     "Failure",
     "FailureGroup",
     "Graph",
     "GraphError",
+    "Grouped",
     "InitError",
     "LazyWrite",
     "OutputError",
@@ -67,6 +67,7 @@ __all__ = [
     "Reducer",
     "Report",
     "ResourceError",
+    "Row",
     "RowError",
     "SchemaError",
     "SourceError",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from raypipe.io.files import Location
+    from raypipe.io.storage.files import Location
     from raypipe.monitor.run_folder import Record
 
 INTERRUPTED = 130
@@ -137,8 +137,9 @@ def explain(file: str, arguments: tuple[str, ...], **flags: Any) -> None:
         with rp.options(**options):
             click.echo(rp.Graph.load(file).explain())
         return
+    options["explain_only"] = True
     try:
-        with rp.options(**options, explain_only=True):
+        with rp.options(**options):
             _run_script(file)
     except Explained:
         return
@@ -279,7 +280,7 @@ def _run_script(file: str) -> None:
 
 
 def _run_folder(path: str | None) -> "Location":
-    from raypipe.io.files import locate
+    from raypipe.io.storage.files import locate
     from raypipe.monitor.runs import latest_run_dir
 
     if path is not None:

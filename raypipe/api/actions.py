@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Unpack, cast
 
-from raypipe.api.options import settings_for, unknown_option
+from raypipe.api.options import no_such_option, settings_for, unknown_options
+from raypipe.api.registry import Call
+from raypipe.api.types import RunOptions
 from raypipe.data.block import Block
 from raypipe.driver.run import Run
 from raypipe.errors import GraphError, InitError, RaypipeError
@@ -18,9 +20,6 @@ from raypipe.plan.node import Dag, Node, annotate
 from raypipe.plan.optimizer import rewrite
 from raypipe.plan.stages import cut
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 _last_report: list[Report] = []
 
 
@@ -28,11 +27,11 @@ class Explained(BaseException):
     """Ends a script under `raypipe explain`, once its first action has shown its plan."""
 
 
-def brief_errors(fn: Callable[P, T]) -> Callable[P, T]:
+def brief_errors(fn: Call) -> Call:
     """Show our errors from the user's call, without our frames between it and the user's own."""
 
     @functools.wraps(fn)
-    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+    def call(*arguments: Any, **keywords: Any) -> Any:
         try:
             return fn(*arguments, **keywords)
         except RaypipeError as error:
@@ -40,40 +39,67 @@ def brief_errors(fn: Callable[P, T]) -> Callable[P, T]:
             cause = error.exception or (isinstance(error, InitError) and error.__context__)
             if isinstance(cause, BaseException):
                 post_mortem.carry(error, cause)
-            if "option" in vars(error):
-                _add_arguments(error, fn)
             raise
 
-    return call
+    return cast(Call, call)
 
 
-def _add_arguments(error: RaypipeError, fn: Callable[..., Any]) -> None:
-    """An unknown option has come out through this call, and may be one of its own, misspelt."""
-    parameters = inspect.signature(fn).parameters.values()
-    own = [given.name for given in parameters if given.default is not given.empty]
-    option, inner = vars(error)["option"], vars(error)["arguments"]
-    restated = unknown_option(option, fn.__name__, list(dict.fromkeys([*own, *inner])))
-    error.args = restated.args
-    vars(error).update(vars(restated))
+def action(fn: Call) -> Call:
+    """Mark a call that takes `RunOptions`. It refuses other keywords, and its errors are brief."""
+
+    @functools.wraps(fn)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        for name in unknown_options(keywords):
+            if name not in parameters():
+                own = [p.name for p in parameters().values() if p.default is not p.empty]
+                raise no_such_option(name, fn.__name__, own)
+        return fn(*arguments, **keywords)
+
+    @functools.cache
+    def parameters() -> dict[str, inspect.Parameter]:
+        every = inspect.signature(fn).parameters.values()
+        return {p.name: p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+    return brief_errors(cast(Call, call))
 
 
 @dataclass(frozen=True)
 class LazyWrite:
-    """A write that has not run. Pass any number of them to `rp.run`."""
+    """A write that has not run, from a writer with `lazy=True`. Pass any number to `rp.run`.
+
+    Example:
+        >>> write = rp.range(3).write_jsonl("out", lazy=True)
+        >>> Path("out").exists()
+        False
+        >>> rp.run(write).rows_written
+        3
+    """
 
     node: Node
 
-    @brief_errors
-    def explain(self, **options: Any) -> str:
+    @action
+    def explain(self, **options: Unpack[RunOptions]) -> str:
+        """Describe how the write would run, without running it.
+
+        Args:
+            **options: See `rp.options`.
+
+        Returns:
+            The stages, their pools and the rewrites that fired, as text.
+
+        Example:
+            >>> "write_jsonl [out]" in rp.range(3).write_jsonl("out", lazy=True).explain()
+            True
+        """
         return plan_text(Dag([self.node]), options)
 
 
-def plan_text(dag: Dag, options: dict[str, Any]) -> str:
+def plan_text(dag: Dag, options: Mapping[str, Any]) -> str:
     dag, rewrites = rewrite(annotate(dag), settings_for(options).optimize)
     return explain(cut(dag), rewrites)
 
 
-def new_run(dag: Dag, options: dict[str, Any], name: str | None = None) -> Run:
+def new_run(dag: Dag, options: Mapping[str, Any], name: str | None = None) -> Run:
     settings = settings_for(options)
     if settings.explain_only:
         print(plan_text(dag, options))
@@ -83,7 +109,7 @@ def new_run(dag: Dag, options: dict[str, Any], name: str | None = None) -> Run:
     return started
 
 
-def run_to_end(dag: Dag, options: dict[str, Any], name: str | None = None) -> Report:
+def run_to_end(dag: Dag, options: Mapping[str, Any], name: str | None = None) -> Report:
     started = new_run(dag, options, name)
     for _ in started.results():
         pass
@@ -96,17 +122,40 @@ def blocks_of(started: Run) -> Generator[Block]:
             yield from (shuffle_block.block for shuffle_block in shuffle_blocks)
 
 
-@brief_errors
-def run(*sinks: LazyWrite | Sequence[LazyWrite], **options: Any) -> Report:
-    """Write several sinks in one pass, computing what they share once."""
-    flat = [s for given in sinks for s in (given if isinstance(given, list | tuple) else [given])]
+@action
+def run(*writes: LazyWrite | Sequence[LazyWrite], **options: Unpack[RunOptions]) -> Report:
+    """Run several writes in one pass, computing what they share once.
+
+    Args:
+        *writes: What writers return when given `lazy=True`, one by one or in lists.
+        **options: See `rp.options`.
+
+    Returns:
+        One report for them all.
+
+    Example:
+        >>> rows = rp.range(3)
+        >>> report = rp.run(rows.write_csv("a", lazy=True), rows.write_jsonl("b", lazy=True))
+        >>> report.rows_read, report.rows_written
+        (3, 6)
+    """
+    flat = [s for given in writes for s in (given if isinstance(given, list | tuple) else [given])]
     if not flat or not all(isinstance(sink, LazyWrite) for sink in flat):
         raise GraphError("rp.run takes sinks, which writers return when given lazy=True.")
     return run_to_end(Dag(list(dict.fromkeys(sink.node for sink in flat))), options)  # type: ignore[union-attr]
 
 
-def last_report() -> Report | None:
-    """The report of the action that this process began last."""
+def last_report() -> Report | Any:  # `Any` for None, so that callers need not test for it
+    """Get the report of the action that this process began last.
+
+    Returns:
+        The report, or None before the first action.
+
+    Example:
+        >>> _ = rp.range(3).collect()
+        >>> rp.last_report().rows_read
+        3
+    """
     return _last_report[0] if _last_report else None
 
 

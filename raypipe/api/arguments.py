@@ -2,14 +2,12 @@
 
 import dataclasses
 import functools
-import inspect
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from raypipe.data.tensors import Tensor
-from raypipe.errors import GraphError, suggest
+from raypipe.errors import GraphError
 from raypipe.functions.captured import Captured, capture, is_async
 from raypipe.operator.operation import Operation
 from raypipe.operator.options import StepOptions
@@ -17,7 +15,7 @@ from raypipe.plan.node import Node
 
 
 class HasNode:
-    """A lazy result. Captured by a function, it becomes a side input of that step."""
+    """A lazy result. When a function captures one, it becomes a side input of that step."""
 
     __slots__ = ("_node",)
 
@@ -27,14 +25,9 @@ class HasNode:
     def __reduce__(self) -> Any:
         return type(self), (self._node,)
 
-
-def checked(kind: type[Any], given: dict[str, Any], what: str = "option") -> dict[str, Any]:
-    """Keyword arguments for a dataclass, after refusing any that it does not have."""
-    known = [field.name for field in dataclasses.fields(kind)]
-    for name in given:
-        if name not in known:
-            raise GraphError(f"There is no {what} {name!r}. {suggest(name, known)}")
-    return given
+    def _then(self, op: Operation, options: Mapping[str, Any], **functions: Any) -> Self:
+        """These rows after one more step."""
+        return type(self)(node(op, [self], options, **functions))
 
 
 def names(given: Sequence[Any] | str, what: str, may_be_empty: bool = False) -> tuple[str, ...]:
@@ -90,21 +83,8 @@ def _check_options(op: Operation, given: Mapping[str, Any]) -> None:
     ignored = _ignored_options(op, given)
     defaults = {field.name: field.default for field in dataclasses.fields(StepOptions)}
     for name, value in given.items():
-        if name not in defaults:
-            own = ["name", *(n for n in defaults if n not in ignored or op.functions)]
-            own += _arguments_of(op.kind)
-            raise GraphError(f"{op.kind} has no option {name!r}. {suggest(name, own)}")
         if name in ignored and value != defaults[name]:
             raise GraphError(f"{op.kind} would ignore {name}=: {ignored[name]}.")
-
-
-def _arguments_of(call: str) -> list[str]:
-    """The arguments of the public call of this name, apart from its step options."""
-    public: Any = sys.modules["raypipe"]
-    found = getattr(public.Dataset, call, None) or getattr(public, call, None)
-    parameters = inspect.signature(found).parameters.values() if found else ()
-    names = [p.name for p in parameters if p.default is not p.empty]
-    return names + ["filesystem", "include_path"] * call.startswith("read_")
 
 
 def node(
@@ -113,7 +93,7 @@ def node(
     options: Mapping[str, Any] | None = None,
     **functions: Any,
 ) -> Node:
-    """A node with these functions, by role. Datasets that they capture become its sides."""
+    """A node with these functions, by role. Datasets that they capture become its side inputs."""
     options = dict(options or {})
     name = options.pop("name", None) or ""
     if not all(isinstance(given, HasNode) for given in inputs):

@@ -1,37 +1,40 @@
-"""`Dataset`: lazy, immutable rows, and the steps that make one from another."""
+"""`Dataset`: lazy, immutable rows, and the steps that group, order, combine and pick them."""
 
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Annotated, Any, Protocol, Unpack, cast, overload
 
-from raypipe.api import arguments
-from raypipe.api.actions import brief_errors
-from raypipe.api.arguments import column_arguments, names
+from raypipe.api import arguments, registry
+from raypipe.api.actions import action
+from raypipe.api.arguments import names
+from raypipe.api.grouped import AggregateOrOption, Grouped
 from raypipe.api.results import Results
-from raypipe.data import batches
+from raypipe.api.row_steps import RowSteps
+from raypipe.api.types import FunctionOptions, InYaml, JoinKind, Key, Names, RunOptions, StepOptions
+from raypipe.api.writes import Writes
 from raypipe.errors import GraphError, suggest
-from raypipe.functions.captured import Captured, capture
+from raypipe.functions.captured import Captured
 from raypipe.io.memory import Materialize, Materialized
-from raypipe.operator.operation import Operation
 from raypipe.operator.options import check_count
 from raypipe.transforms.keyed import group_by_reducer, join
-from raypipe.transforms.keyed.aggregate import AggregateByKey
 from raypipe.transforms.keyed.aggregates import Aggregate
 from raypipe.transforms.keyed.distinct import Distinct
-from raypipe.transforms.keyed.map_groups import MapGroups
 from raypipe.transforms.keyed.sort import Sort
 from raypipe.transforms.routing import blocks, sampling
-from raypipe.transforms.rows import projection
-from raypipe.transforms.rows.expressions import Expression, lit
-from raypipe.transforms.rows.filter import Filter, Where
-from raypipe.transforms.rows.flat_map import FlatMap
-from raypipe.transforms.rows.map import Map
-from raypipe.transforms.rows.map_batches import MapBatches
-from raypipe.transforms.rows.with_column import WithColumn
 
-Names = Sequence[str] | str
+
+class Reduces(Protocol):
+    """An `rp.Reducer`, a class with the same methods, or an instance of one."""
+
+    @property
+    def init(self) -> Any: ...
+    @property
+    def reduce(self) -> Any: ...
+
+
+AnyReducer = Annotated[Reduces | type[Reduces] | Captured, InYaml.FUNCTION]
 
 
 def _seed(seed: int | None) -> int:
@@ -42,11 +45,28 @@ def _seed(seed: int | None) -> int:
     return int(seed)
 
 
-class Dataset(Results):
-    """Rows that have yet to be computed. Steps take `name=` and `max_failures=`.
+class Dataset(RowSteps, Results, Writes):
+    """Rows that have yet to be computed. A step gives a new dataset, and an action runs one.
 
-    A step with a function also takes `workers`, `cpus`, `gpus`, `memory`, `retries`, `retry_on`,
-    `timeout`, `concurrency`, `path_column` and `version`.
+    Every source and step takes these options:
+        name: Its name in reports.
+        max_failures: A budget of its own: a number of rows, or as a float a share.
+        workers: How many actors are in its pool.
+        cpus, gpus, memory, accelerator_type, resources: What each actor needs, as in Ray.
+
+    A step also takes:
+        path_column: A column, such as a URL, to add to a failure's `paths`.
+
+    A step with a function also takes:
+        retries, retry_on: How many more attempts a row gets, and after which exceptions.
+        timeout: Seconds for each call.
+        concurrency: How many calls of an async function are in flight in each actor.
+        version: Stands for the function's source in a checkpoint.
+
+    Example:
+        >>> evens = rp.range(4).filter(lambda row: row["id"] % 2 == 0, name="evens")
+        >>> evens.collect()
+        [{'id': 0}, {'id': 2}]
     """
 
     __slots__ = ()
@@ -54,91 +74,30 @@ class Dataset(Results):
     def __repr__(self) -> str:
         return f"<raypipe.Dataset {self._node.name or self._node.default_name}>"
 
-    def _then(self, op: Operation, options: Mapping[str, Any], **functions: Any) -> "Dataset":
-        return Dataset(arguments.node(op, [self], options, **functions))
-
-    def map(
-        self, fn: Any, inputs: Names | None = None, outputs: Any = None, **options: Any
+    @registry.step
+    def group_by_reducer(
+        self, key: Key, reducer: AnyReducer, **options: Unpack[FunctionOptions]
     ) -> "Dataset":
-        """Turn each row into another, or with `inputs` and `outputs`, some columns into others.
+        """Fold each key's rows into one.
 
-        A list of functions runs in order. With `outputs`, each takes what the one before gave.
+        Args:
+            key: A column, a list of columns, or a function of the row.
+            reducer: An `rp.Reducer`, or a class with the same methods.
+            **options: See `rp.Dataset`.
+
+        Returns:
+            A row for each key, in no set order: the key's columns ("key" for a function), then the
+            dict that `finalize` gave, or else "value".
+
+        Example:
+            >>> total = rp.Reducer(init=lambda key: 0, reduce=lambda n, row: n + row["id"])
+            >>> rp.range(4).group_by_reducer(lambda row: row["id"] % 2, total).sort("key").collect()
+            [{'key': 0, 'value': 2}, {'key': 1, 'value': 4}]
         """
-        if not isinstance(fn, list | tuple):
-            return self._then(Map(**column_arguments(inputs, outputs)), options, fn=fn)
-        if not fn:
-            raise GraphError("map takes at least one function.")
-        dataset, name = self, options.get("name")
-        awaited = [arguments.is_awaited(capture(one)) for one in fn]
-        for index, one in enumerate(fn):
-            own = {**options, "name": name and f"{name} [{capture(one).name}]"}
-            if any(awaited) and not awaited[index]:
-                own.pop("concurrency", None)
-            if index and outputs is not None:
-                inputs = list(outputs) if isinstance(outputs, Mapping) else outputs
-            is_last = index == len(fn) - 1
-            given = list(outputs) if isinstance(outputs, Mapping) and not is_last else outputs
-            dataset = dataset.map(one, inputs, given, **own)
-        return dataset
-
-    def filter(self, fn: Any, inputs: Names | None = None, **options: Any) -> "Dataset":
-        """Keep the rows for which a function or an expression is true."""
-        if isinstance(fn, Expression):
-            if inputs is not None:
-                raise GraphError("filter would ignore inputs=: an expression names its columns.")
-            return self._then(Where(condition=fn), options)
-        if inspect.isasyncgenfunction(capture(fn).target):
-            raise GraphError("filter needs a truth value for each row, and this is a generator.")
-        return self._then(Filter(**column_arguments(inputs, None, False)), options, fn=fn)
-
-    def flat_map(self, fn: Any, **options: Any) -> "Dataset":
-        """Turn each row into a list or generator of rows."""
-        return self._then(FlatMap(), options, fn=fn)
-
-    def map_batches(
-        self,
-        fn: Any,
-        format: str = "numpy",
-        batch_size: int | None = None,
-        inputs: Names | None = None,
-        outputs: Any = None,
-        **options: Any,
-    ) -> "Dataset":
-        """Call a function on up to `batch_size` rows. A failing batch is split to find bad rows."""
-        batches.check_format(format)
-        if batch_size is not None:
-            check_count("batch_size", batch_size, 1)
-        step = MapBatches(format=format, batch_size=batch_size, **column_arguments(inputs, outputs))
-        return self._then(step, options, fn=fn)
-
-    def with_column(self, name: str, expr: Any, /, **options: Any) -> "Dataset":
-        """Add or replace a column with the value of an expression, such as `rp.col("a") * 2`."""
-        if callable(expr):
-            raise GraphError(
-                "with_column takes an expression. For a function, use map(fn, inputs=, outputs=)."
-            )
-        return self._then(
-            WithColumn(column=names(name, "with_column")[0], value=lit(expr)), options
-        )
-
-    def select(self, *columns: Names, **options: Any) -> "Dataset":
-        return self._then(projection.Select(names=names(columns, "select")), options)
-
-    def drop(self, *columns: Names, **options: Any) -> "Dataset":
-        return self._then(projection.Drop(names=names(columns, "drop")), options)
-
-    def rename(self, mapping: Mapping[str, str], **options: Any) -> "Dataset":
-        if not isinstance(mapping, Mapping):
-            raise GraphError(f"rename takes a dict from old names to new, not {mapping!r:.80}.")
-        old, new = names(list(mapping), "rename"), names(list(mapping.values()), "rename")
-        return self._then(projection.Rename(names=old, new_names=new), options)
-
-    def group_by_reducer(self, key: Any, reducer: Any, **options: Any) -> "Dataset":
-        """Fold each key's rows into one. `key` is a column, a list of columns or a function."""
         target = reducer.target if isinstance(reducer, Captured) else reducer
         if not all(getattr(target, method, None) for method in ("init", "reduce")):
             raise GraphError("The reducer must be an rp.Reducer, or a class with init and reduce.")
-        functions = {"reducer": reducer}
+        functions: dict[str, Any] = {"reducer": reducer}
         if isinstance(reducer, group_by_reducer.Reducer):
             functions = {role: fn for role, fn in vars(reducer).items() if fn is not None}
         if callable(key) or isinstance(key, Captured):
@@ -151,28 +110,111 @@ class Dataset(Results):
         return self._then(step, options, **functions)
 
     def group_by(self, *keys: Names) -> "Grouped":
+        """Group rows by key. Keys match by Python equality, and null is a key.
+
+        Args:
+            *keys: The columns, one by one or in a list.
+
+        Returns:
+            The groups, for `aggregate` or `map_groups`.
+
+        Example:
+            >>> rp.from_items([{"k": "a"}] * 2).group_by("k").aggregate(n=rp.count()).collect()
+            [{'k': 'a', 'n': 2}]
+        """
         return Grouped(self, names(keys, "group_by"))
 
-    def aggregate(self, /, **aggregates: Any) -> "Dataset":
-        """One row of aggregates over all the rows."""
-        return Grouped(self, ()).aggregate(**aggregates)
+    @overload
+    def aggregate(self, /, **aggregates: Aggregate) -> "Dataset": ...
+    @overload
+    def aggregate(
+        self,
+        /,
+        *,
+        name: str | Aggregate | None = None,
+        max_failures: float | Aggregate | None = None,
+        **aggregates: Aggregate,
+    ) -> "Dataset": ...
+    @registry.step
+    def aggregate(self, /, **aggregates: AggregateOrOption) -> "Dataset":
+        """Sum up all the rows.
 
-    def join(self, other: "Dataset", on: Names, how: str = "inner", **options: Any) -> "Dataset":
-        """Match rows by key. Null keys match nothing, and clashing columns get `_right`."""
+        Args:
+            **aggregates: Each new column's aggregate, as in `Grouped.aggregate`.
+
+        Returns:
+            One row, with those columns.
+
+        Example:
+            >>> rp.range(4).aggregate(n=rp.count(), top=rp.max("id")).collect()
+            [{'n': 4, 'top': 3}]
+        """
+        return Grouped(self, ()).aggregate(**cast(dict[str, Any], aggregates))
+
+    @registry.step
+    def join(
+        self, other: "Dataset", on: Names, how: JoinKind = "inner", **options: Unpack[StepOptions]
+    ) -> "Dataset":
+        """Match rows by key. Null keys match nothing.
+
+        Args:
+            other: The right side.
+            on: The key's columns, which both sides have.
+            how: "inner", "left" or "outer"; or "semi" or "anti" for just the left rows that have,
+                or lack, a match.
+            **options: See `rp.Dataset`.
+
+        Returns:
+            The joined rows, in no set order. The right side's clashing columns get `_right`.
+
+        Example:
+            >>> rp.range(3).join(rp.from_items([{"id": 1, "name": "one"}]), on="id").collect()
+            [{'id': 1, 'name': 'one'}]
+        """
         if how not in join.HOWS:
             raise GraphError(f"There is no join {how!r}. {suggest(how, join.HOWS)}")
         return Dataset(
             arguments.node(join.Join(keys=names(on, "on="), how=how), [self, other], options)
         )
 
-    def distinct(self, *keys: Names, **options: Any) -> "Dataset":
-        """Keep the first row of each key, or with no key, of each set of equal rows."""
+    @registry.step
+    def distinct(self, *keys: Names, **options: Unpack[StepOptions]) -> "Dataset":
+        """Remove duplicates.
+
+        Args:
+            *keys: The columns to compare. With none, whole rows are compared.
+            **options: See `rp.Dataset`.
+
+        Returns:
+            The first row of each key, in no set order.
+
+        Example:
+            >>> rp.from_items([{"k": "a", "x": 1}, {"k": "a", "x": 2}]).distinct("k").collect()
+            [{'k': 'a', 'x': 1}]
+        """
         return self._then(Distinct(keys=names(keys, "distinct", may_be_empty=True)), options)
 
+    @registry.step
     def sort(
-        self, *keys: Names, descending: bool | Sequence[bool] = False, **options: Any
+        self,
+        *keys: Names,
+        descending: bool | Sequence[bool] = False,
+        **options: Unpack[StepOptions],
     ) -> "Dataset":
-        """A stable sort, with nulls last. `descending` is one value, or one for each key."""
+        """Sort the rows. Ties keep their order.
+
+        Args:
+            *keys: The columns to sort by.
+            descending: One value for all the keys, or one for each.
+            **options: See `rp.Dataset`.
+
+        Returns:
+            The sorted rows, with NaN and then nulls last.
+
+        Example:
+            >>> rp.range(3).sort("id", descending=True).collect()
+            [{'id': 2}, {'id': 1}, {'id': 0}]
+        """
         columns = names(keys, "sort")
         ways = tuple(
             descending if isinstance(descending, Sequence) else [descending] * len(columns)
@@ -181,30 +223,97 @@ class Dataset(Results):
             raise GraphError(f"descending= has {len(ways)} values for {len(columns)} keys.")
         return self._then(Sort(keys=columns, descending=ways), options)
 
-    def shuffle(self, seed: int | None = None, **options: Any) -> "Dataset":
+    @registry.step
+    def shuffle(self, seed: int | None = None, **options: Unpack[StepOptions]) -> "Dataset":
+        """Put the rows in a random order.
+
+        Args:
+            seed: Required, so that a retry gives the same rows.
+            **options: See `rp.Dataset`.
+
+        Returns:
+            The same rows, in an order that does not depend on the workers.
+
+        Example:
+            >>> rp.range(9).shuffle(seed=1).collect() == rp.range(9).shuffle(seed=1).collect()
+            True
+        """
         return self._then(sampling.Shuffle(seed=_seed(seed)), options)
 
-    def repartition(self, n: int, **options: Any) -> "Dataset":
-        """Cut the rows, still in order, into `n` even runs. A writer makes a file of each."""
+    @registry.step
+    def repartition(self, n: int, **options: Unpack[StepOptions]) -> "Dataset":
+        """Cut the rows into even runs, of which a writer makes one file each.
+
+        Args:
+            n: How many runs.
+            **options: See `rp.Dataset`.
+
+        Returns:
+            The same rows, still in order.
+
+        Example:
+            >>> _ = rp.range(6).repartition(3).write_jsonl("out")
+            >>> len(list(Path("out").glob("*.jsonl")))
+            3
+        """
         check_count("repartition", n, 1)
         return self._then(blocks.Repartition(count=n), options)
 
-    def union(self, *others: "Dataset", **options: Any) -> "Dataset":
-        """These rows, then each of the others'."""
+    @registry.step
+    def union(self, *others: "Dataset", **options: Unpack[StepOptions]) -> "Dataset":
+        """Put datasets end to end. Duplicates stay.
+
+        Args:
+            *others: The datasets to add.
+            **options: See `rp.Dataset`.
+
+        Returns:
+            These rows, then each of the others'.
+
+        Example:
+            >>> rp.range(2).union(rp.range(1)).collect()
+            [{'id': 0}, {'id': 1}, {'id': 0}]
+        """
         is_plain_union = isinstance(self._node.op, blocks.Union) and not self._node.name
         firsts = list(map(Dataset, self._node.inputs)) if is_plain_union else [self]
         return Dataset(arguments.node(blocks.Union(), [*firsts, *others], options))
 
-    def limit(self, n: int, **options: Any) -> "Dataset":
+    @registry.step
+    def limit(self, n: int, **options: Unpack[StepOptions]) -> "Dataset":
+        """Keep the first rows. Little more of the input is read than they need.
+
+        Args:
+            n: How many.
+            **options: See `rp.Dataset`.
+
+        Returns:
+            At most `n` rows.
+
+        Example:
+            >>> rp.range(10**9).limit(2).collect()
+            [{'id': 0}, {'id': 1}]
+        """
         check_count("limit", n, 0)
         return self._then(blocks.Limit(count=n), options)
 
+    @registry.step
     def sample(
-        self, share: float, seed: int | None = None, by: Names = (), **options: Any
+        self, share: float, seed: int | None = None, by: Names = (), **options: Unpack[StepOptions]
     ) -> "Dataset":
-        """Keep each row, or with `by` each key's rows, with this probability.
+        """Keep rows at random. A row's draw depends on the seed, its file's name and its line.
 
-        A row's draw goes by its file's name and its line there. `split` is alike.
+        Args:
+            share: The probability that a row is kept, from 0 to 1.
+            seed: Required, so that a retry gives the same rows.
+            by: Columns. The rows that agree in them are drawn together.
+            **options: See `rp.Dataset`.
+
+        Returns:
+            The rows that were kept, in order.
+
+        Example:
+            >>> 50 < rp.range(1000).sample(0.1, seed=1).count() < 150
+            True
         """
         if not isinstance(share, int | float) or not 0 <= share <= 1:
             raise GraphError(f"sample takes a share from 0 to 1, not {share!r}.")
@@ -214,10 +323,30 @@ class Dataset(Results):
         keys = names(by, "by=", may_be_empty=True)
         return {"seed": _seed(seed), "by": keys}
 
+    @registry.step
     def split(
-        self, shares: Sequence[float], seed: int | None = None, by: Names = (), **options: Any
+        self,
+        shares: Sequence[float],
+        seed: int | None = None,
+        by: Names = (),
+        **options: Unpack[StepOptions],
     ) -> list["Dataset"]:
-        """Put each row, or with `by` each key's rows, in exactly one of several datasets."""
+        """Put each row, at random, in exactly one of several datasets.
+
+        Args:
+            shares: Each dataset's probability. They add up to 1.
+            seed: Required, so that a retry gives the same rows.
+            by: Columns. The rows that agree in them are drawn together.
+            **options: See `rp.Dataset`.
+
+        Returns:
+            A dataset for each share.
+
+        Example:
+            >>> train, test = rp.range(100).split([0.8, 0.2], seed=1)
+            >>> train.count() + test.count()
+            100
+        """
         is_list = hasattr(shares, "__len__")
         if not is_list or min(shares, default=-1) < 0 or not math.isclose(sum(shares), 1):
             raise GraphError(f"split takes shares that add up to 1, not {shares!r}.")
@@ -227,36 +356,21 @@ class Dataset(Results):
             for low, high in pairwise(cuts)
         ]
 
-    @brief_errors
-    def materialize(self, **options: Any) -> "Dataset":
-        """Compute the rows now and hold them, in Ray's object store or in this process."""
+    @action
+    def materialize(self, **options: Unpack[RunOptions]) -> "Dataset":
+        """Compute the rows now and hold them, in Ray's object store or in this process.
+
+        Args:
+            **options: See `rp.options`.
+
+        Returns:
+            A dataset that later actions read without computing it again.
+
+        Example:
+            >>> rp.range(3).filter(rp.col("id") > 0).materialize().count()
+            2
+        """
         started = self._deliver(options, kind=Materialize, as_python=False)
         held = [(h.handle, h.output.rows, h.output.size) for h, _ in started.results(fetch=False)]
         splits, columns = started.split_index.lasting_splits(), started.split_index.delivered
         return Dataset(arguments.node(Materialized(held=held, splits=splits, data=columns)))
-
-
-class Grouped:
-    """A dataset and its keys, from `group_by`."""
-
-    def __init__(self, dataset: Dataset, keys: tuple[str, ...]) -> None:
-        self._dataset, self._keys = dataset, keys
-
-    def aggregate(self, /, **aggregates: Any) -> Dataset:
-        """A row for each key, with a column for each aggregate, as in `n=rp.count()`."""
-        options: dict[str, Any] = {
-            option: aggregates.pop(option)
-            for option in ("name", "max_failures")
-            if option in aggregates and not isinstance(aggregates[option], Aggregate)
-        }
-        if not aggregates or not all(isinstance(a, Aggregate) for a in aggregates.values()):
-            raise GraphError(
-                'aggregate takes named aggregates, as in n=rp.count(), m=rp.mean("x").'
-            )
-        names([*self._keys, *aggregates], "aggregate")
-        return self._dataset._then(AggregateByKey(keys=self._keys, aggregates=aggregates), options)
-
-    def map_groups(self, fn: Any, format: str = "pandas", **options: Any) -> Dataset:
-        """Call a function on each whole group. It gives a batch, or one row."""
-        batches.check_format(format)
-        return self._dataset._then(MapGroups(keys=self._keys, format=format), options, fn=fn)

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from raypipe.api import arguments, sources
+from raypipe.api import arguments, in_memory
 from raypipe.api.actions import brief_errors
 from raypipe.api.dataset import Dataset
 from raypipe.driver.recovery import failed_sources
 from raypipe.driver.settings import PathLike
-from raypipe.io.files import locate
+from raypipe.io.storage.files import locate
 from raypipe.monitor import run_folder
 from raypipe.monitor.report import Report
 
@@ -18,8 +18,22 @@ def failed_rows(
 ) -> Dataset:
     """The whole source rows that failed in a run, each once, read again from their files.
 
-    `step` keeps those that failed in steps whose name contains it. After a join they are the left
-    side's rows.
+    After a join they are the left side's rows.
+
+    Args:
+        run_dir: The run's folder, or its report.
+        step: Keep only the rows that failed in steps whose name contains this.
+        filesystem: A pyarrow or fsspec file system.
+
+    Returns:
+        A dataset of those rows.
+
+    Example:
+        >>> _ = Path("a.jsonl").write_text('{"x": 0}')
+        >>> inverses = rp.read_jsonl("a.jsonl").map(lambda row: {"y": 1 / row["x"]})
+        >>> _ = inverses.count(max_failures=1, run_dir="run")
+        >>> rp.failed_rows("run").collect()
+        [{'x': 0}]
     """
     if isinstance(run_dir, Report):
         report, held = run_dir, failed_sources.kept.get(run_dir.run_id)
@@ -29,5 +43,5 @@ def failed_rows(
         folder = locate(run_dir, filesystem)
         report = Report.load(folder)
     chosen = failed_sources.sources_of(folder, report, step, filesystem)
-    first, *others = [Dataset(arguments.node(op)) for op in chosen] or [sources.from_items([])]
+    first, *others = [Dataset(arguments.node(op)) for op in chosen] or [in_memory.from_items([])]
     return first.union(*others) if others else first

@@ -1,29 +1,24 @@
-"""A dataset's actions: the methods that run it."""
+"""A dataset's actions: the methods that run it, and give its rows to the caller."""
 
 import contextlib
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import pyarrow as pa
 
 from raypipe.api import actions, arguments, preview
-from raypipe.api.actions import LazyWrite, brief_errors
-from raypipe.api.options import settings_for
+from raypipe.api.actions import action
 from raypipe.api.prefetch import prefetched
-from raypipe.data import batches, declared
+from raypipe.api.types import BatchFormat, RunOptions
+from raypipe.data import batches
 from raypipe.data import block as blocks
 from raypipe.data.block import VALUE_ROWS, Block, Gatherer, Row
 from raypipe.data.known import OTHERS, maybe_without_nulls
 from raypipe.driver.run import Run
-from raypipe.driver.settings import PathLike
-from raypipe.errors import GraphError, SchemaError, suggest
+from raypipe.errors import SchemaError
 from raypipe.io.column_types import ColumnTypes, TypeClash, typed_table
-from raypipe.io.files import locate
-from raypipe.io.format import Format
-from raypipe.io.jsonl import JsonlFormat
-from raypipe.io.parquet import ParquetFormat
-from raypipe.io.sink import Collect, CountRows, Write
+from raypipe.io.sink import Collect, CountRows
 from raypipe.monitor import display
 from raypipe.operator.options import check_count
 from raypipe.plan.node import Dag, Node
@@ -31,9 +26,9 @@ from raypipe.support import gc
 from raypipe.transforms.routing.blocks import Limit
 
 if TYPE_CHECKING:
-    from raypipe.io.custom import Writer
+    import pandas as pd
+    from numpy.typing import NDArray
 
-MODES = ("error", "overwrite", "append")
 SCHEMA_ROWS = 1000
 
 
@@ -83,13 +78,11 @@ def _tables(started: Run, made: Iterable[Block]) -> tuple[list[pa.Table], pa.Sch
 
 
 class Results(arguments.HasNode):
-    """Every action takes the options that `rp.options` does."""
-
     __slots__ = ()
 
     def _deliver(
         self,
-        options: dict[str, Any],
+        options: Mapping[str, Any],
         first: int | None = None,
         kind: type[Collect] = Collect,
         **how: Any,
@@ -100,35 +93,103 @@ class Results(arguments.HasNode):
             node = Node(Limit(count=first), (node,))
         return actions.new_run(Dag([Node(kind(**how), (node,))]), options)
 
-    @brief_errors
-    def collect(self, **options: Any) -> list[Row]:
-        """All the rows, in a list."""
+    @action
+    def collect(self, **options: Unpack[RunOptions]) -> list[Row]:
+        """Compute all the rows.
+
+        Args:
+            **options: See `rp.options`.
+
+        Returns:
+            The rows, in a list.
+
+        Example:
+            >>> rp.range(2).collect()
+            [{'id': 0}, {'id': 1}]
+        """
         return _rows(self._deliver(options))
 
-    @brief_errors
-    def take(self, n: int = 20, **options: Any) -> list[Row]:
-        """The first rows. Little more of the input is read than they need."""
+    @action
+    def take(self, n: int = 20, **options: Unpack[RunOptions]) -> list[Row]:
+        """Compute the first rows. Little more of the input is read than they need.
+
+        Args:
+            n: How many.
+            **options: See `rp.options`.
+
+        Returns:
+            At most `n` rows, in a list.
+
+        Example:
+            >>> rp.range(10**9).take(2)
+            [{'id': 0}, {'id': 1}]
+        """
         return _rows(self._deliver(options, n))
 
-    @brief_errors
-    def show(self, n: int = 20, **options: Any) -> None:
-        """Print the first rows as a table."""
+    @action
+    def show(self, n: int = 20, **options: Unpack[RunOptions]) -> None:
+        """Print the first rows as a table.
+
+        Args:
+            n: How many.
+            **options: See `rp.options`.
+
+        Example:
+            >>> rp.from_items([{"city": "Leeds"}]).show()
+            city
+            ─────
+            Leeds
+        """
         display.print_rows(self.take(n, **options))
 
-    @brief_errors
-    def count(self, **options: Any) -> int:
+    @action
+    def count(self, **options: Unpack[RunOptions]) -> int:
+        """Count the rows.
+
+        Args:
+            **options: See `rp.options`.
+
+        Returns:
+            How many there are, without those that failed.
+
+        Example:
+            >>> rp.range(3).count()
+            3
+        """
         report = actions.run_to_end(Dag([Node(CountRows(), (self._node,))]), options)
         return report.stages[-1].rows_in
 
-    @brief_errors
-    def schema(self, **options: Any) -> pa.Schema:
-        """The Arrow schema that the first 1,000 rows would be written with."""
+    @action
+    def schema(self, **options: Unpack[RunOptions]) -> pa.Schema:
+        """Find the columns and their types, by computing the first 1,000 rows.
+
+        Args:
+            **options: See `rp.options`.
+
+        Returns:
+            The Arrow schema that those rows would be written with.
+
+        Example:
+            >>> rp.range(3).schema()
+            id: int64
+        """
         started = self._deliver(options, SCHEMA_ROWS, CollectTyped, as_python=False)
         return _tables(started, actions.blocks_of(started))[1]
 
-    @brief_errors
-    def iter_rows(self, **options: Any) -> Iterator[Row]:
-        """The rows, made no faster than they are used."""
+    @action
+    def iter_rows(self, **options: Unpack[RunOptions]) -> Iterator[Row]:
+        """Compute the rows, no faster than they are used.
+
+        Args:
+            **options: See `rp.options`.
+
+        Returns:
+            An iterator of rows.
+
+        Example:
+            >>> next(rp.range(10**9).iter_rows())
+            {'id': 0}
+        """
         started = self._deliver(options, streams=True)
 
         def rows() -> Iterator[Row]:
@@ -139,16 +200,49 @@ class Results(arguments.HasNode):
 
         return rows()
 
-    @brief_errors
+    @overload
     def iter_batches(
         self,
         batch_size: int = 256,
-        format: str = "numpy",
+        format: Literal["numpy"] = "numpy",
         drop_last: bool = False,
         prefetch: int = 2,
-        **options: Any,
+        **options: Unpack[RunOptions],
+    ) -> "Iterator[dict[str, NDArray[Any]]]": ...
+    @overload
+    def iter_batches(
+        self,
+        batch_size: int = 256,
+        format: BatchFormat = "numpy",
+        drop_last: bool = False,
+        prefetch: int = 2,
+        **options: Unpack[RunOptions],
+    ) -> Iterator[Any]: ...
+    @action
+    def iter_batches(
+        self,
+        batch_size: int = 256,
+        format: BatchFormat = "numpy",
+        drop_last: bool = False,
+        prefetch: int = 2,
+        **options: Unpack[RunOptions],
     ) -> Iterator[Any]:
-        """Batches of exactly `batch_size` rows, but for the last. `prefetch` are made ahead."""
+        """Compute the rows in batches, no faster than they are used.
+
+        Args:
+            batch_size: The number of rows in each batch but the last.
+            format: "numpy" for a dict of arrays, "pandas" for a DataFrame, "arrow" for a Table.
+            drop_last: Whether to leave out a last batch that is short.
+            prefetch: How many batches a thread makes ahead.
+            **options: See `rp.options`.
+
+        Returns:
+            An iterator of batches.
+
+        Example:
+            >>> [batch["id"].tolist() for batch in rp.range(3).iter_batches(batch_size=2)]
+            [[0, 1], [2]]
+        """
         check_count("batch_size", batch_size, 1)
         check_count("prefetch", prefetch, 0)
         batches.check_format(format)
@@ -174,124 +268,58 @@ class Results(arguments.HasNode):
 
         return prefetched(made(), prefetch) if prefetch else made()
 
-    @brief_errors
-    def to_pandas(self, **options: Any) -> Any:
+    @action
+    def to_pandas(self, **options: Unpack[RunOptions]) -> "pd.DataFrame":
+        """Compute all the rows, for pandas.
+
+        Args:
+            **options: See `rp.options`.
+
+        Returns:
+            One DataFrame.
+
+        Example:
+            >>> rp.range(3).to_pandas()["id"].tolist()
+            [0, 1, 2]
+        """
         started = self._deliver(options, kind=CollectTyped)
         everything = blocks.concat(list(actions.blocks_of(started)) or [_no_rows(started)])
         known = started.split_index.delivered
         return batches.to_batch(everything, "pandas", maybe_without_nulls(known, known))
 
-    @brief_errors
-    def to_arrow(self, **options: Any) -> pa.Table:
+    @action
+    def to_arrow(self, **options: Unpack[RunOptions]) -> pa.Table:
+        """Compute all the rows, for Arrow.
+
+        Args:
+            **options: See `rp.options`.
+
+        Returns:
+            One Table.
+
+        Example:
+            >>> rp.range(3).to_arrow().to_pydict()
+            {'id': [0, 1, 2]}
+        """
         started = self._deliver(options, kind=CollectTyped, as_python=False)
         tables, schema = _tables(started, actions.blocks_of(started))
         return pa.concat_tables(tables) if tables else schema.empty_table()
 
-    @brief_errors
-    def explain(self, **options: Any) -> str:
-        """The stages, their pools and the rewrites that fired. Nothing is run."""
+    @action
+    def explain(self, **options: Unpack[RunOptions]) -> str:
+        """Describe how the dataset would be computed, without running anything.
+
+        Args:
+            **options: See `rp.options`.
+
+        Returns:
+            The stages, their pools and the rewrites that fired, as text.
+
+        Example:
+            >>> "map [dict]" in rp.range(3).map(dict).explain()
+            True
+        """
         return actions.plan_text(Dag([Node(Collect(), (self._node,))]), options)
-
-    @brief_errors
-    def write_parquet(
-        self,
-        folder: PathLike,
-        mode: str = "error",
-        *layout: Any,
-        compression: str | None = None,
-        **options: Any,
-    ) -> Any:
-        """Write a folder of Parquet parts with one schema. Gives a `Report`, or with `lazy` a sink.
-
-        Next come `schema`, `partition_by`, `rows_per_file`, `lazy`, `filesystem` and `name`.
-        """
-        return self._write(ParquetFormat(compression=compression), folder, mode, *layout, **options)
-
-    @brief_errors
-    def write_jsonl(
-        self,
-        folder: PathLike,
-        mode: str = "error",
-        *layout: Any,
-        compression: str | None = None,
-        nan: str = "keep",
-        **options: Any,
-    ) -> Any:
-        """Write a folder of JSON Lines parts. See `write_parquet`.
-
-        `nan="null"` writes NaN and the infinities as null, since strict parsers refuse them.
-        """
-        format = JsonlFormat(compression=compression, nan=nan)
-        return self._write(format, folder, mode, *layout, **options)
-
-    @brief_errors
-    def write_csv(
-        self,
-        folder: PathLike,
-        mode: str = "error",
-        *layout: Any,
-        compression: str | None = None,
-        **options: Any,
-    ) -> Any:
-        """Write a folder of CSV parts with one header. See `write_parquet`."""
-        from raypipe.io.csv import CsvFormat
-
-        return self._write(CsvFormat(compression=compression), folder, mode, *layout, **options)
-
-    @brief_errors
-    def write_with(
-        self,
-        writer: "Writer",
-        folder: PathLike,
-        mode: str = "error",
-        *layout: Any,
-        compression: str | None = None,
-        **options: Any,
-    ) -> Any:
-        """Write a folder of parts in a format of your own. See `write_parquet`."""
-        from raypipe.io.custom import CustomFormat
-
-        return self._write(
-            CustomFormat(writer=writer, compression=compression), folder, mode, *layout, **options
-        )
-
-    @brief_errors
-    def _write(
-        self,
-        format: Format,
-        folder: PathLike,
-        mode: str,
-        schema: Mapping[str, Any] | pa.Schema | None = None,
-        partition_by: Sequence[str] | str | None = None,
-        rows_per_file: int | None = None,
-        lazy: bool = False,
-        filesystem: Any = None,
-        name: str | None = None,
-        **options: Any,
-    ) -> Any:
-        for what, given, known in (
-            ("mode", mode, MODES),
-            ("compression", format.compression, format.compressions),
-        ):
-            if given is not None and given not in known:
-                raise GraphError(f"There is no {what} {given!r} here. {suggest(given, known)}")
-        if rows_per_file is not None:
-            check_count("rows_per_file", rows_per_file, 1)
-        write = Write(
-            format=format,
-            folder=locate(folder, filesystem),
-            mode=mode,
-            types=declared.arrow_fields(schema),
-            partition_by=arguments.names(partition_by or (), "partition_by=", may_be_empty=True),
-            rows_per_file=rows_per_file,
-        )
-        if not lazy:
-            return actions.run(LazyWrite(arguments.node(write, [self], {"name": name})), **options)
-        own = {"name": name, "max_failures": options.pop("max_failures", None)}
-        if options:
-            settings_for(options)  # which knows a misspelt name from a misplaced one
-            raise GraphError(f"A lazy write takes no {next(iter(options))}=. Options go to rp.run.")
-        return LazyWrite(arguments.node(write, [self], own))
 
     def _repr_html_(self) -> str:
         return preview.as_html(self._node, self.take, self.explain)

@@ -1,42 +1,32 @@
-"""Where datasets start.
+"""Datasets that start from files."""
 
-`paths` is a file, folder, glob, URI or a list of them. Readers also take `filesystem=`,
-`include_path=` (True, or the column's name), `partitions=`, `allow_missing=`, `name=` and
-`max_failures=`.
-"""
-
-import contextlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any, Literal, Unpack
 
-import numpy as np
-import pyarrow as pa
-
-from raypipe.api import arguments
+from raypipe.api import arguments, registry
 from raypipe.api.dataset import Dataset
-from raypipe.data import batches, declared
-from raypipe.data import columns as cols
+from raypipe.api.types import InYaml, Names, Paths, PoolOptions, ReadOptions, Schema
+from raypipe.data import declared
 from raypipe.driver.settings import PathLike
 from raypipe.errors import GraphError
-from raypipe.io import commit, memory
-from raypipe.io.files import locate
-from raypipe.io.jsonl import JsonlSource
-from raypipe.io.parquet import ParquetSource
-from raypipe.io.source import FileSource
-from raypipe.io.text import TextSource
+from raypipe.io.formats.custom import CustomSource, Reader
+from raypipe.io.formats.jsonl import JsonlSource
+from raypipe.io.formats.parquet import ParquetSource
+from raypipe.io.formats.text import TextSource
+from raypipe.io.storage import commit
+from raypipe.io.storage.file_source import FileSource
+from raypipe.io.storage.files import locate
 from raypipe.monitor.failure_log import failures_source
-from raypipe.operator.options import check_count
-from raypipe.support import gc
 
-if TYPE_CHECKING:
-    from raypipe.io.custom import Reader
 
-Paths = PathLike | Sequence[PathLike]
+class ReadWithOptions(ReadOptions, total=False):
+    version: str | int | None
 
 
 def _read(
-    kind: type[FileSource], paths: Paths, options: dict[str, Any], **settings: Any
+    kind: type[FileSource], paths: Paths, given: Mapping[str, Any], **settings: Any
 ) -> Dataset:
+    options = dict(given)
     filesystem, include_path = options.pop("filesystem", None), options.pop("include_path", False)
     is_many = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
     locations = tuple(locate(path, filesystem) for path in (paths if is_many else [paths]))  # type: ignore[union-attr, arg-type]
@@ -55,39 +45,110 @@ def _read(
     return Dataset(arguments.node(source, (), options))
 
 
-def read_jsonl(paths: Paths, encoding: str = "utf-8", **options: Any) -> Dataset:
-    """A row for each line, exactly as `json.loads` gives it."""
+@registry.source
+def read_jsonl(paths: Paths, encoding: str = "utf-8", **options: Unpack[ReadOptions]) -> Dataset:
+    """Read JSON Lines files. A malformed line is one failed row.
+
+    Args:
+        paths: A file, folder, glob, URI, or a list of them.
+        encoding: Any encoding that Python knows.
+        filesystem: A pyarrow or fsspec file system.
+        include_path: True to add a "path" column, or a name for that column.
+        partitions: True to make columns of the `key=value` folders that `paths` differ in, as well
+            as of those below them. False for none.
+        allow_missing: Whether to read an output of which parts were deleted.
+        **options: See `rp.Dataset`.
+
+    Returns:
+        A row for each line, exactly as `json.loads` gives it.
+
+    Example:
+        >>> _ = Path("a.jsonl").write_text('{"id": 1}')
+        >>> rp.read_jsonl("*.jsonl").collect()
+        [{'id': 1}]
+    """
     return _read(JsonlSource, paths, options, encoding=encoding)
 
 
-def read_text(paths: Paths, encoding: str = "utf-8", **options: Any) -> Dataset:
-    """`{"text": line}` for each line."""
+@registry.source
+def read_text(paths: Paths, encoding: str = "utf-8", **options: Unpack[ReadOptions]) -> Dataset:
+    r"""Read lines of text.
+
+    Args:
+        paths: A file, folder, glob, URI, or a list of them.
+        encoding: Any encoding that Python knows.
+        **options: See `rp.read_jsonl`.
+
+    Returns:
+        `{"text": line}` for each line.
+
+    Example:
+        >>> _ = Path("a.txt").write_text("one\ntwo\n")
+        >>> rp.read_text("a.txt").collect()
+        [{'text': 'one'}, {'text': 'two'}]
+    """
     return _read(TextSource, paths, options, encoding=encoding)
 
 
-def read_parquet(paths: Paths, columns: Sequence[str] | None = None, **options: Any) -> Dataset:
-    """The rows of Parquet files. `key=value` folders become columns."""
+@registry.source
+def read_parquet(
+    paths: Paths, columns: Names | None = None, **options: Unpack[ReadOptions]
+) -> Dataset:
+    """Read Parquet files.
+
+    Args:
+        paths: A file, folder, glob, URI, or a list of them.
+        columns: The columns to read. By default, those that later steps use.
+        **options: See `rp.read_jsonl`.
+
+    Returns:
+        Their rows, with `key=value` folders as columns.
+
+    Example:
+        >>> _ = rp.range(2).write_parquet("out")
+        >>> rp.read_parquet("out").collect()
+        [{'id': 0}, {'id': 1}]
+    """
     names = None if columns is None else arguments.names(columns, "columns=")
     return _read(ParquetSource, paths, options, columns=names)
 
 
+@registry.source
 def read_csv(
     paths: Paths,
-    schema: Mapping[str, Any] | pa.Schema | None = None,
+    schema: Schema | None = None,
     delimiter: str | None = None,
     encoding: str = "utf-8",
-    decimal: str | None = None,
+    decimal: Literal[".", ","] | None = None,
     day_first: bool | None = None,
     header_line: int | None = None,
     header: bool | Sequence[str] | None = None,
     escape: str | None = None,
-    **options: Any,
+    **options: Unpack[ReadOptions],
 ) -> Dataset:
-    """The rows of CSV files, typed by a pass over them unless `schema` names every column.
+    r"""Read CSV files. What is not given is detected, by a pass over them.
 
-    For a file with no header, `header` is False, which gives `column_1`, ..., or a list of names.
+    Args:
+        paths: A file, folder, glob, URI, or a list of them.
+        schema: The types of some or all columns, such as `{"zip": str}`, or an Arrow schema.
+        delimiter: One ASCII character.
+        encoding: Any encoding that Python knows.
+        decimal: The decimal mark, "." or ",".
+        day_first: Whether 01/02/2024 is 1 February.
+        header_line: The header's line, from 1.
+        header: True; False, which gives `column_1`, ...; or names for a file that has no header.
+        escape: How a quote is written inside quotes: a quote for twice, or a backslash.
+        **options: See `rp.read_jsonl`.
+
+    Returns:
+        A typed row for each record.
+
+    Example:
+        >>> _ = Path("a.csv").write_text("zip,rent\n00501,12.5\n")
+        >>> rp.read_csv("a.csv").collect()
+        [{'zip': '00501', 'rent': 12.5}]
     """
-    from raypipe.io.csv import CsvSource
+    from raypipe.io.formats.csv import CsvSource
 
     return _read(
         CsvSource,
@@ -106,87 +167,114 @@ def read_csv(
     )
 
 
-def read_files(paths: Paths, **options: Any) -> Dataset:
-    """`{"path": ..., "bytes": ...}` for each file."""
-    from raypipe.io.binary import FilesSource
+@registry.source
+def read_files(paths: Paths, **options: Unpack[ReadOptions]) -> Dataset:
+    """Read whole files, such as images.
+
+    Args:
+        paths: A file, folder, glob, URI, or a list of them.
+        **options: See `rp.read_jsonl`.
+
+    Returns:
+        `{"path": ..., "bytes": ...}` for each file.
+
+    Example:
+        >>> _ = Path("a.bin").write_bytes(b"abc")
+        >>> rp.read_files("a.bin").select("bytes").collect()
+        [{'bytes': b'abc'}]
+    """
+    from raypipe.io.formats.binary import FilesSource
 
     return _read(FilesSource, paths, options)
 
 
-def read_webdataset(paths: Paths, **options: Any) -> Dataset:
-    """A row for each sample of tar shards: `__key__`, and each file's bytes by its extension."""
-    from raypipe.io.webdataset import WebDatasetSource
+@registry.source
+def read_webdataset(paths: Paths, **options: Unpack[ReadOptions]) -> Dataset:
+    """Read WebDataset's tar shards.
+
+    Args:
+        paths: A file, folder, glob, URI, or a list of them.
+        **options: See `rp.read_jsonl`.
+
+    Returns:
+        A row for each sample: `__key__`, and each file's bytes by its extension.
+
+    Example:
+        >>> import tarfile
+        >>> _ = Path("1.txt").write_text("cat")
+        >>> with tarfile.open("a.tar", "w") as shard:
+        ...     shard.add("1.txt")
+        >>> rp.read_webdataset("a.tar").collect()
+        [{'__key__': '1', 'txt': b'cat'}]
+    """
+    from raypipe.io.formats.webdataset import WebDatasetSource
 
     return _read(WebDatasetSource, paths, options)
 
 
-def read_with(reader: "Reader", paths: Paths, **options: Any) -> Dataset:
-    """The rows of files in a format of your own."""
-    from raypipe.io.custom import CustomSource
+@registry.source
+def read_with(
+    reader: Annotated[Reader, InYaml.INSTANCE], paths: Paths, **options: Unpack[ReadWithOptions]
+) -> Dataset:
+    """Read files in a format of your own.
 
+    Args:
+        reader: An instance of a subclass of `rp.Reader`.
+        paths: A file, folder, glob, URI, or a list of them.
+        version: Stands for the reader's source in a checkpoint.
+        **options: See `rp.read_jsonl`.
+
+    Returns:
+        The rows that the reader yields.
+
+    Example:
+        >>> class Words(rp.Reader):
+        ...     def read(self, stream, path):
+        ...         return ({"word": word} for word in stream.read().decode().split())
+        >>> _ = Path("a.log").write_text("one two")
+        >>> rp.read_with(Words(), "a.log").collect()
+        [{'word': 'one'}, {'word': 'two'}]
+    """
     return _read(CustomSource, paths, options, reader=reader)
 
 
 def forget_missing(folder: PathLike, filesystem: Any = None) -> list[str]:
-    """Accept for good that parts of an output were deleted. Gives their paths from the folder."""
+    """Accept for good that parts of an output were deleted, so that it can be read again.
+
+    Args:
+        folder: The output.
+        filesystem: A pyarrow or fsspec file system.
+
+    Returns:
+        The missing parts' paths from the folder.
+
+    Example:
+        >>> _ = rp.range(2).write_jsonl("out", rows_per_file=1)
+        >>> next(Path("out").glob("*.jsonl")).unlink()
+        >>> len(rp.forget_missing("out")), rp.read_jsonl("out").count()
+        (1, 1)
+    """
     return commit.forget_missing(locate(folder, filesystem))
 
 
-def read_failures(run_dir: PathLike, **options: Any) -> Dataset:
-    """A row for each failure of an earlier run."""
-    source = failures_source(locate(run_dir, options.pop("filesystem", None)))
+@registry.source
+def read_failures(
+    run_dir: PathLike, *, filesystem: Any = None, **options: Unpack[PoolOptions]
+) -> Dataset:
+    """Read the failures of an earlier run.
+
+    Args:
+        run_dir: The run's folder.
+        filesystem: A pyarrow or fsspec file system.
+        **options: See `rp.Dataset`.
+
+    Returns:
+        A row for each failure, with its step, error, message, paths and line.
+
+    Example:
+        >>> _ = rp.range(1).map(lambda row: row["typo"]).count(max_failures=1, run_dir="run")
+        >>> rp.read_failures("run").select("error", "line").collect()
+        [{'error': 'KeyError', 'line': 1}]
+    """
+    source = failures_source(locate(run_dir, filesystem))
     return Dataset(arguments.node(source, (), options))
-
-
-def from_items(items: Iterable[Mapping[str, Any]], **options: Any) -> Dataset:
-    if isinstance(items, Mapping | str):
-        raise GraphError("from_items takes a list of dicts, one for each row.")
-    # A generator may fill one dict again and again, and its own garbage needs the collector.
-    with gc.paused() if isinstance(items, list) else contextlib.nullcontext():
-        rows = [cols.copy_value(item) if type(item) is dict else item for item in items]
-    return Dataset(arguments.node(memory.Items(count=len(rows), data=rows), (), options))
-
-
-def range(n: int, **options: Any) -> Dataset:
-    """`{"id": i}` for each i from 0 up to `n`."""
-    check_count("range", n, 0)
-    return Dataset(arguments.node(memory.Range(count=int(n)), (), options))
-
-
-def from_arrow(table: pa.Table | pa.RecordBatch, **options: Any) -> Dataset:
-    try:
-        data, count = batches.from_batch(pa.table(table))
-    except (TypeError, ValueError) as error:
-        raise GraphError(f"from_arrow takes an Arrow table: {error}") from None
-    return Dataset(arguments.node(memory.Columns(count=count, data=data), (), options))
-
-
-def from_pandas(frame: Any, **options: Any) -> Dataset:
-    """A DataFrame's rows. A named index becomes a column."""
-    if not batches.is_data_frame(frame):
-        raise GraphError(f"from_pandas takes a DataFrame, not {type(frame).__name__}.")
-    try:
-        data, count = batches.from_batch(frame.copy())
-    except (TypeError, ValueError) as error:
-        raise GraphError(f"from_pandas: {error}") from None
-    return Dataset(arguments.node(memory.Frame(count=count, data=data), (), options))
-
-
-def from_numpy(arrays: Mapping[str, Any], **options: Any) -> Dataset:
-    """A row for each slice along dimension 0 of arrays of one length."""
-    if not isinstance(arrays, Mapping) or not arrays:
-        raise GraphError('from_numpy takes arrays by name, as in {"x": a, "y": b}.')
-    data = {name: np.asanyarray(array) for name, array in arrays.items()}
-    first = next(iter(data))
-    for name, array in data.items():
-        if array.ndim == 0:
-            raise GraphError(
-                f"from_numpy: {name!r} has rank 0, so it has no dimension 0 to map over. "
-                "To pass a value whole, use rp.capture."
-            )
-        if len(array) != len(data[first]):
-            raise GraphError(
-                f"from_numpy: {name!r} has length {len(array)}, "
-                f"and {first!r} has {len(data[first])}."
-            )
-    return Dataset(arguments.node(memory.Arrays(count=len(data[first]), data=data), (), options))

@@ -15,7 +15,7 @@ from raypipe.driver.executors.ray import token as ray_token
 from raypipe.driver.executors.ray.connection import import_ray
 from raypipe.driver.user_code import local_code
 from raypipe.errors import RaypipeError, ResourceError, SourceError
-from raypipe.io.files import locate
+from raypipe.io.storage.files import locate
 from raypipe.monitor import run_folder
 from raypipe.monitor.runs import new_run_dir
 

@@ -54,11 +54,22 @@ class Captured:
             check_call(functools.partial(self.target.__call__, None), arguments, [])
 
 
-def capture(fn: Any, /, **values: Any) -> Captured:
+def capture(fn: Callable[..., Any] | Captured, /, **values: object) -> Captured:
     """Bind values to a function (for every call) or a class (for its constructor).
 
-    Values are shipped once per node, whole. A `Dataset` is computed first, and arrives as a list
-    of rows.
+    Args:
+        fn: A function or a class.
+        **values: Its keyword arguments, which are shipped once to each node. A `Dataset` is
+            computed first, and arrives as a list of rows.
+
+    Returns:
+        Something to pass wherever a step takes a function.
+
+    Example:
+        >>> def scale(row, by):
+        ...     return {"id": row["id"] * by}
+        >>> rp.range(2).map(rp.capture(scale, by=10)).collect()
+        [{'id': 0}, {'id': 10}]
     """
     if isinstance(fn, Captured):
         return Captured(fn.target, {**fn.values, **values})

@@ -16,9 +16,20 @@ def normalize(
     scale: float = 1.0,
     dtype: DTypeLike = "float32",
 ) -> NDArray[Any]:
-    """`(array * scale - mean) / std`, where `mean` and `std` may have one value per channel.
+    """Compute `(array * scale - mean) / std`. Channels are the last axis.
 
-    Channels are the last axis. For 8-bit pixels and statistics from 0 to 1, pass `scale=1 / 255`.
+    Args:
+        array: The values.
+        mean, std: One value, or one for each channel.
+        scale: For 8-bit pixels and statistics from 0 to 1, pass `1 / 255`.
+        dtype: The result's type, a floating-point one.
+
+    Returns:
+        A new array of the same shape.
+
+    Example:
+        >>> rp.transforms.normalize([0, 255], mean=0.5, std=0.5, scale=1 / 255)
+        array([-1.,  1.], dtype=float32)
     """
     if np.dtype(dtype).kind != "f":
         raise ValueError(f"dtype must be a floating-point type, not {np.dtype(dtype)}")
@@ -35,10 +46,19 @@ def normalize(
 
 
 def space_to_batch_nd(array: ArrayLike, block_shape: Any, paddings: Any = None) -> NDArray[Any]:
-    """Pad the dimensions after the first with zeros, and move their blocks into the first.
+    """Move blocks of the spatial dimensions into the first, as `tf.space_to_batch_nd` does.
 
-    As `tf.space_to_batch_nd`: `array` has shape [batch, *spatial, *rest], `block_shape` has one
-    size per spatial dimension, and `paddings` a [before, after] for each.
+    Args:
+        array: Of shape [batch, *spatial, *rest].
+        block_shape: One size for each spatial dimension.
+        paddings: How many zeros to add first, as a [before, after] for each spatial dimension.
+
+    Returns:
+        An array with a longer first dimension, and shorter spatial ones.
+
+    Example:
+        >>> rp.transforms.space_to_batch_nd([[1, 2, 3, 4]], block_shape=[2]).tolist()
+        [[1, 3], [2, 4]]
     """
     blocks, amounts = check_blocks(block_shape, paddings, "paddings")
     values, rank = _with_spatial_dimensions(array, blocks), len(blocks)
@@ -56,7 +76,20 @@ def space_to_batch_nd(array: ArrayLike, block_shape: Any, paddings: Any = None) 
 
 
 def batch_to_space_nd(array: ArrayLike, block_shape: Any, crops: Any = None) -> NDArray[Any]:
-    """The reverse of `space_to_batch_nd`, as `tf.batch_to_space`. `crops` undoes `paddings`."""
+    """Undo `space_to_batch_nd`, as `tf.batch_to_space` does.
+
+    Args:
+        array: Of shape [batch, *spatial, *rest].
+        block_shape: One size for each spatial dimension.
+        crops: What to cut off at the end, as a [before, after] for each spatial dimension.
+
+    Returns:
+        An array with a shorter first dimension, and longer spatial ones.
+
+    Example:
+        >>> rp.transforms.batch_to_space_nd([[1, 3], [2, 4]], block_shape=[2]).tolist()
+        [[1, 2, 3, 4]]
+    """
     blocks, amounts = check_blocks(block_shape, crops, "crops")
     values, rank = _with_spatial_dimensions(array, blocks), len(blocks)
     batch, left_over = divmod(len(values), math.prod(blocks))

@@ -3,16 +3,29 @@
 import io
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+Resampling = Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
+
 
 def decode_image(data: bytes, mode: str | None = "RGB") -> NDArray[Any]:
-    """An image file's pixels, upright by its EXIF tag. `mode` is Pillow's; None keeps the file's.
+    """Decode an image file, upright by its EXIF tag. One that is corrupt or cut short raises.
 
-    A file that is corrupt or cut short raises.
+    Args:
+        data: The file's bytes.
+        mode: One of Pillow's modes, or None to keep the file's.
+
+    Returns:
+        Its pixels, of shape (height, width, channels).
+
+    Example:
+        >>> from PIL import Image
+        >>> Image.new("RGB", (4, 2)).save("a.png")
+        >>> rp.transforms.decode_image(Path("a.png").read_bytes()).shape
+        (2, 4, 3)
     """
     pillow = _pillow()
     try:
@@ -30,10 +43,22 @@ def decode_image(data: bytes, mode: str | None = "RGB") -> NDArray[Any]:
         return np.atleast_3d(np.array(image if mode in (None, image.mode) else image.convert(mode)))
 
 
-def resize(image: ArrayLike, size: int | Sequence[int], method: str = "bilinear") -> NDArray[Any]:
-    """The image at `size`, which is (height, width) or one number for both. Keeps the dtype.
+def resize(
+    image: ArrayLike, size: int | Sequence[int], method: Resampling = "bilinear"
+) -> NDArray[Any]:
+    """Scale an image.
 
-    `method` is "nearest", "box", "bilinear", "hamming", "bicubic" or "lanczos".
+    Args:
+        image: Of shape (height, width) or (height, width, channels).
+        size: (height, width), or one number for both.
+        method: "nearest", "box", "bilinear", "hamming", "bicubic" or "lanczos".
+
+    Returns:
+        The image at that size, with the same dtype.
+
+    Example:
+        >>> rp.transforms.resize(np.zeros((8, 8, 3), np.uint8), (2, 4)).shape
+        (2, 4, 3)
     """
     pillow = _pillow().Image
     pixels = np.asarray(image)

@@ -1,10 +1,15 @@
 """Graphs by name: dicts, YAML, cycles and suggestions."""
 
+import inspect
+import re
 import sys
+from typing import Unpack
 
 import pytest
 
 import raypipe as rp
+from raypipe.api import registry
+from raypipe.api.types import FunctionOptions, OneArgument
 from tests.support.jobs import bag, read_parts, write_jsonl
 from tests.support.processes import write_files
 
@@ -54,6 +59,7 @@ def test_a_pipeline_file_builds_its_nodes_in_any_order(executor, tmp_path, monke
     assert {"raw", "clean", "out"} <= {step.name for step in report.stages}
 
 
+TENSOR = {"dtype": "int8", "shape": []}
 RAW = {"op": "from_items", "items": [{"a": 2, "b": 1}, {"a": 1, "b": 1}]}
 
 
@@ -72,6 +78,12 @@ RAW = {"op": "from_items", "items": [{"a": 2, "b": 1}, {"a": 1, "b": 1}]}
         ({"op": "rename", "mapping": {"a": "b", "b": "a"}}, [1, 1]),
         ({"op": "distinct", "keys": "b"}, [2]),
         ({"op": "sample", "share": 0, "seed": 0}, []),
+        ({"op": "aggregate", "keys": [], "columns": {"a": "count"}, "max_failures": 1}, [2]),
+        ({"op": "map", "fn": ["dict", "dict"], "retries": 1, "retry_on": ["OSError"]}, [2, 1]),
+        (
+            {"op": "map", "fn": "numpy:int8", "inputs": "b", "outputs": {"a": TENSOR}},
+            [1, 1],
+        ),
     ],
 )
 def test_ops(node, expected):
@@ -94,6 +106,12 @@ def test_ops(node, expected):
         ({"op": "limit", "input": "raw.0", "n": 1}, "not a split"),
         ({"op": "limit", "input": "raw", "n": "many"}, "whole number"),
         ("raw", "a mapping with an op"),
+        ({"op": "map_groups", "input": "raw", "fn": dict}, "needs 'keys'"),
+        ({"op": "aggregate", "input": "raw", "keys": "a"}, "needs 'columns'"),
+        ({"op": "limit", "input": "raw", "n": 1, "retries": 1}, "would ignore retries="),
+        ({"op": "limit", "input": "raw", "n": 1, "captured": {"v": 1}}, "captured needs one fn"),
+        ({"op": "write_csv", "input": "raw", "folder": "o", "lazy": 0}, "no argument 'lazy'"),
+        ({"op": "write_csv", "input": "raw", "folder": "o", "workers": 1}, "no argument 'workers'"),
     ],
 )
 def test_a_mistake_names_its_node_and_the_nearest_name(node, advice):
@@ -116,6 +134,47 @@ def test_a_bad_pipeline_file(text, advice, tmp_path, monkeypatch):
     (tmp_path / "job.yaml").write_text(text)
     with pytest.raises(rp.GraphError, match=advice):
         rp.Graph.load(tmp_path / "job.yaml").run()
+
+
+def test_a_reducer_and_its_key_may_be_named_functions():
+    reducer = {"init": "str", "reduce": "operator:mod"}  # "2" % row is "2"
+    node = {"op": "group_by_reducer", "input": "raw", "key": "builtins:len", "reducer": reducer}
+    assert rp.Graph({"it": node, "raw": RAW})["it"].collect() == [{"key": 2, "value": "2"}]
+
+
+def test_a_node_takes_every_option_of_its_python_call(tmp_path):
+    write_jsonl(tmp_path / "day=1/a.jsonl", [{"a": 1}])
+    node = {"op": "read_jsonl", "paths": tmp_path, "partitions": False, "allow_missing": True}
+    assert rp.Graph({"it": node})["it"].collect() == [{"a": 1}]
+
+
+def test_every_source_step_and_write_is_an_op():
+    calls = {name: getattr(rp, name) for name in rp.__all__}
+    calls |= dict(inspect.getmembers(rp.Dataset)) | dict(inspect.getmembers(rp.Grouped))
+    making_nodes = {
+        name
+        for name, call in calls.items()
+        if inspect.isfunction(call) and not name.startswith("_")
+        if re.search("Dataset|Self|LazyWrite", str(inspect.signature(call).return_annotation))
+    }
+    registered = {name for operators in registry.OPERATORS.values() for name in operators}
+    assert making_nodes - registered == {"materialize", "failed_rows"}  # these need a run
+
+
+def test_a_new_step_needs_only_its_method(monkeypatch):
+    steps = registry.Role.STEP
+    monkeypatch.setitem(registry.OPERATORS, steps, dict(registry.OPERATORS[steps]))
+
+    @registry.step
+    def keep_unless(self, test: OneArgument, most: int = 9, **options: Unpack[FunctionOptions]):
+        return self.filter(lambda row: not test(row), **options).limit(most)
+
+    node = {"op": "keep_unless", "input": "raw", "test": "operator:not_", "most": 1, "retries": 1}
+    assert rp.Graph({"it": node, "raw": RAW})["it"].collect() == [{"a": 2, "b": 1}]
+    with pytest.raises(rp.GraphError, match=r"keep_unless has no argument 'mots'.* 'most'"):
+        rp.Graph({"it": {**node, "mots": 1}, "raw": RAW})
+    with pytest.raises(rp.GraphError, match=r"keep_unless has no option 'mots'.* 'most'"):
+        keep_unless(rp.range(1), bool, mots=1)
 
 
 def unions(inputs):

@@ -1,0 +1,89 @@
+"""`Grouped`: a dataset's rows by key, and the steps that work on each group."""
+
+from typing import TYPE_CHECKING, Annotated, Unpack, overload
+
+from raypipe.api import registry
+from raypipe.api.arguments import names
+from raypipe.api.types import BatchFormat, FunctionOptions, InYaml, NodeOptions, OneArgument
+from raypipe.data import batches
+from raypipe.errors import GraphError
+from raypipe.transforms.keyed.aggregate import AggregateByKey
+from raypipe.transforms.keyed.aggregates import Aggregate
+from raypipe.transforms.keyed.map_groups import MapGroups
+
+if TYPE_CHECKING:
+    from raypipe.api.dataset import Dataset
+
+# `name` and `max_failures` are options, unless they are given an aggregate.
+AggregateOrOption = Annotated[Aggregate | str | float | None, InYaml.AGGREGATE]
+
+
+class Grouped:
+    """A dataset and its keys, from `Dataset.group_by`.
+
+    Example:
+        >>> by_k = rp.from_items([{"k": "a"}, {"k": "a"}]).group_by("k")
+        >>> by_k.aggregate(n=rp.count()).collect()
+        [{'k': 'a', 'n': 2}]
+    """
+
+    def __init__(self, dataset: "Dataset", keys: tuple[str, ...]) -> None:
+        self._dataset, self._keys = dataset, keys
+
+    @overload
+    def aggregate(self, /, **aggregates: Aggregate) -> "Dataset": ...
+    @overload
+    def aggregate(
+        self,
+        /,
+        *,
+        name: str | Aggregate | None = None,
+        max_failures: float | Aggregate | None = None,
+        **aggregates: Aggregate,
+    ) -> "Dataset": ...
+    @registry.grouped_step
+    def aggregate(self, /, **aggregates: AggregateOrOption) -> "Dataset":
+        """Sum up each group.
+
+        Args:
+            **aggregates: Each new column's aggregate, such as `rp.count()` or `rp.mean("x")`. The
+                step's `name` and `max_failures` may be among them.
+
+        Returns:
+            A row for each key, in no set order, with the keys and then those columns.
+
+        Example:
+            >>> rows = rp.from_items([{"k": "a", "x": 1}, {"k": "a", "x": 2}])
+            >>> rows.group_by("k").aggregate(n=rp.count(), total=rp.sum("x")).collect()
+            [{'k': 'a', 'n': 2, 'total': 3}]
+        """
+        columns = {k: given for k, given in aggregates.items() if isinstance(given, Aggregate)}
+        options = {k: given for k, given in aggregates.items() if k not in columns}
+        if not columns or options.keys() - NodeOptions.__annotations__.keys():
+            raise GraphError(
+                'aggregate takes named aggregates, as in n=rp.count(), m=rp.mean("x").'
+            )
+        names([*self._keys, *columns], "aggregate")
+        return self._dataset._then(AggregateByKey(keys=self._keys, aggregates=columns), options)
+
+    @registry.grouped_step
+    def map_groups(
+        self, fn: OneArgument, format: BatchFormat = "pandas", **options: Unpack[FunctionOptions]
+    ) -> "Dataset":
+        """Call a function on each whole group, which must fit in one worker's memory.
+
+        Args:
+            fn: Takes a group as one batch, and gives a batch or one row.
+            format: "pandas" for a DataFrame, "numpy" for a dict of arrays, "arrow" for a Table.
+            **options: See `rp.Dataset`.
+
+        Returns:
+            The rows that `fn` gave, with the groups in no set order.
+
+        Example:
+            >>> rows = rp.from_items([{"k": "a", "x": 1}, {"k": "a", "x": 2}])
+            >>> rows.group_by("k").map_groups(lambda group: group.tail(1)).collect()
+            [{'k': 'a', 'x': 2}]
+        """
+        batches.check_format(format)
+        return self._dataset._then(MapGroups(keys=self._keys, format=format), options, fn=fn)

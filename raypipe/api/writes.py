@@ -1,0 +1,406 @@
+"""A dataset's writes. Each runs at once and gives a report, or with `lazy=True` waits for `rp.run`.
+
+The overloads tell type checkers which it gives.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Unpack, get_args, overload
+
+from raypipe.api import actions, arguments, registry
+from raypipe.api.actions import LazyWrite, action
+from raypipe.api.types import (
+    InYaml,
+    LazyWriteOptions,
+    Names,
+    ParquetCompression,
+    RunOptions,
+    Schema,
+    TextCompression,
+    WriteMode,
+    WriteOptions,
+)
+from raypipe.data import declared
+from raypipe.driver.settings import PathLike
+from raypipe.errors import GraphError, suggest
+from raypipe.io.formats.custom import CustomFormat, Writer
+from raypipe.io.formats.jsonl import JsonlFormat
+from raypipe.io.formats.parquet import ParquetFormat
+from raypipe.io.storage.file_format import Format
+from raypipe.io.storage.file_sink import FileSink
+from raypipe.io.storage.files import Location, locate
+from raypipe.monitor.report import Report
+from raypipe.operator.operation import Operation
+from raypipe.operator.options import check_count
+from raypipe.plan.node import Dag
+
+
+def _to_folder(
+    format: Format,
+    folder: Location,
+    mode: WriteMode,
+    schema: Schema | None,
+    partition_by: Names | None,
+    rows_per_file: int | None,
+) -> FileSink:
+    for what, given, known in (
+        ("mode", mode, get_args(WriteMode)),
+        ("compression", format.compression, format.compressions),
+    ):
+        if given is not None and given not in known:
+            raise GraphError(f"There is no {what} {given!r} here. {suggest(given, known)}")
+    if rows_per_file is not None:
+        check_count("rows_per_file", rows_per_file, 1)
+    return FileSink(
+        format=format,
+        folder=folder,
+        mode=mode,
+        types=declared.arrow_fields(schema),
+        partition_by=arguments.names(partition_by or (), "partition_by=", may_be_empty=True),
+        rows_per_file=rows_per_file,
+    )
+
+
+class Writes(arguments.HasNode):
+    __slots__ = ()
+
+    def _write(
+        self, write: Operation, lazy: bool, name: str | None, options: Mapping[str, Any]
+    ) -> Report | LazyWrite:
+        if not lazy:
+            return actions.run_to_end(Dag([arguments.node(write, [self], {"name": name})]), options)
+        if for_run := {key: value for key, value in options.items() if key != "max_failures"}:
+            raise GraphError(f"A lazy write takes no {next(iter(for_run))}=. Options go to rp.run.")
+        return LazyWrite(arguments.node(write, [self], {"name": name, **options}))
+
+    @overload
+    def write_parquet(
+        self,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        lazy: Literal[False] = False,
+        *,
+        compression: ParquetCompression | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Report: ...
+    @overload
+    def write_parquet(
+        self,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        *,
+        lazy: Literal[True],
+        compression: ParquetCompression | None = None,
+        **options: Unpack[LazyWriteOptions],
+    ) -> LazyWrite: ...
+    @overload
+    def write_parquet(
+        self,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        lazy: bool = False,
+        filesystem: Any = None,
+        name: str | None = None,
+        *,
+        compression: ParquetCompression | None = None,
+        max_failures: float = ...,
+    ) -> Report | LazyWrite: ...
+    @registry.write
+    @action
+    def write_parquet(
+        self,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        lazy: bool = False,
+        filesystem: Any = None,
+        name: str | None = None,
+        *,
+        compression: ParquetCompression | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Report | LazyWrite:
+        """Write a folder of Parquet parts with one schema. It is written whole or not at all.
+
+        Args:
+            folder: A path or URI.
+            mode: What to do where there is an output already: "error", "overwrite" or "append".
+            schema: The types of some or all columns, such as `{"id": int}`, or an Arrow schema.
+            partition_by: Columns to make `key=value` folders of.
+            rows_per_file: The most rows in a part.
+            lazy: Whether to leave it for `rp.run`. Its only option is then `max_failures`.
+            filesystem: A pyarrow or fsspec file system.
+            name: Its name in reports.
+            compression: "snappy", "zstd", "gzip", "lz4", "brotli" or "none".
+            **options: See `rp.options`.
+
+        Returns:
+            The run's report, or with `lazy` a `LazyWrite`.
+
+        Example:
+            >>> rp.range(3).write_parquet("out", mode="overwrite").rows_written
+            3
+        """
+        format = ParquetFormat(compression=compression)
+        write = _to_folder(
+            format, locate(folder, filesystem), mode, schema, partition_by, rows_per_file
+        )
+        return self._write(write, lazy, name, options)
+
+    @overload
+    def write_jsonl(
+        self,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        lazy: Literal[False] = False,
+        *,
+        compression: TextCompression | None = None,
+        nan: Literal["keep", "null"] = "keep",
+        **options: Unpack[WriteOptions],
+    ) -> Report: ...
+    @overload
+    def write_jsonl(
+        self,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        *,
+        lazy: Literal[True],
+        compression: TextCompression | None = None,
+        nan: Literal["keep", "null"] = "keep",
+        **options: Unpack[LazyWriteOptions],
+    ) -> LazyWrite: ...
+    @overload
+    def write_jsonl(
+        self,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        lazy: bool = False,
+        filesystem: Any = None,
+        name: str | None = None,
+        *,
+        compression: TextCompression | None = None,
+        nan: Literal["keep", "null"] = "keep",
+        max_failures: float = ...,
+    ) -> Report | LazyWrite: ...
+    @registry.write
+    @action
+    def write_jsonl(
+        self,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        lazy: bool = False,
+        filesystem: Any = None,
+        name: str | None = None,
+        *,
+        compression: TextCompression | None = None,
+        nan: Literal["keep", "null"] = "keep",
+        **options: Unpack[RunOptions],
+    ) -> Report | LazyWrite:
+        """Write a folder of JSON Lines parts. It is written whole or not at all.
+
+        Args:
+            folder, mode, schema, partition_by, rows_per_file, lazy, filesystem, name: As in
+                `write_parquet`.
+            compression: "gzip", "zstd" or "bz2". By default none.
+            nan: "null" writes NaN and the infinities as null, since strict parsers refuse them.
+            **options: See `rp.options`.
+
+        Returns:
+            The run's report, or with `lazy` a `LazyWrite`.
+
+        Example:
+            >>> rp.range(3).write_jsonl("out", compression="gzip").rows_written
+            3
+        """
+        format = JsonlFormat(compression=compression, nan=nan)
+        write = _to_folder(
+            format, locate(folder, filesystem), mode, schema, partition_by, rows_per_file
+        )
+        return self._write(write, lazy, name, options)
+
+    @overload
+    def write_csv(
+        self,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        lazy: Literal[False] = False,
+        *,
+        compression: TextCompression | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Report: ...
+    @overload
+    def write_csv(
+        self,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        *,
+        lazy: Literal[True],
+        compression: TextCompression | None = None,
+        **options: Unpack[LazyWriteOptions],
+    ) -> LazyWrite: ...
+    @overload
+    def write_csv(
+        self,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        lazy: bool = False,
+        filesystem: Any = None,
+        name: str | None = None,
+        *,
+        compression: TextCompression | None = None,
+        max_failures: float = ...,
+    ) -> Report | LazyWrite: ...
+    @registry.write
+    @action
+    def write_csv(
+        self,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        lazy: bool = False,
+        filesystem: Any = None,
+        name: str | None = None,
+        *,
+        compression: TextCompression | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Report | LazyWrite:
+        """Write a folder of CSV parts with one header. It is written whole or not at all.
+
+        Args:
+            folder, mode, schema, partition_by, rows_per_file, lazy, filesystem, name: As in
+                `write_parquet`.
+            compression: "gzip", "zstd" or "bz2". By default none.
+            **options: See `rp.options`.
+
+        Returns:
+            The run's report, or with `lazy` a `LazyWrite`.
+
+        Example:
+            >>> rp.range(3).write_csv("out").rows_written
+            3
+        """
+        from raypipe.io.formats.csv import CsvFormat
+
+        format = CsvFormat(compression=compression)
+        write = _to_folder(
+            format, locate(folder, filesystem), mode, schema, partition_by, rows_per_file
+        )
+        return self._write(write, lazy, name, options)
+
+    @overload
+    def write_with(
+        self,
+        writer: Writer,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        lazy: Literal[False] = False,
+        *,
+        compression: TextCompression | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Report: ...
+    @overload
+    def write_with(
+        self,
+        writer: Writer,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        *,
+        lazy: Literal[True],
+        compression: TextCompression | None = None,
+        **options: Unpack[LazyWriteOptions],
+    ) -> LazyWrite: ...
+    @overload
+    def write_with(
+        self,
+        writer: Writer,
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        lazy: bool = False,
+        filesystem: Any = None,
+        name: str | None = None,
+        *,
+        compression: TextCompression | None = None,
+        max_failures: float = ...,
+    ) -> Report | LazyWrite: ...
+    @registry.write
+    @action
+    def write_with(
+        self,
+        writer: Annotated[Writer, InYaml.INSTANCE],
+        folder: PathLike,
+        mode: WriteMode = "error",
+        schema: Schema | None = None,
+        partition_by: Names | None = None,
+        rows_per_file: int | None = None,
+        lazy: bool = False,
+        filesystem: Any = None,
+        name: str | None = None,
+        *,
+        compression: TextCompression | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Report | LazyWrite:
+        """Write a folder of parts in a format of your own. It is written whole or not at all.
+
+        Args:
+            writer: An instance of a subclass of `rp.Writer`.
+            folder, mode, schema, partition_by, rows_per_file, lazy, filesystem, name: As in
+                `write_parquet`.
+            compression: "gzip", "zstd" or "bz2". By default none.
+            **options: See `rp.options`.
+
+        Returns:
+            The run's report, or with `lazy` a `LazyWrite`.
+
+        Example:
+            >>> class Ids(rp.Writer):
+            ...     def encode(self, row):
+            ...         return b"%d;" % row["id"]
+            >>> rp.range(3).write_with(Ids(), "out").rows_written
+            3
+        """
+        format = CustomFormat(writer=writer, compression=compression)
+        write = _to_folder(
+            format, locate(folder, filesystem), mode, schema, partition_by, rows_per_file
+        )
+        return self._write(write, lazy, name, options)
