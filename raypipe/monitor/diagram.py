@@ -6,7 +6,7 @@ from itertools import accumulate
 from raypipe.failures.records import printable
 from raypipe.monitor.layout import HEIGHT, WIDTH, Point, lay_out
 from raypipe.monitor.markup import Html, tag
-from raypipe.monitor.report import StepStats
+from raypipe.monitor.report_data import StepStats
 from raypipe.monitor.units import counted, duration
 
 MOST_STEPS = 60

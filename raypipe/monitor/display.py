@@ -10,7 +10,7 @@ import numpy as np
 from raypipe.errors import shortlist
 from raypipe.failures.records import Failure, FailureGroup, printable, shortened
 from raypipe.monitor.markup import table, tag
-from raypipe.monitor.report import Report
+from raypipe.monitor.report_data import ReportData
 from raypipe.monitor.units import counted, duration
 
 MOST_COLUMNS = 40
@@ -83,7 +83,7 @@ def print_rows(rows: Rows) -> None:
     console.print(grid)
 
 
-def report_text(report: Report) -> str:
+def report_text(report: ReportData) -> str:
     lines = [report.headline]
     lines += [f"  {report.progress}"] if report.progress and report.status != "failed" else []
     if silence := report.silent_seconds:
@@ -99,7 +99,7 @@ def report_text(report: Report) -> str:
     return "\n".join(printable(line, 600) for line in lines)
 
 
-def bad_file_lines(report: Report) -> list[str]:
+def bad_file_lines(report: ReportData) -> list[str]:
     files = report.bad_files
     lines = [printable(f"  {f.path}: {f.error}: {f.message}") for f in files[:MOST_BAD_FILES]]
     return ["", f"{counted(len(files), 'file')} could not be read", *lines] if files else []
@@ -111,7 +111,7 @@ def failed_count(group: FailureGroup) -> str:
     return counted(group.count, "row")
 
 
-def listing_command(report: Report, group: FailureGroup) -> str:
+def listing_command(report: ReportData, group: FailureGroup) -> str:
     """The command that lists all of a group's failures."""
     step = printable(group.stage) == group.stage  # else it could not be typed from what is shown
     filters = ["--step", group.stage] * step + ["--error", group.error]
@@ -130,7 +130,7 @@ def worst_files(group: FailureGroup, most: int) -> str:
     return shortlist(files, most)
 
 
-def _group_lines(report: Report, group: FailureGroup) -> list[str]:
+def _group_lines(report: ReportData, group: FailureGroup) -> list[str]:
     lines = [f"{failed_count(group)} failed in {group.stage} with {group.error}"]
     # One from each file comes before a second from any.
     firsts = {tuple(example.paths[:1]): example for example in reversed(group.examples)}

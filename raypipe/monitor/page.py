@@ -12,7 +12,7 @@ from raypipe.monitor import display
 from raypipe.monitor.diagram import MOST_STEPS, diagram, notable
 from raypipe.monitor.markup import Html, join, table, tag
 from raypipe.monitor.page_style import STYLE
-from raypipe.monitor.report import Progress, Report, StepStats
+from raypipe.monitor.report_data import Progress, ReportData, StepStats
 from raypipe.monitor.units import counted, duration, percent, size
 
 MOST_TABLE_STEPS = 500
@@ -29,7 +29,7 @@ _HEAD = Html(f"""<meta charset="utf-8"><meta name="viewport" content="width=devi
 _REFRESH = Html(f'<meta http-equiv="refresh" content="{REFRESH_SECONDS}">')
 
 
-def report_page(report: Report, siblings: Sequence[Report] = ()) -> str:
+def report_page(report: ReportData, siblings: Sequence[ReportData] = ()) -> str:
     """`siblings` are the earlier actions of the same script, under the same `run_dir`."""
     is_running = report.status == "running"
     facts = [
@@ -60,7 +60,7 @@ def report_page(report: Report, siblings: Sequence[Report] = ()) -> str:
     return f"<!doctype html>{tag('html', head, body, lang='en')}"
 
 
-def report_fragment(report: Report) -> str:
+def report_fragment(report: ReportData) -> str:
     """For a notebook, whose own style it takes."""
     groups = [_group(report, group, is_open=False) for group in report.failures[:MOST_FILES]]
     return str(
@@ -90,7 +90,7 @@ def _omitted(total: int, most: int, noun: str) -> Html | None:
     return tag("p", text, class_="soft") if total > most else None
 
 
-def _totals(report: Report) -> Html:
+def _totals(report: ReportData) -> Html:
     def total(label: str, value: str, bad: bool = False) -> Html:
         return tag("div", tag("dt", label), tag("dd", value, class_="bad" if bad else ""))
 
@@ -115,7 +115,7 @@ def _progress(progress: Progress) -> Html:
     )
 
 
-def _earlier_actions(siblings: Sequence[Report]) -> Html:
+def _earlier_actions(siblings: Sequence[ReportData]) -> Html:
     rows = [
         (
             tag("span", s.headline, class_="bad" if s.rows_failed or s.error else ""),
@@ -129,7 +129,7 @@ def _earlier_actions(siblings: Sequence[Report]) -> Html:
     )
 
 
-def _bottleneck(report: Report, slowest: StepStats) -> Html:
+def _bottleneck(report: ReportData, slowest: StepStats) -> Html:
     share = slowest.seconds / sum(step.seconds for step in report.stages)
     cost = f", with {share:.0%} of the workers' busy time ({duration(slowest.seconds)})."
     if slowest.setup_seconds > max(0.05, slowest.seconds / 10):
@@ -143,12 +143,12 @@ def _hot_lines(step: StepStats) -> Html | None:
     return table(["Its hottest lines", "Share"], rows, "numbers") if rows else None
 
 
-def _graph(report: Report) -> Html:
+def _graph(report: ReportData) -> Html:
     picture = tag("div", diagram(report.stages, report.bottleneck), class_="wide")
     return _section("Graph", _omitted(len(report.stages), MOST_STEPS, "step"), picture)
 
 
-def _steps(report: Report, most: int) -> Html:
+def _steps(report: ReportData, most: int) -> Html:
     rows = [
         (
             step.name,
@@ -165,13 +165,13 @@ def _steps(report: Report, most: int) -> Html:
     return join([_omitted(len(report.stages), most, "step"), table(headings, rows, "steps")])
 
 
-def _failures(report: Report) -> Html:
+def _failures(report: ReportData) -> Html:
     shown = report.failures[:MOST_GROUPS]
     groups = [_group(report, group, is_open=i < 3) for i, group in enumerate(shown)]
     return _section("Failures", _omitted(len(report.failures), MOST_GROUPS, "group"), *groups)
 
 
-def _group(report: Report, group: FailureGroup, is_open: bool) -> Html:
+def _group(report: ReportData, group: FailureGroup, is_open: bool) -> Html:
     count = tag("b", display.failed_count(group), class_="bad")
     examples = [
         (example.location, display.example_text(example, 600), _row(example, group.columns))
@@ -207,17 +207,17 @@ def _json(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
 
 
-def _worst_files(report: Report) -> Html | None:
+def _worst_files(report: ReportData) -> Html | None:
     rows = [(path, f"{count:,}") for path, count in report.worst_files(MOST_FILES)]
     return _section("Worst files", table(["File", "Failed"], rows, "numbers")) if rows else None
 
 
-def _bad_files(report: Report) -> Html:
+def _bad_files(report: ReportData) -> Html:
     rows = [(file.path, file.error, file.message) for file in report.bad_files[:MOST_BAD_FILES]]
     omitted = _omitted(len(report.bad_files), MOST_BAD_FILES, "file")
     return _section("Unreadable files", omitted, table(["File", "Error", "Message"], rows))
 
 
-def _outputs(report: Report) -> Html:
+def _outputs(report: ReportData) -> Html:
     rows = [(folder, f"{count:,}") for folder, count in report.outputs.items()]
     return _section("Outputs", table(["Folder", "Rows"], rows, "numbers"))
