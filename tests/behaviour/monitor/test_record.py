@@ -13,7 +13,7 @@ import raypipe as rp
 from raypipe.cli import main
 from raypipe.driver.accounting import failure_file
 from raypipe.driver.accounting.failure_groups import FailureGroups
-from tests.behaviour.io.test_s3 import bucket, endpoint  # noqa: F401
+from tests.behaviour.io.test_s3 import bucket, proxy, server  # noqa: F401
 from tests.support.jobs import write_jsonl
 from tests.support.processes import finish, start_script, wait_until
 
