@@ -29,16 +29,11 @@ class Role(enum.Enum):
     AGGREGATE = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True)
 class Operator:
     """A registered call, and what its signature says."""
 
-    role: Role
-    call: Callable[..., Any]
-
-    @property
-    def name(self) -> str:
-        return self.call.__name__
+    def __init__(self, role: Role, call: Callable[..., Any]) -> None:
+        self.role, self.call, self.name = role, call, call.__name__
 
     @functools.cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -72,13 +67,19 @@ class Operator:
         """The arguments and options that a pipeline file writes in a special way."""
         return {name: form for name, kind in self.types.items() for form in _yaml_forms(kind)}
 
-    def refuse_unknown(self, option: str) -> None:
-        if not self.options or option in self.options or option in STEP_OPTIONS:
-            return
-        if all(p.name != option or p.kind is p.VAR_POSITIONAL for p in self._parameters):
-            optional = [p.name for p in self.arguments if p.default is not p.empty]
-            hint = suggest(option, [*optional, *self.options])
-            raise GraphError(f"{self.name} has no option {option!r}. {hint}")
+    @functools.cached_property
+    def _keywords(self) -> set[str]:
+        kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+        return {*(p.name for p in self._parameters if p.kind in kinds), *self.options}
+
+    def takes(self, keyword: str) -> bool:
+        """Whether to pass a keyword on. A call that declares no options checks its own keywords."""
+        return keyword in STEP_OPTIONS or keyword in self._keywords or not self.options
+
+    def no_such_option(self, name: str) -> GraphError:
+        optional = [p.name for p in self.arguments if p.default is not p.empty]
+        hint = suggest(name, [*optional, *self.options])
+        return GraphError(f"{self.name} has no option {name!r}. {hint}")
 
 
 def _yaml_forms(annotation: Any) -> Iterator[InYaml]:
@@ -97,9 +98,11 @@ def register(role: Role, call: Call) -> Call:
 def _register_checked(role: Role, call: Call) -> Call:
     @functools.wraps(call)
     def checked(*arguments: Any, **keywords: Any) -> Any:
-        for keyword in keywords:
-            operator.refuse_unknown(keyword)
-        return call(*arguments, **keywords)
+        known = {name: value for name, value in keywords.items() if operator.takes(name)}
+        result = call(*arguments, **known)  # first, since its own errors say more
+        if unknown := [name for name in keywords if name not in known]:
+            raise operator.no_such_option(unknown[0])
+        return result
 
     operator = OPERATORS[role][call.__name__] = Operator(role, checked)
     return cast(Call, checked)
