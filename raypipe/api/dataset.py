@@ -1,4 +1,7 @@
-"""`Dataset`: lazy, immutable rows, and the steps that group, order, combine and pick them."""
+"""`Dataset`: lazy, immutable rows, and the steps that group, order, combine and pick them.
+
+Some steps are imported when first used, which keeps `import raypipe` quick.
+"""
 
 import inspect
 import math
@@ -9,19 +12,17 @@ from typing import Annotated, Any, Protocol, Unpack, cast, overload
 from raypipe.api import arguments, registry
 from raypipe.api.actions import action
 from raypipe.api.arguments import names
+from raypipe.api.custom_writes import CustomWrites
 from raypipe.api.grouped import AggregateOrOption, Grouped
 from raypipe.api.results import Results
 from raypipe.api.row_steps import RowSteps
 from raypipe.api.types import FunctionOptions, InYaml, JoinKind, Key, Names, RunOptions, StepOptions
-from raypipe.api.writes import Writes
 from raypipe.errors import GraphError, suggest
 from raypipe.functions.captured import Captured
 from raypipe.io.memory import Materialize, Materialized
 from raypipe.operator.options import check_count
-from raypipe.transforms.keyed import group_by_reducer, join
+from raypipe.transforms.keyed import group_by_reducer
 from raypipe.transforms.keyed.aggregates import Aggregate
-from raypipe.transforms.keyed.distinct import Distinct
-from raypipe.transforms.keyed.sort import Sort
 from raypipe.transforms.routing import blocks, sampling
 
 
@@ -45,7 +46,7 @@ def _seed(seed: int | None) -> int:
     return int(seed)
 
 
-class Dataset(RowSteps, Results, Writes):
+class Dataset(RowSteps, Results, CustomWrites):
     """Rows that have yet to be computed. A step gives a new dataset, and an action runs one.
 
     Every source and step takes these options:
@@ -171,6 +172,8 @@ class Dataset(RowSteps, Results, Writes):
             >>> rp.range(3).join(rp.from_items([{"id": 1, "name": "one"}]), on="id").collect()
             [{'id': 1, 'name': 'one'}]
         """
+        from raypipe.transforms.keyed import join
+
         if how not in join.HOWS:
             raise GraphError(f"There is no join {how!r}. {suggest(how, join.HOWS)}")
         return Dataset(
@@ -192,6 +195,8 @@ class Dataset(RowSteps, Results, Writes):
             >>> rp.from_items([{"k": "a", "x": 1}, {"k": "a", "x": 2}]).distinct("k").collect()
             [{'k': 'a', 'x': 1}]
         """
+        from raypipe.transforms.keyed.distinct import Distinct
+
         return self._then(Distinct(keys=names(keys, "distinct", may_be_empty=True)), options)
 
     @registry.step
@@ -215,6 +220,8 @@ class Dataset(RowSteps, Results, Writes):
             >>> rp.range(3).sort("id", descending=True).collect()
             [{'id': 2}, {'id': 1}, {'id': 0}]
         """
+        from raypipe.transforms.keyed.sort import Sort
+
         columns = names(keys, "sort")
         ways = tuple(
             descending if isinstance(descending, Sequence) else [descending] * len(columns)

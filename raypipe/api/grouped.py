@@ -7,9 +7,7 @@ from raypipe.api.arguments import names
 from raypipe.api.types import BatchFormat, FunctionOptions, InYaml, NodeOptions, OneArgument
 from raypipe.data import batches
 from raypipe.errors import GraphError
-from raypipe.transforms.keyed.aggregate import AggregateByKey
 from raypipe.transforms.keyed.aggregates import Aggregate
-from raypipe.transforms.keyed.map_groups import MapGroups
 
 if TYPE_CHECKING:
     from raypipe.api.dataset import Dataset
@@ -57,6 +55,8 @@ class Grouped:
             >>> rows.group_by("k").aggregate(n=rp.count(), total=rp.sum("x")).collect()
             [{'k': 'a', 'n': 2, 'total': 3}]
         """
+        from raypipe.transforms.keyed.aggregate import AggregateByKey
+
         columns = {k: given for k, given in aggregates.items() if isinstance(given, Aggregate)}
         options = {k: given for k, given in aggregates.items() if k not in columns}
         if not columns or options.keys() - NodeOptions.__annotations__.keys():
@@ -85,5 +85,7 @@ class Grouped:
             >>> rows.group_by("k").map_groups(lambda group: group.tail(1)).collect()
             [{'k': 'a', 'x': 2}]
         """
+        from raypipe.transforms.keyed.map_groups import MapGroups
+
         batches.check_format(format)
         return self._dataset._then(MapGroups(keys=self._keys, format=format), options, fn=fn)

@@ -26,7 +26,6 @@ from raypipe.transforms.rows.expressions import Expression, lit
 from raypipe.transforms.rows.filter import Filter, Where
 from raypipe.transforms.rows.flat_map import FlatMap
 from raypipe.transforms.rows.map import Map
-from raypipe.transforms.rows.map_batches import MapBatches
 from raypipe.transforms.rows.with_column import WithColumn
 
 
@@ -184,6 +183,8 @@ class RowSteps(arguments.HasNode):
             >>> rp.range(2).map_batches(lambda batch: {"x": batch["id"] * 10}).collect()
             [{'x': 0}, {'x': 10}]
         """
+        from raypipe.transforms.rows.map_batches import MapBatches
+
         batches.check_format(format)
         if batch_size is not None:
             check_count("batch_size", batch_size, 1)

@@ -4,12 +4,11 @@ The overloads tell type checkers which it gives.
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Unpack, get_args, overload
+from typing import Any, Literal, Unpack, get_args, overload
 
 from raypipe.api import actions, arguments, registry
 from raypipe.api.actions import LazyWrite, action
 from raypipe.api.types import (
-    InYaml,
     LazyWriteOptions,
     Names,
     ParquetCompression,
@@ -22,7 +21,6 @@ from raypipe.api.types import (
 from raypipe.data import declared
 from raypipe.driver.settings import PathLike
 from raypipe.errors import GraphError, suggest
-from raypipe.io.formats.custom import CustomFormat, Writer
 from raypipe.io.formats.jsonl import JsonlFormat
 from raypipe.io.formats.parquet import ParquetFormat
 from raypipe.io.storage.file_format import Format
@@ -34,7 +32,7 @@ from raypipe.operator.options import check_count
 from raypipe.plan.node import Dag
 
 
-def _to_folder(
+def folder_sink(
     format: Format,
     folder: Location,
     mode: WriteMode,
@@ -151,7 +149,7 @@ class Writes(arguments.HasNode):
             3
         """
         format = ParquetFormat(compression=compression)
-        write = _to_folder(
+        write = folder_sink(
             format, locate(folder, filesystem), mode, schema, partition_by, rows_per_file
         )
         return self._write(write, lazy, name, options)
@@ -234,7 +232,7 @@ class Writes(arguments.HasNode):
             3
         """
         format = JsonlFormat(compression=compression, nan=nan)
-        write = _to_folder(
+        write = folder_sink(
             format, locate(folder, filesystem), mode, schema, partition_by, rows_per_file
         )
         return self._write(write, lazy, name, options)
@@ -314,93 +312,7 @@ class Writes(arguments.HasNode):
         from raypipe.io.formats.csv import CsvFormat
 
         format = CsvFormat(compression=compression)
-        write = _to_folder(
-            format, locate(folder, filesystem), mode, schema, partition_by, rows_per_file
-        )
-        return self._write(write, lazy, name, options)
-
-    @overload
-    def write_with(
-        self,
-        writer: Writer,
-        folder: PathLike,
-        mode: WriteMode = "error",
-        schema: Schema | None = None,
-        partition_by: Names | None = None,
-        rows_per_file: int | None = None,
-        lazy: Literal[False] = False,
-        *,
-        compression: TextCompression | None = None,
-        **options: Unpack[WriteOptions],
-    ) -> Report: ...
-    @overload
-    def write_with(
-        self,
-        writer: Writer,
-        folder: PathLike,
-        mode: WriteMode = "error",
-        schema: Schema | None = None,
-        partition_by: Names | None = None,
-        rows_per_file: int | None = None,
-        *,
-        lazy: Literal[True],
-        compression: TextCompression | None = None,
-        **options: Unpack[LazyWriteOptions],
-    ) -> LazyWrite: ...
-    @overload
-    def write_with(
-        self,
-        writer: Writer,
-        folder: PathLike,
-        mode: WriteMode = "error",
-        schema: Schema | None = None,
-        partition_by: Names | None = None,
-        rows_per_file: int | None = None,
-        lazy: bool = False,
-        filesystem: Any = None,
-        name: str | None = None,
-        *,
-        compression: TextCompression | None = None,
-        max_failures: float = ...,
-    ) -> Report | LazyWrite: ...
-    @registry.write
-    @action
-    def write_with(
-        self,
-        writer: Annotated[Writer, InYaml.INSTANCE],
-        folder: PathLike,
-        mode: WriteMode = "error",
-        schema: Schema | None = None,
-        partition_by: Names | None = None,
-        rows_per_file: int | None = None,
-        lazy: bool = False,
-        filesystem: Any = None,
-        name: str | None = None,
-        *,
-        compression: TextCompression | None = None,
-        **options: Unpack[RunOptions],
-    ) -> Report | LazyWrite:
-        """Write a folder of parts in a format of your own. It is written whole or not at all.
-
-        Args:
-            writer: An instance of a subclass of `rp.Writer`.
-            folder, mode, schema, partition_by, rows_per_file, lazy, filesystem, name: As in
-                `write_parquet`.
-            compression: "gzip", "zstd" or "bz2". By default none.
-            **options: See `rp.options`.
-
-        Returns:
-            The run's report, or with `lazy` a `LazyWrite`.
-
-        Example:
-            >>> class Ids(rp.Writer):
-            ...     def encode(self, row):
-            ...         return b"%d;" % row["id"]
-            >>> rp.range(3).write_with(Ids(), "out").rows_written
-            3
-        """
-        format = CustomFormat(writer=writer, compression=compression)
-        write = _to_folder(
+        write = folder_sink(
             format, locate(folder, filesystem), mode, schema, partition_by, rows_per_file
         )
         return self._write(write, lazy, name, options)
