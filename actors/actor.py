@@ -31,7 +31,7 @@ class Actor:
     def __init__(self) -> None:
         self._sessions: dict[str, Session] = {}
         # In Ray's session folder, so that it is cleared away with the logs.
-        self._note = CrashMarker(ray_private.session_folder())
+        self._marker = CrashMarker(ray_private.session_folder())
         self._node = ray.get_runtime_context().get_node_id()
         gc.freeze()
         gc.set_threshold(*_GC_THRESHOLDS)
@@ -40,10 +40,14 @@ class Actor:
                 mallopt(option, value)
 
     def greet(self, file: str, lent_gpus: str | None) -> tuple[str, str | None, bytes]:
-        """Gives the node, the note's path, and what a small file there holds now."""
+        """Gives the node, the crash marker's path, and what a small file there holds now."""
         if lent_gpus is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = lent_gpus
-        return self._node, self._note.path, Path(file).read_bytes() if os.path.exists(file) else b""
+        return (
+            self._node,
+            self._marker.path,
+            Path(file).read_bytes() if os.path.exists(file) else b"",
+        )
 
     def open(
         self, run: str, job: Shipment, pool: Pool, paths: Sequence[str]
@@ -53,7 +57,7 @@ class Actor:
             if missing := [path for path in paths if not os.path.exists(path)]:
                 return missing[0]
             node = f"{ray.util.get_node_ip_address()} ({self._node[:8]})"
-            self._sessions[run] = Session(job, [pool], self._note, node)
+            self._sessions[run] = Session(job, [pool], self._marker, node)
         except RaypipeError as error:
             return error
         except Exception as error:
@@ -62,9 +66,9 @@ class Actor:
             return InitError(message)
         return None
 
-    def advance(self, run: str, call: AdvanceRequest, slots: Sequence[int], checks: bool) -> Any:
+    def advance(self, run: str, request: AdvanceRequest, slots: Sequence[int], checks: bool) -> Any:
         """The result, then the shuffle blocks for each slot as an object of its own."""
-        result, shuffle_blocks = self._sessions[run].advance(call)
+        result, shuffle_blocks = self._sessions[run].advance(request)
         if (
             checks and slots
         ):  # else only a shuffle block's reader would learn that it cannot be pickled

@@ -1,6 +1,6 @@
-"""A note of the call under way, kept where it outlives the worker.
+"""A record of the call under way, kept where it outlives the worker.
 
-The fast path writes it once per batch. A careful task writes it for every row, so that the driver
+The fast path writes it once per batch. A retried task writes it for every row, so that the driver
 can tell which row ended the process. Python's own crash and alarm tracebacks go after it.
 """
 
@@ -37,7 +37,7 @@ class MarkedCall(NamedTuple):
 
 
 def parse(data: bytes | None) -> MarkedCall | None:
-    """What a note says, or None if no call was under way."""
+    """What a marker says, or None if no call was under way."""
     if not data or len(data) < _HEADER:
         return None
     step, place, mark, rows = np.frombuffer(data, np.int64, 4).tolist()

@@ -1,7 +1,7 @@
 """What the driver and a worker say to each other.
 
-A task is a range of positions in one unit of input. The driver advances it call by call, so it
-can be held back, cut short, or split. A result that is `flushed` settles all that came before its
+A task is a range of positions in one input. The driver advances it request by request, so it
+can be held back, cut short, or split. A result that is `flushed` commits all that came before its
 position, and a retry starts there.
 """
 
@@ -22,7 +22,7 @@ from raypipe.io.source import InputSplit
 from raypipe.plan.node import Expectation
 from raypipe.plan.stages import Plan
 
-# A position is `place(split, record)`, with splits counted within the unit.
+# A position is `place(split, record)`, with splits counted within the task's input.
 END = place(1 << 26, 0)
 # A named column that no row has shown yet may still come. This many rows are waited for.
 PATIENT_ROWS = 10_000
@@ -67,7 +67,7 @@ class TaskSpec:
     bounds: Sequence[Any] = (None, None)  # of a shuffle's range, or of those to cut it into
     regroups: bool = False  # whether it only cuts a shuffle's blocks into narrower ranges
     detail: Any = None
-    sides: Mapping[int, Sequence[Any]] = field(default_factory=dict)  # handles, by edge
+    side_inputs: Mapping[int, Sequence[Any]] = field(default_factory=dict)  # handles, by edge
     salts: Sequence[int] = ()  # of each split's first record
     columns: Mapping[int, KnownColumns] = field(default_factory=dict)  # of a step's input, by step
     budgets: Mapping[int, float] = field(default_factory=dict)  # the most rows that a step may fail
@@ -76,6 +76,10 @@ class TaskSpec:
     quota: int | None = None  # the rows after which a limit needs no more
     track_each_row: bool = False
     poisoned: Mapping[tuple[int, int], PoisonRow] = field(default_factory=dict)  # by step and row
+
+    def handles(self) -> list[Any]:
+        """Those of every block that the task may read."""
+        return [handle for some in (*self.inputs, *self.side_inputs.values()) for handle in some]
 
 
 @dataclass
@@ -107,7 +111,7 @@ class TaskMetrics:
     rows_in: dict[int, int] = field(default_factory=dict)  # by step, as are the next two
     rows_out: dict[int, int] = field(default_factory=dict)
     seconds: dict[int, float] = field(default_factory=dict)
-    share: float = 0.0  # of the unit
+    share: float = 0.0  # of the task's input
     seen: set[Expectation] = field(default_factory=set)
     names: dict[int, list[str]] = field(default_factory=dict)  # made for a join, or else to suggest
     failures: list[FailureBatch] = field(default_factory=list)
@@ -130,7 +134,7 @@ class TaskResult:
     profile: Profile | None = None
     split_at: int | None = None  # where another worker could take over
     seconds_left: float = 0.0  # at its pace so far, or 0 if that is not known
-    lost: tuple[int, int] | None = None  # an input's side (or -1 - a side edge) and index
+    lost: int | None = None  # the index in `TaskSpec.handles` of a block that could not be read
     error: RaypipeError | None = None
 
 

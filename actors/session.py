@@ -28,9 +28,9 @@ class Session:
     """Holds the functions of the stages in `pools`, and the tasks that are under way."""
 
     def __init__(
-        self, job: Job | Shipment, pools: list[Pool], note: CrashMarker, node: str = ""
+        self, job: Job | Shipment, pools: list[Pool], marker: CrashMarker, node: str = ""
     ) -> None:
-        self._note, self._node = note, node or platform.node()
+        self._marker, self._node = marker, node or platform.node()
         # In the driver's own process, modules and generators are the user's as they stand.
         self._surroundings: Surroundings | None = None
         self._streams: Streams | None = None
@@ -62,25 +62,19 @@ class Session:
         if self._streams:
             self._streams.reseed()
 
-    def advance(self, call: AdvanceRequest) -> Reply:
+    def advance(self, request: AdvanceRequest) -> Reply:
         if self._surroundings:
             self._surroundings.enter()
-        self._abandon(call.abandoned)
-        spec = call.spec or self._tasks[call.task][1]
+        self._abandon(request.abandoned)
+        spec = request.spec or self._tasks[request.task][1]
         try:
-            task = self._start(spec) if call.spec else self._tasks.pop(call.task)[0]
+            task = self._start(spec) if request.spec else self._tasks.pop(request.task)[0]
             imports = self._streams.watching_imports if self._streams else contextlib.nullcontext
             with imports(), self._profiler.watching():
-                reply = task.advance(call)
+                reply = task.advance(request)
             reply[0].profile = self._profiler.take()
         except shuffle_blocks.BlockLost as lost:
-            groups = {
-                **dict(enumerate(spec.inputs)),
-                **{-1 - e: h for e, h in spec.sides.items()},
-            }
-            where = (
-                (g, i) for g, held in groups.items() for i, h in enumerate(held) if h is lost.handle
-            )
+            where = (i for i, handle in enumerate(spec.handles()) if handle is lost.handle)
             if (found := next(where, None)) is None:
                 return TaskResult(
                     error=RaypipeError("A materialized dataset was lost with its node.")
@@ -89,7 +83,7 @@ class Session:
         except RaypipeError as error:
             return TaskResult(error=error), {}
         if not reply[0].done:
-            self._tasks[call.task] = task, spec
+            self._tasks[request.task] = task, spec
         return reply
 
     def _start(self, spec: TaskSpec) -> TaskRunner | RegroupRunner:
@@ -100,14 +94,14 @@ class Session:
             if step not in self._functions:
                 sides = {
                     key: blocks.concat(
-                        [p.block for h in spec.sides[edge] for p in shuffle_blocks.fetch(h)]
+                        [p.block for h in spec.side_inputs[edge] for p in shuffle_blocks.fetch(h)]
                     )
                     for key, edge in step.sides.items()
                 }
                 self._build([(step, sides)])
 
         def loop_for(step: StepSpec, record: Callable[[FailureBatch], None]) -> RowLoop:
-            return RowLoop(step, self._functions.of(step), spec, self._note, record, self._node)
+            return RowLoop(step, self._functions.of(step), spec, self._marker, record, self._node)
 
         return TaskRunner(self._job, spec, loop_for, self._began)
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import raypipe as rp
 from raypipe.actors.protocol import AdvanceRequest, BlockMetadata, TaskMetrics, TaskResult
-from raypipe.driver.executors.base import Event, Ready, Replied
+from raypipe.driver.executors.base import Ready, Replied, WorkerEvent
 from raypipe.driver.loop import DriverLoop
 from raypipe.driver.scheduling.split_index import MOST_UNIT_BYTES, SplitIndex
 from raypipe.driver.settings import Settings
@@ -29,6 +29,8 @@ SENT_BYTES = 32 << 20  # by each block, when there is a shuffle
 
 
 class SimulatedExecutor:
+    needs_caller = True
+
     def __init__(self, plan: Plan, workers: int, call_seconds: float) -> None:
         self.workers = {DEFAULT_POOL: workers}
         self.now = self.busy_seconds = self.driver_seconds = 0.0
@@ -36,7 +38,7 @@ class SimulatedExecutor:
         self._plan, self._call_seconds = plan, call_seconds
         self._order = itertools.count()
         self._random = random.Random(0)
-        self._due: list[tuple[float, int, Event]] = [
+        self._due: list[tuple[float, int, WorkerEvent]] = [
             (0.0, next(self._order), Ready(worker, DEFAULT_POOL, f"node {worker // 16}"))
             for worker in range(workers)
         ]
@@ -47,17 +49,17 @@ class SimulatedExecutor:
         self.now += spent
         self.driver_seconds += spent
 
-    def submit(self, worker: int, call: AdvanceRequest, slots: Sequence[int], name: str) -> None:
-        assert call.spec is not None
-        pickle.dumps(call)
+    def submit(self, worker: int, request: AdvanceRequest, slots: Sequence[int], name: str) -> None:
+        assert request.spec is not None
+        pickle.dumps(request)
         self._charge_driver(self._call_seconds)
-        order, stage = call.spec, self._plan.stages[call.spec.stage]
+        spec, stage = request.spec, self._plan.stages[request.spec.stage]
         # A handle here is just the size of what it stands for.
-        size = sum(map(sum, order.inputs)) // max(len(slots), 1) if order.inputs else SENT_BYTES
+        size = sum(map(sum, spec.inputs)) // max(len(slots), 1) if spec.inputs else SENT_BYTES
         outputs = [BlockMetadata(slot, 0, size // 100, size, 0) for slot in slots]
         rows = dict.fromkeys(stage.steps, 1000)
         metrics = TaskMetrics(rows, rows, dict.fromkeys(stage.steps, 0.5), 1.0)
-        result = TaskResult(call.stop, True, True, outputs=outputs, metrics=metrics)
+        result = TaskResult(request.stop, True, True, outputs=outputs, metrics=metrics)
         seconds = self._random.uniform(0.9, 1.1)
         reply = Replied(worker, result, dict.fromkeys(slots, size))
         heapq.heappush(self._due, (self.now + seconds, next(self._order), reply))
@@ -66,7 +68,10 @@ class SimulatedExecutor:
         self.objects += len(outputs)
         self._cpu = time.process_time()
 
-    def events(self, backlog: Callable[[Pool], int]) -> list[Event]:
+    def wait(self) -> None:
+        pass
+
+    def events(self, backlog: Callable[[Pool], int]) -> list[WorkerEvent]:
         self._charge_driver()
         self.now = max(self.now, self._due[0][0])
         events = []

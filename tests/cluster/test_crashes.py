@@ -136,7 +136,7 @@ def test_retries_are_bounded_when_no_row_is_to_blame(on_ray, tmp_path, monkeypat
         def read(self, stream, path):
             os._exit(1)
 
-    monkeypatch.setattr("raypipe.driver.scheduling.crashes.MOST_SETBACKS", 3)
+    monkeypatch.setattr("raypipe.driver.executors.setbacks.MOST_SETBACKS", 3)
     (tmp_path / "a.bin").write_text("x")
     with pytest.raises(rp.ResourceError, match=r"lost its worker 3 times in a row on .*a\.bin"):
         rp.read_with(Deadly(), tmp_path / "a.bin").collect()

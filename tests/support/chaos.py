@@ -74,9 +74,9 @@ class Killer:
     def plan(self, kills):
         self.kills, self.calls, self.done, self.timers = kills, Counter(), [], []
 
-    def after_call(self, worker, order, name):
-        regroups = order.regroups
-        phase = "map" if order.splits else "shuffle" if regroups else "reduce"
+    def after_call(self, worker, spec, name):
+        regroups = spec.regroups
+        phase = "map" if spec.splits else "shuffle" if regroups else "reduce"
         phase = "write" if name.startswith("final") and not regroups else phase
         self.calls[phase] += 1
         if kill := self.kills.get((phase, self.calls[phase])):

@@ -14,7 +14,8 @@ from raypipe.driver.executors.local import LocalExecutor
 from raypipe.driver.scheduling import shuffle
 
 
-def test_a_shuffle_has_no_object_for_each_pair_of_tasks():
+def test_a_shuffle_has_no_object_for_each_pair_of_tasks(monkeypatch):
+    monkeypatch.delenv("RAYPIPE_CHECK_INVARIANTS", raising=False)  # which would take a minute
     run = simulate(workers=100, blocks=2000, shuffles=True)
     assert run.calls > 3000  # 2,000 senders and at least 1,000 readers
     assert run.objects < 2000 * 20
@@ -45,14 +46,14 @@ class Unreliable(LocalExecutor):
         super().open(job, paths)
 
     def restart(self):
-        self._calls.clear()
+        self._requests.clear()
         self._events = [Ready(worker, self.pool, str(worker)) for worker in self.held]
 
     def events(self, backlog):
-        self.draw.shuffle(self._calls)
-        if self._calls and self.losses < 4 and self.draw.random() < 0.1:
+        self.draw.shuffle(self._requests)
+        if self._requests and self.losses < 4 and self.draw.random() < 0.1:
             self.losses += 1
-            worker, new = self._calls.pop()[0], 2 + self.losses
+            worker, new = self._requests.pop()[0], 2 + self.losses
             self.lost.update(self.held.pop(worker))
             self.held[new] = []
             return [Died(worker, "lost", None), Ready(new, self.pool, str(new))]

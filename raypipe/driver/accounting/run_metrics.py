@@ -1,19 +1,18 @@
-"""The run's accounts. Only settled ranges enter them, so a retry is never counted twice."""
+"""The run's accounts. Only committed ranges enter them, so a retry is never counted twice."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 from raypipe.actors.crash_marker import MarkedCall
 from raypipe.actors.protocol import PATIENT_ROWS, TaskMetrics, TaskResult
 from raypipe.data import origins as orig
 from raypipe.driver.accounting.failure_file import FailureFile
 from raypipe.driver.accounting.step_counts import Counts, Timings
-from raypipe.driver.scheduling.ordered_output import OrderedOutput
+from raypipe.driver.scheduling.ordered_output import BEFORE_EVERY_RANK, OrderedOutput
 from raypipe.driver.scheduling.split_index import SplitIndex
-from raypipe.driver.scheduling.tasks import CommittedRange, Key, TaskState
+from raypipe.driver.scheduling.tasks import Attempt, CommittedRange, Key, TaskState, TaskStatus
 from raypipe.errors import SchemaError, suggest
 from raypipe.failures.records import FailureBatch, merge_batches
 from raypipe.io import wrong_format
@@ -27,12 +26,14 @@ from raypipe.plan.stages import Plan, Route, StepSpec
 _MOST_DIAGNOSED_FILES = 100  # as the driver opens each
 
 
-class _Unflushed(NamedTuple):
-    """The failures that one attempt at a task has reported since it last flushed."""
+@dataclass
+class _Unflushed:
+    """What one attempt at a task has reported since it last flushed."""
 
-    attempt: int
-    offsets: list[int]  # in the failure file
-    rows: Counter[tuple[str, str]]
+    attempt: Attempt | None
+    metrics: TaskMetrics  # the latest, which has the counts so far
+    offsets: list[int] = field(default_factory=list)  # of its failures, in the failure file
+    rows: Counter[tuple[str, str]] = field(default_factory=Counter)
 
 
 class RunMetrics:
@@ -52,9 +53,7 @@ class RunMetrics:
         self.counts, self.timings = Counts(), Timings()
         self._unflushed: dict[TaskState, _Unflushed] = {}
         self._names: dict[int, list[str]] = {}
-        self._undecided: list[
-            CommittedRange
-        ] = []  # under a limit that may turn out not to need them
+        self._undecided: list[CommittedRange] = []  # under a limit that may not need them
         self._unseen: dict[Expectation, list[StepSpec]] = {}
         for step in plan.steps:
             for expectation in step.expected:
@@ -64,7 +63,7 @@ class RunMetrics:
         self.by_error: Counter[tuple[str, str]] = Counter()
         self.first_failing: tuple[int, Key] = (len(plan.stages), ())
         self.rows_read: Counter[int] = Counter()  # by source step
-        self.passed = [0.0] * len(plan.stages)  # the weight of each stage's settled input
+        self.passed = [0.0] * len(plan.stages)  # the weight of each stage's committed input
         self.bad_files: dict[str, BadFile] = {}
         self.parts: dict[str, list[tuple[Key, Part]]] = {name: [] for name in types}
         self.bytes_written = 0
@@ -89,39 +88,49 @@ class RunMetrics:
         self._undecided.append(committed_range)
 
     def observe(self, task: TaskState, result: TaskResult) -> None:
-        """Take note of a worker's answer, before the flow does."""
+        """Record a worker's reply, before the scheduler is told of it."""
         if result.profile:
             self.timings.add(result.profile)
         if result.flushed:
             self._unflushed.pop(task, None)
         else:
-            self.glimpse(task, result.metrics)
+            self.observe_unflushed(task, result.metrics)
 
-    def observe_death(self, note: MarkedCall | None) -> None:
-        """A call that ran into its timeout took its worker, and that worker's tally, with it."""
-        if note and note.timed_out:
-            timeout = self._plan.steps[note.step].options.timeout or 0.0
-            self.timings.add_lost(note.step, timeout, note.frames[-1] if note.frames else None)
+    def observe_death(self, call: MarkedCall | None) -> None:
+        """A call that ran into its timeout took its worker, and that worker's timings, with it."""
+        if call and call.timed_out:
+            timeout = self._plan.steps[call.step].options.timeout or 0.0
+            self.timings.add_lost(call.step, timeout, call.frames[-1] if call.frames else None)
 
-    def glimpse(self, task: TaskState, metrics: TaskMetrics, is_whole: bool = False) -> None:
-        """Hold a task's new failures, or with `is_whole`, all since its last flush."""
-        held = self._unflushed.get(task)
-        if is_whole or held is None or held.attempt != task.id:
-            held = self._unflushed[task] = _Unflushed(task.id, [], Counter())
+    def observe_unflushed(
+        self, task: TaskState, metrics: TaskMetrics, is_whole: bool = False
+    ) -> None:
+        """Keep a task's counts and new failures, or with `is_whole`, all since its last flush."""
+        kept = self._unflushed.get(task)
+        if is_whole or kept is None or kept.attempt != task.attempt:
+            kept = self._unflushed[task] = _Unflushed(task.attempt, metrics)
+        kept.metrics = metrics
         if metrics.failures:
-            held.offsets.append(self.failures.hold(metrics.failures))
-            held.rows.update(self._rows_by_error(metrics.failures))
+            kept.offsets.append(self.failures.hold(metrics.failures))
+            kept.rows.update(self._rows_by_error(metrics.failures))
+
+    def unflushed(self) -> dict[TaskState, TaskMetrics]:
+        """What the tasks under way have reported since they last flushed."""
+        return {
+            task: kept.metrics
+            for task, kept in self._unflushed.items()
+            if kept.attempt == task.attempt
+            and task.status is not TaskStatus.CANCELLED
+            and not task.recomputes
+        }
 
     def enter_unflushed(self, task: TaskState, metrics: TaskMetrics) -> None:
         """Enter a task that will never flush, because the run is ending."""
-        offsets = self._unflushed.pop(task).offsets if task in self._unflushed else []
+        offsets = self._unflushed.pop(task).offsets
         failures = merge_batches(batch for at in offsets for batch in self.failures.load(at))
-        unit, whole = task.unit, replace(metrics, failures=failures, parts={})
-        self.enter(
-            CommittedRange(
-                unit.stage, unit.key, task.start, task.stop, whole, [], unit.weight, False
-            )
-        )
+        whole = replace(metrics, failures=failures, parts={})
+        extent = task.stage, task.input.key, task.start, task.stop
+        self.enter(CommittedRange(*extent, whole, [], task.input.weight, False))
 
     def decide(self, all_needed: bool = False) -> None:
         """Count the failures and rows of the committed ranges whose need is now known."""
@@ -138,7 +147,8 @@ class RunMetrics:
             for ordered_output, sides in route
         ]
         known = [rank for rank in ranks if rank is not None]
-        return min(known, default=math.inf) if known == ranks or -1 in known else None
+        is_known = known == ranks or BEFORE_EVERY_RANK in known
+        return min(known, default=math.inf) if is_known else None
 
     def _decide(self, committed_range: CommittedRange, all_needed: bool) -> bool:
         metrics, root = committed_range.metrics, self._plan.root(committed_range.stage)

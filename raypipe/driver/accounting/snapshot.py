@@ -2,29 +2,21 @@
 
 import math
 
-from raypipe.actors.protocol import TaskMetrics
 from raypipe.driver.accounting.run_metrics import RunMetrics
 from raypipe.driver.accounting.step_counts import Counts, step_stats
 from raypipe.driver.scheduling.state import ExecutionState
-from raypipe.driver.scheduling.tasks import TaskState
 from raypipe.monitor.report import Snapshot, StageProgress
 from raypipe.plan.node import Dag
 from raypipe.plan.stages import Edge, EdgeKind, Plan
 
 
-def unflushed(execution: ExecutionState) -> dict[TaskState, TaskMetrics]:
-    """What the tasks under way have reported since they last flushed."""
-    tasks = (task for state in execution.stages for task in state.started)
-    return {task: task.live for task in tasks if task.live and not task.remakes}
-
-
 def take(
     execution: ExecutionState, run_metrics: RunMetrics, dag: Dag, workers: int, seconds: float
 ) -> Snapshot:
-    plan, tasks = execution.plan, unflushed(execution)
+    plan, tasks = execution.plan, run_metrics.unflushed()
     passed = run_metrics.passed.copy()
     for task, metrics in tasks.items():
-        passed[task.unit.stage] += metrics.share * task.unit.weight
+        passed[task.stage] += metrics.share * task.input.weight
     counts = run_metrics.counts.plus(tasks.values())
     shares = _shares(execution, counts, passed, run_metrics.source_bytes)
     stages = [

@@ -1,7 +1,7 @@
 """A run that begins in this process, and moves to Ray if it would finish sooner there.
 
 The move is the one that a growing pool makes anyway: Ray's workers join, and the worker here
-settles the rows that it has done and leaves. So no row is done twice.
+commits the rows that it has done and leaves. So no row is done twice.
 """
 
 import os
@@ -13,7 +13,7 @@ from typing import Any
 
 from raypipe.actors import crash_marker
 from raypipe.actors.protocol import AdvanceRequest, Job
-from raypipe.driver.executors.base import Died, Event, Executor, Ready, Work
+from raypipe.driver.executors.base import Died, Executor, Ready, Work, WorkerEvent
 from raypipe.driver.executors.local import LocalExecutor
 from raypipe.driver.executors.ray import connection
 from raypipe.failures.records import message_of, printable
@@ -63,20 +63,22 @@ class AutoExecutor:
         self.workers = dict(self._local.workers)
         self._pace = Pace()
         self._stages: dict[int, int] = {}  # by task
-        self._local_call: int | None = None  # its stage
+        self._local_stage: int | None = None  # of the request that is to be run here
         self._cpu_seconds = 0.0
         self._is_decided = False
         self._has_worked = False  # since the last look
         self._state: Any = None  # of the functions, when Ray first seemed worth it
         self._ray_workers: set[int] = set()
-        self._events: list[Event] = []
-        self._stored: dict[
-            int, tuple[Any, Any]
-        ] = {}  # shuffle blocks made here, and Ray's copy, by id
+        self._events: list[WorkerEvent] = []
+        self._stored: dict[int, tuple[Any, Any]] = {}  # blocks made here, and Ray's copy, by id
 
     @property
     def in_process(self) -> bool:
         return self._ray is None
+
+    @property
+    def needs_caller(self) -> bool:
+        return self._ray is None or self._local_stage is not None or self._ray.needs_caller
 
     def open(self, job: Job, paths: Mapping[str, str]) -> None:
         self._job, self._paths, began = job, paths, perf_counter()
@@ -140,18 +142,20 @@ class AutoExecutor:
     def map(self, fn: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         return (self._ray or self._local).map(fn, arguments)
 
-    def submit(self, worker: int, call: AdvanceRequest, slots: Sequence[int], name: str) -> None:
+    def submit(self, worker: int, request: AdvanceRequest, slots: Sequence[int], name: str) -> None:
         if worker == HERE:
-            if call.spec:
-                self._stages[call.task] = call.spec.stage
-            self._local_call = self._stages[call.task]
-            self._local.submit(worker, call, slots, name)
+            if request.spec:
+                self._stages[request.task] = request.spec.stage
+            self._local_stage = self._stages[request.task]
+            self._local.submit(worker, request, slots, name)
         elif self._ray:
             try:
-                if order := call.spec:
-                    order.inputs = list(map(self._in_ray, order.inputs))
-                    order.sides = {edge: self._in_ray(side) for edge, side in order.sides.items()}
-                self._ray.submit(worker, call, slots, name)
+                if spec := request.spec:
+                    spec.inputs = list(map(self._in_ray, spec.inputs))
+                    spec.side_inputs = {
+                        edge: self._in_ray(side) for edge, side in spec.side_inputs.items()
+                    }
+                self._ray.submit(worker, request, slots, name)
             except Exception as error:
                 self._give_up_ray(error)
 
@@ -162,7 +166,11 @@ class AutoExecutor:
                 self._stored[id(handle)] = handle, connection.import_ray().put(handle)
         return [self._stored[id(h)][1] if isinstance(h, list) else h for h in handles]
 
-    def events(self, work: Work) -> list[Event]:
+    def wait(self) -> None:
+        if (ray_executor := self._ray) and self._local_stage is None and not self._events:
+            ray_executor.wait()
+
+    def events(self, work: Work) -> list[WorkerEvent]:
         if self._events:
             events, self._events = self._events, []
             return events
@@ -174,16 +182,16 @@ class AutoExecutor:
                 self._give_up_ray(error)
         return events
 
-    def _run_here(self, work: Work) -> list[Event]:
+    def _run_here(self, work: Work) -> list[WorkerEvent]:
         began, cpu_began = perf_counter(), process_time()
         events = self._local.events(work)
-        if self._local_call is not None and events:
-            self._pace.seconds[self._local_call] += perf_counter() - began
+        if self._local_stage is not None and events:
+            self._pace.seconds[self._local_stage] += perf_counter() - began
             self._cpu_seconds += process_time() - cpu_began
-            self._local_call, self._has_worked = None, True
+            self._local_stage, self._has_worked = None, True
         return events
 
-    def _hear_from(self, ray_executor: Executor, work: Work) -> list[Event]:
+    def _hear_from(self, ray_executor: Executor, work: Work) -> list[WorkerEvent]:
         work.dismiss(HERE)
         events = ray_executor.events(work)
         self._ray_workers.update(event.worker for event in events)
@@ -196,11 +204,12 @@ class AutoExecutor:
     def is_busy(self, worker: int) -> bool:
         return self._owner(worker).is_busy(worker)
 
-    def read_note(self, worker: int) -> crash_marker.MarkedCall | None:
-        return self._owner(worker).read_note(worker)
+    def current_call(self, worker: int) -> crash_marker.MarkedCall | None:
+        return self._owner(worker).current_call(worker)
 
     def restart(self) -> None:
         self._local.restart()
+        self._local_stage = None
         if self._ray:
             self._ray.restart()
 

@@ -1,4 +1,4 @@
-"""What the driver needs of an executor, and the one that runs in this process."""
+"""What the driver needs of an executor."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -23,11 +23,11 @@ class Replied(NamedTuple):
 class Died(NamedTuple):
     worker: int
     reason: str
-    note: crash_marker.MarkedCall | None
+    last_call: crash_marker.MarkedCall | None
     is_blameless: bool = False  # as when killed for the memory of a node that it shared
 
 
-Event = Ready | Replied | Died
+WorkerEvent = Ready | Replied | Died
 
 
 class Work(Protocol):
@@ -40,7 +40,7 @@ class Work(Protocol):
         """Whether a second worker could take over some of what is under way or waiting."""
 
     def dismiss(self, worker: int) -> bool:
-        """Have a worker settle what it has done, and take no more. True once it is free to go."""
+        """Have a worker commit what it has done, and take no more. True once it is free to go."""
 
 
 class Executor(Protocol):
@@ -48,6 +48,10 @@ class Executor(Protocol):
 
     @property
     def in_process(self) -> bool: ...
+
+    @property
+    def needs_caller(self) -> bool:
+        """Whether only a thread that is waiting for the run may ask for `events` now."""
 
     def open(self, job: Job, paths: Mapping[str, str]) -> None:
         """Return when every pool has a worker with its functions built.
@@ -58,16 +62,19 @@ class Executor(Protocol):
     def map(self, fn: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]: ...
 
     def submit(
-        self, worker: int, call: AdvanceRequest, slots: Sequence[int], name: str
+        self, worker: int, request: AdvanceRequest, slots: Sequence[int], name: str
     ) -> None: ...
 
-    def events(self, work: Work) -> list[Event]:
-        """What has happened, after waiting a moment if nothing has."""
+    def wait(self) -> None:
+        """Return once `events` may have news, or after a moment. It may overlap any other call."""
+
+    def events(self, work: Work) -> list[WorkerEvent]:
+        """What has happened. In-process, this is where submitted work is done."""
 
     def is_busy(self, worker: int) -> bool:
         """Whether its call is still running. An answer may be waiting for a slow caller."""
 
-    def read_note(self, worker: int) -> crash_marker.MarkedCall | None: ...
+    def current_call(self, worker: int) -> crash_marker.MarkedCall | None: ...
 
     def restart(self) -> None:
         """Forget the calls under way, and announce every worker again."""

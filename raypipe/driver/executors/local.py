@@ -9,7 +9,7 @@ from typing import Any
 from raypipe.actors import crash_marker
 from raypipe.actors.protocol import AdvanceRequest, Job
 from raypipe.actors.session import Session
-from raypipe.driver.executors.base import Event, Ready, Replied, Work
+from raypipe.driver.executors.base import Ready, Replied, Work, WorkerEvent
 from raypipe.io.files import locate
 from raypipe.io.sink import writing
 from raypipe.plan.stages import EdgeKind, Pool
@@ -20,20 +20,20 @@ _MOST_SHUFFLE_BYTES_IN_MEMORY = 512 << 20
 class LocalExecutor:
     """One worker for each pool, all in the caller's thread, where `breakpoint()` works."""
 
-    in_process = True
+    in_process = needs_caller = True
 
     def __init__(self, pools: list[Pool]) -> None:
         self.workers = dict.fromkeys(pools, 1)
-        self._note = crash_marker.CrashMarker()
+        self._marker = crash_marker.CrashMarker()
         self._session: Session | None = None
-        self._events: list[Event] = []
-        self._calls: list[tuple[int, AdvanceRequest]] = []
+        self._events: list[WorkerEvent] = []
+        self._requests: list[tuple[int, AdvanceRequest]] = []
         self._shuffled_bytes = 0
         self._busy: int | None = None
         self._spill: tempfile.TemporaryDirectory[str] | None = None
 
     def open(self, job: Job, paths: Mapping[str, str]) -> None:
-        self._session = Session(job, list(self.workers), self._note)
+        self._session = Session(job, list(self.workers), self._marker)
         self._shuffles = {edge.id for edge in job.plan.edges if edge.kind is EdgeKind.SHUFFLE}
         self.restart()
 
@@ -42,25 +42,28 @@ class LocalExecutor:
         return self._session.instances() if self._session else []
 
     def restart(self) -> None:
-        self._calls.clear()
+        self._requests.clear()
         self._events = [Ready(worker, pool, "") for worker, pool in enumerate(self.workers)]
 
     def map(self, fn: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         return [fn(*values) for values in arguments]
 
-    def submit(self, worker: int, call: AdvanceRequest, slots: Sequence[int], name: str) -> None:
-        self._calls.append((worker, call))
+    def submit(self, worker: int, request: AdvanceRequest, slots: Sequence[int], name: str) -> None:
+        self._requests.append((worker, request))
 
-    def events(self, work: Work) -> list[Event]:
+    def wait(self) -> None:
+        pass
+
+    def events(self, work: Work) -> list[WorkerEvent]:
         assert self._session is not None
-        if self._events or not self._calls:
+        if self._events or not self._requests:
             events, self._events = self._events, []
             return events
-        worker, call = self._calls.pop(0)
+        worker, request = self._requests.pop(0)
         self._busy = worker
-        result, handles = self._session.advance(call)
+        result, handles = self._session.advance(request)
         self._busy = None
-        regroups = call.spec is not None and call.spec.regroups
+        regroups = request.spec is not None and request.spec.regroups
         for output in result.outputs:
             if (regroups or output.slot in self._shuffles) and not output.stored:
                 self._shuffled_bytes += output.size
@@ -78,8 +81,8 @@ class LocalExecutor:
     def is_busy(self, worker: int) -> bool:
         return worker == self._busy
 
-    def read_note(self, worker: int) -> crash_marker.MarkedCall | None:
-        return crash_marker.parse(self._note.read())
+    def current_call(self, worker: int) -> crash_marker.MarkedCall | None:
+        return crash_marker.parse(self._marker.read())
 
     def forget_memory_limits(self) -> None:
         pass

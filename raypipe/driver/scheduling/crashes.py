@@ -11,8 +11,6 @@ from raypipe.errors import ResourceError
 from raypipe.failures.records import WorkerCrash
 from raypipe.plan.stages import Plan
 
-MOST_SETBACKS = 10
-
 
 class Crashes:
     """A row is blamed when two workers die at it, or one passes its timeout there."""
@@ -21,42 +19,46 @@ class Crashes:
         self._plan = plan
         self._strikes: Counter[tuple[int, int]] = Counter()
         self.poisoned: dict[tuple[int, int], PoisonRow] = {}
-        self.track_each_row_stages: set[int] = set()
+        self.suspect_stages: set[int] = set()  # all of whose tasks track each row
 
-    def record(self, task: TaskState, death: Died) -> bool:
-        """Gives whether a row was newly found to end its worker."""
+    def record_death(self, task: TaskState, death: Died) -> bool:
+        """Gives whether a row was found to end its worker. Raises if there is to be no retry."""
         task.track_each_row = True
-        if death.is_blameless:  # this cannot go on for ever, as the node's pools shrink each time
-            return False
-        note, reason, poison = death.note, death.reason, None
-        task.setbacks += 1
-        if note and note.rows and (poison := self._judge(note, reason)):
-            is_news = self.poisoned.get((note.step, note.mark)) != poison
-            self.poisoned[note.step, note.mark] = poison
-            self.track_each_row_stages.add(task.unit.stage)
-            task.setbacks *= not is_news
-        if task.setbacks >= MOST_SETBACKS:
-            paths = [split.file.location.shown for split in task.unit.splits if split.file]
+        call, poison = death.last_call, None
+        may_retry = task.setbacks.may_retry_after(death)
+        is_traced = call and call.rows and not death.is_blameless
+        if call and is_traced and (poison := self._judge(call, death.reason)):
+            if self.poisoned.get((call.step, call.mark)) != poison:  # which is getting somewhere
+                may_retry, task.setbacks.count = True, 0
+            self.poisoned[call.step, call.mark] = poison
+            self.suspect_stages.add(task.stage)
+        if not may_retry:
+            paths = [split.file.location.shown for split in task.input.splits if split.file]
             where = f" on {paths[min(task.start >> INDEX_BITS, len(paths) - 1)]}" if paths else ""
             raise ResourceError(
-                f"{self._plan.stage_name(task.unit.stage)} lost its worker {task.setbacks} times "
-                f"in a row{where}, and no one row was the cause.\n  The last time: {reason}"
+                f"{self._plan.stage_name(task.stage)} lost its worker {task.setbacks.count} times "
+                f"in a row{where}, and no one row was the cause.\n  The last time: {death.reason}"
             )
         return poison is not None and poison.error is WorkerCrash
 
-    def _judge(self, note: MarkedCall, reason: str) -> PoisonRow | None:
-        if note.rows > 1:
+    def record_lost_input(self, task: TaskState) -> None:
+        if not task.setbacks.may_retry_after_lost_input():
+            name = self._plan.stage_name(task.stage)
+            raise ResourceError(f"The input of {name} keeps being lost.")
+
+    def _judge(self, call: MarkedCall, reason: str) -> PoisonRow | None:
+        if call.rows > 1:
             return PoisonRow(None)
-        options = self._plan.steps[note.step].options
-        self._strikes[note.step, note.mark] += 1
-        strikes = self._strikes[note.step, note.mark]
-        if note.timed_out and options.timeout:
+        options = self._plan.steps[call.step].options
+        self._strikes[call.step, call.mark] += 1
+        strikes = self._strikes[call.step, call.mark]
+        if call.timed_out and options.timeout:
             if strikes <= options.retries and issubclass(TimeoutError, options.retry_on):
                 return None
             message = f"the call took longer than timeout={options.timeout:g}"
-            return PoisonRow(TimeoutError, message, note.frames)
+            return PoisonRow(TimeoutError, message, call.frames)
         if strikes < 2:
             return None
         return PoisonRow(
-            WorkerCrash, f"the row ended its worker twice: {note.signal or reason}", note.frames
+            WorkerCrash, f"the row ended its worker twice: {call.signal or reason}", call.frames
         )

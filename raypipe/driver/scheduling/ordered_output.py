@@ -1,44 +1,56 @@
-"""An edge whose outputs pass in source order: to the caller, or into a limit."""
+"""An edge whose blocks pass in source order: to a consumer, or into a limit."""
 
 import heapq
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from raypipe.driver.scheduling.tasks import BlockRef, Key
+from raypipe.driver.scheduling.tasks import BEFORE_ALL, BlockRef, Key
+
+BEFORE_EVERY_RANK = -1
+
+
+class LastRow(NamedTuple):
+    block: Key
+    rank: int
 
 
 class OrderedOutput:
     def __init__(self, limit: int | None) -> None:
         self.room = math.inf if limit is None else limit
-        self._waiting: list[tuple[Key, BlockRef]] = []
-        self._passed: Key = ()  # all before this key has passed
-        # The key and rank of the last row that the limit took, once it is full.
-        self.last: tuple[Key, int] | None = ((), -1) if limit == 0 else None
+        self.waiting: list[tuple[Key, BlockRef]] = []  # a heap
+        self._passed = BEFORE_ALL  # all before this key has passed
+        self._last = LastRow(BEFORE_ALL, BEFORE_EVERY_RANK)  # that a full limit took
 
-    def add(self, held: BlockRef) -> None:
-        if self.last is None:
-            heapq.heappush(self._waiting, (held.key, held))
+    @property
+    def is_full(self) -> bool:
+        return not self.room
+
+    def add(self, block: BlockRef) -> None:
+        heapq.heappush(self.waiting, (block.key, block))
 
     def release(self, frontier: Key) -> Iterator[tuple[BlockRef, int]]:
-        """The outputs before the first key that is still to come, each with its rows to use."""
-        while self._waiting and self._waiting[0][0] < frontier:
-            _, held = heapq.heappop(self._waiting)
-            rows = int(min(held.output.rows, self.room))
+        """The blocks before the first key that is still to come, each with its rows to use."""
+        while self.waiting and self.waiting[0][0] < frontier:
+            _, block = heapq.heappop(self.waiting)
+            rows = int(min(block.output.rows, self.room))
             self.room -= rows
-            if not self.room:
-                assert held.output.ranks is not None
-                self.last, self._waiting = (held.key, int(held.output.ranks[rows - 1])), []
-            yield held, rows
-        if self.last is None:
+            if self.is_full:
+                assert block.output.ranks is not None
+                self._last, self.waiting = LastRow(block.key, int(block.output.ranks[rows - 1])), []
+            yield block, rows
+        if not self.is_full:
             self._passed = frontier
 
-    def needed_up_to(self, committed_range: Key) -> float | None:
+    def may_need(self, start: Key) -> bool:
+        return not self.is_full or start < self._last.block
+
+    def needed_up_to(self, start: Key) -> float | None:
         """The last rank of a range that the limit needed, or None while that is not known."""
-        if (*committed_range, math.inf) < self._passed:
+        if (*start, math.inf) < self._passed:
             return math.inf
-        if self.last is None:
+        if not self.is_full:
             return None
-        key, rank = self.last
-        if committed_range > key:
-            return -1
-        return rank if key[: len(committed_range)] == committed_range else math.inf
+        if start > self._last.block:
+            return BEFORE_EVERY_RANK
+        return self._last.rank if self._last.block[: len(start)] == start else math.inf

@@ -23,23 +23,24 @@ _MOST_DIRECT_READERS = 4
 _MOST_FAN_OUT = 32
 _MOST_BATCH_OBJECTS = 256
 _MOST_LEVELS = 6
+_REGROUPING = -1  # in a key, which it sorts before those of the ranges that are made
 
 Sides = Sequence[Sequence[BlockRef]]
 
 
 def _size(sides: Sides) -> int:
-    return sum(held.output.size for side in sides for held in side)
+    return sum(block.output.size for side in sides for block in side)
 
 
-def _batches(held: Sequence[BlockRef], most_bytes: float) -> Iterator[list[BlockRef]]:
+def _batches(blocks: Sequence[BlockRef], most_bytes: float) -> Iterator[list[BlockRef]]:
     batch: list[BlockRef] = []
     size = 0
-    for one in held:
-        if batch and (size + one.output.size > most_bytes or len(batch) == _MOST_BATCH_OBJECTS):
+    for block in blocks:
+        if batch and (size + block.output.size > most_bytes or len(batch) == _MOST_BATCH_OBJECTS):
             yield batch
             batch, size = [], 0
-        batch.append(one)
-        size += one.output.size
+        batch.append(block)
+        size += block.output.size
     if batch:
         yield batch
 
@@ -52,19 +53,19 @@ class Regrouping:
     key: Key
     shares: list[float]
     size: int
-    units: list[TaskInput] = field(default_factory=list)
+    tasks: list[TaskInput] = field(default_factory=list)
     outputs: list[BlockRef] = field(default_factory=list)
     unfinished: int = 0
 
-    def next_units(self) -> list[TaskInput]:
-        sides = len(self.units[0].inputs)
+    def next_inputs(self) -> list[TaskInput]:
+        sides = len(self.tasks[0].inputs)
         by_range: list[list[list[BlockRef]]] = [[[] for _ in range(sides)] for _ in self.shares[1:]]
-        for held in sorted(self.outputs, key=lambda held: held.key):
-            by_range[held.output.slot][int(held.unit.key[-2])].append(held)
+        for block in sorted(self.outputs, key=lambda block: block.key):
+            by_range[block.output.slot][int(block.input.key[-2])].append(block)
         return [
-            unit
+            task_input
             for slot, (inputs, (low, high)) in enumerate(zip(by_range, pairwise(self.shares)))
-            for unit in self.shuffle.plan((*self.key, slot), inputs, low, high, self.size)
+            for task_input in self.shuffle.plan((*self.key, slot), inputs, low, high, self.size)
         ]
 
 
@@ -85,9 +86,9 @@ class Shuffle:
             [pair for h in side if h.output.sample for pair in pickle.loads(h.output.sample)]
             for side in sides
         )
-        self._survey = exchange.survey(list(map(SentSide, samples, names)))
+        self._stats = exchange.survey(list(map(SentSide, samples, names)))
 
-    def first_units(self) -> list[TaskInput]:
+    def first_inputs(self) -> list[TaskInput]:
         sizes = [_size([side]) for side in self._sides]
         small = sizes.index(min(sizes))
         if (
@@ -95,34 +96,34 @@ class Shuffle:
             and sizes[small] <= BROADCAST_BYTES
             and self._exchange.may_broadcast(small)
         ):
-            units = []
+            task_inputs = []
             most = min(RANGE_BYTES, max(sizes) / self._workers)
             for index, batch in enumerate(_batches(self._sides[1 - small], most)):
                 inputs = [self._sides[0], batch] if small == 0 else [batch, self._sides[1]]
                 weight = _size([batch]) / max(sizes)
-                units.append(
+                task_inputs.append(
                     TaskInput(
                         self._stage,
                         (index,),
                         weight,
                         (),
                         inputs,
-                        detail=(self._survey.detail, math.inf),
+                        detail=(self._stats.detail, math.inf),
                     )
                 )
-            return units
+            return task_inputs
         return self.plan((), self._sides, 0.0, 1.0, math.inf)
 
     def plan(
         self, key: Key, sides: Sides, low: float, high: float, above: float
     ) -> list[TaskInput]:
-        """The units for one range. `above` is the size of the range that it was cut from."""
+        """The inputs for one range. `above` is the size of the range that it was cut from."""
         size = _size(sides)
         if key and not size:
             return []
         workers = max(1, math.ceil(self._workers * size / self._total))
         # Users' functions can be slow on any amount of data.
-        rows = sum(held.output.rows for side in sides for held in side)
+        rows = sum(block.output.rows for side in sides for block in side)
         useful = rows if self._exchange.functions else size // _WORTH_A_READER_BYTES
         readers = max(1, min(workers, useful), math.ceil(size / RANGE_BYTES))
         if size > 0.8 * above or len(key) >= _MOST_LEVELS or not self._exchange.is_divisible:
@@ -132,34 +133,36 @@ class Shuffle:
         direct = readers <= _MOST_DIRECT_READERS
         count = readers if direct else min(_MOST_FAN_OUT, readers)
         shares = [low + (high - low) * index / count for index in range(count + 1)]
-        bounds = [None, *map(self._survey.bound, shares[1:-1]), None]
+        bounds = [None, *map(self._stats.bound, shares[1:-1]), None]
         if direct:
             most_rows = (
                 _HELD_RANGES * RANGE_BYTES * rows / max(size, 1) if self._streams else math.inf
             )
-            weight, detail = size / self._total / count, (self._survey.detail, most_rows)
+            weight, detail = size / self._total / count, (self._stats.detail, most_rows)
             return [
                 TaskInput(self._stage, (*key, index), weight, (), sides, pair, detail)
                 for index, pair in enumerate(pairwise(bounds))
             ]
         regrouping = Regrouping(self, key, shares, size)
         most = min(2 * RANGE_BYTES, max(size / workers, _WORTH_A_READER_BYTES))
-        for side, held in enumerate(sides):
-            for index, batch in enumerate(_batches(held, most)):
+        for side, blocks in enumerate(sides):
+            for index, batch in enumerate(_batches(blocks, most)):
                 inputs = [batch if other == side else [] for other in range(len(sides))]
-                unit = TaskInput(self._stage, (*key, -1, side, index), 0.0, (), inputs, bounds)
-                unit.regrouping = regrouping
-                regrouping.units.append(unit)
-        regrouping.unfinished = len(regrouping.units)
-        return regrouping.units
+                task_input = TaskInput(
+                    self._stage, (*key, _REGROUPING, side, index), 0.0, (), inputs, bounds
+                )
+                task_input.regrouping = regrouping
+                regrouping.tasks.append(task_input)
+        regrouping.unfinished = len(regrouping.tasks)
+        return regrouping.tasks
 
 
-def even_units(stage: int, held: Sequence[BlockRef], count: int) -> list[TaskInput]:
-    """`count` units of about as many rows each, in order."""
-    ends = list(accumulate(one.output.rows for one in held))
+def even_inputs(stage: int, blocks: Sequence[BlockRef], count: int) -> list[TaskInput]:
+    """`count` inputs of about as many rows each, in order."""
+    ends = list(accumulate(block.output.rows for block in blocks))
     total = ends[-1] if ends else 0
     count = min(count, total)
-    units, first = [], 0
+    task_inputs, first = [], 0
     for index in range(count):
         start, stop = total * index // count, total * (index + 1) // count
         while ends[first] <= start:
@@ -167,8 +170,10 @@ def even_units(stage: int, held: Sequence[BlockRef], count: int) -> list[TaskInp
         last = first
         while ends[last] < stop:
             last += 1
-        unit = TaskInput(stage, (index,), 1 / count, (), [held[first : last + 1]], splittable=False)
-        unit.start = start - (ends[first] - held[first].output.rows)
-        unit.stop = place(last - first, stop - (ends[last] - held[last].output.rows))
-        units.append(unit)
-    return units
+        task_input = TaskInput(
+            stage, (index,), 1 / count, (), [blocks[first : last + 1]], splittable=False
+        )
+        task_input.start = start - (ends[first] - blocks[first].output.rows)
+        task_input.stop = place(last - first, stop - (ends[last] - blocks[last].output.rows))
+        task_inputs.append(task_input)
+    return task_inputs

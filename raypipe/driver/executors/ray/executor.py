@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import itertools
-import queue
-from collections import Counter, deque
+import threading
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
@@ -14,9 +14,10 @@ import ray
 
 from raypipe.actors import crash_marker
 from raypipe.actors.protocol import AdvanceRequest, Job
-from raypipe.driver.executors.base import Died, Event, Ready, Replied, Work
+from raypipe.driver.executors.base import Died, Ready, Replied, Work, WorkerEvent
 from raypipe.driver.executors.ray import (
     bootstrap,
+    connection,
     memory_pressure,
     shared_paths,
     shipping,
@@ -26,7 +27,7 @@ from raypipe.driver.executors.ray import pool as actor_cache
 from raypipe.driver.executors.ray.capacity import Capacity
 from raypipe.driver.executors.ray.job_pickle import pickled
 from raypipe.driver.executors.ray.placement import Place
-from raypipe.driver.scheduling.crashes import MOST_SETBACKS
+from raypipe.driver.executors.setbacks import Setbacks
 from raypipe.errors import GraphError, InitError, RaypipeError, ResourceError
 from raypipe.plan.stages import Pool
 
@@ -49,13 +50,14 @@ class _Worker:
     place: Place
     actor: actor_cache.CachedActor
     node: str = ""  # set when Ray has placed it, as are the next two
-    note_path: str = ""
+    marker_path: str = ""
     kernel_kills: int = 0
     is_ready: bool = False
     is_leaving: bool = False
     busy: bool = True  # until its answer has been dealt with
     answer: Any = None  # the future of its last call
     company: memory_pressure.Company | None = None  # when that call began
+    death: Died | None = None
 
 
 _Arrival = tuple[_Worker, Any, Callable[[Any], None]]  # a finished future, and what to do with it
@@ -94,19 +96,26 @@ class RayExecutor:
         self.workers = self._capacity.expected()
         self._workers: dict[int, _Worker] = {}
         self._ids = itertools.count(1)  # a run that moves here has had a worker 0
-        self._arrivals: queue.SimpleQueue[_Arrival] = queue.SimpleQueue()
-        self._events: list[Event] = []
+        self._arrivals: deque[_Arrival] = deque()
+        self._has_arrivals = threading.Event()
+        self._connection = connection.identity()
+        self._events: list[WorkerEvent] = []
         self._awaiting_turn: dict[_Worker, Callable[[], None]] = {}
         self._problems: list[str] = []
         self._failed_starts = 0
         self._resized_at = monotonic()
+
+    @property
+    def needs_caller(self) -> bool:
+        """If the program has shut this Ray down, a call in the background would start another."""
+        return connection.identity() != self._connection
 
     def open(self, job: Job, paths: Mapping[str, str]) -> None:
         self._job, self._paths = ray.put(pickled(job, self._code)), paths
         shared_paths.check(paths, self._capacity.nodes)
         self._resize(_Preparing())
         while {w.pool for w in self._workers.values() if w.is_ready} != set(self._pools):
-            self._pump(_Preparing())
+            self._wait_and_pump()
 
     def _served(self) -> set[Pool]:
         return {worker.pool for worker in self._workers.values() if worker.node}
@@ -164,7 +173,7 @@ class RayExecutor:
         if self._memory.room(answer[0], worker.pool) < 1:
             self._release(worker)
             return
-        worker.node, worker.note_path, counts = answer
+        worker.node, worker.marker_path, counts = answer
         worker.kernel_kills = memory_pressure.kernel_kills(counts)
         self._memory.workers[worker.node][worker.pool] += 1
         arguments = self._run, self._job, worker.pool, list(self._paths)
@@ -200,8 +209,12 @@ class RayExecutor:
         self._send(worker, closed, "close", "close", self._run)
 
     def _expect(self, worker: _Worker, answer: Any, then: Callable[[Any], None]) -> None:
+        def arrived(done: Any) -> None:
+            self._arrivals.append((worker, done, then))
+            self._has_arrivals.set()
+
         worker.busy, worker.answer = True, answer
-        answer.add_done_callback(lambda done: self._arrivals.put((worker, done, then)))
+        answer.add_done_callback(arrived)
 
     def _send(
         self,
@@ -222,14 +235,14 @@ class RayExecutor:
         self._expect(worker, first.future(), then)
         return others
 
-    def submit(self, worker: int, call: AdvanceRequest, slots: Sequence[int], name: str) -> None:
+    def submit(self, worker: int, request: AdvanceRequest, slots: Sequence[int], name: str) -> None:
         def send() -> None:
             def replied(result: Any) -> None:
                 if isinstance(result, RaypipeError):
                     raise result
                 self._events.append(Replied(worker, result, dict(zip(slots, refs))))
 
-            arguments = "advance", self._run, call, slots, self._may_go_back
+            arguments = "advance", self._run, request, slots, self._may_go_back
             refs = self._send(target, replied, name, *arguments, extra=len(slots))
 
         if worker in self._workers:  # else its death is about to be announced
@@ -243,15 +256,21 @@ class RayExecutor:
             if worker.node not in self._memory.taking_turns or not any(w.busy for w in neighbours):
                 self._awaiting_turn.pop(worker)()
 
-    def _pump(self, work: Work, seconds: float = 0.1) -> None:
+    def wait(self) -> None:
+        if not self._events:
+            self._has_arrivals.wait(0.1)
+
+    def _wait_and_pump(self) -> None:
+        self._has_arrivals.wait(0.1)
+        self._pump(_Preparing())
+
+    def _pump(self, work: Work) -> None:
         if monotonic() - self._resized_at > _RESIZE_SECONDS:
             self._capacity.refresh(is_waiting=len(self._served()) < len(self._pools))
             self._resize(work)
-        with contextlib.suppress(queue.Empty):
-            arrival = self._arrivals.get(timeout=seconds)
-            while True:
-                self._arrive(*arrival)
-                arrival = self._arrivals.get_nowait()
+        self._has_arrivals.clear()
+        while self._arrivals:
+            self._arrive(*self._arrivals.popleft())
         self._take_turns()
 
     def _arrive(self, worker: _Worker, done: Any, then: Callable[[Any], None]) -> None:
@@ -269,10 +288,10 @@ class RayExecutor:
             raise error
 
     def _lose(self, worker: _Worker, error: BaseException) -> None:
-        noted = self._read_file(worker, worker.note_path)
-        reading = crash_marker.parse(noted)
+        marked = self._read_file(worker, worker.marker_path)
+        reading = crash_marker.parse(marked)
         for_memory = isinstance(error, ray.exceptions.OutOfMemoryError)
-        if noted and not (for_memory or (reading and (reading.signal or reading.timed_out))):
+        if marked and not (for_memory or (reading and (reading.signal or reading.timed_out))):
             counts = self._read_file(worker, memory_pressure.KERNEL_COUNTS)
             for_memory = memory_pressure.kernel_kills(counts) > worker.kernel_kills
         reason = "its process ended, or its node was lost"
@@ -286,7 +305,8 @@ class RayExecutor:
         actor_cache.end(worker.actor)
         self._resized_at = 0.0
         if worker.is_ready:
-            self._events.append(Died(worker.id, reason, reading, was_crowded))
+            worker.death = Died(worker.id, reason, reading, was_crowded)
+            self._events.append(worker.death)
             return
         self._failed_starts += not (was_crowded or worker.is_leaving)
         if self._failed_starts > _MOST_FAILED_STARTS + sum(self.workers.values()):
@@ -298,8 +318,8 @@ class RayExecutor:
     def forget_memory_limits(self) -> None:
         self._memory.forget()
 
-    def events(self, work: Work) -> list[Event]:
-        self._pump(work, 0 if self._events else 0.1)
+    def events(self, work: Work) -> list[WorkerEvent]:
+        self._pump(work)
         events, self._events = self._events, []
         return events
 
@@ -308,7 +328,7 @@ class RayExecutor:
         waiting = deque(range(0, len(arguments), size))
         results: list[Any] = [None] * len(arguments)
         running: dict[_Worker, int] = {}
-        losses = 0
+        setbacks: defaultdict[int, Setbacks] = defaultdict(Setbacks)
 
         def store(worker: _Worker, answer: Any) -> None:
             if isinstance(answer, RaypipeError):
@@ -322,10 +342,11 @@ class RayExecutor:
                     start = running[worker] = waiting.popleft()
                     then, name = functools.partial(store, worker), getattr(fn, "__name__", "plan")
                     self._send(worker, then, name, "apply", fn, arguments[start : start + size])
-            self._pump(_Preparing())
-            for worker in [worker for worker in running if worker.id not in self._workers]:
-                waiting.append(running.pop(worker))
-                if (losses := losses + 1) >= MOST_SETBACKS + len(self._workers):
+            self._wait_and_pump()
+            for worker in [worker for worker in running if worker.death]:
+                waiting.append(start := running.pop(worker))
+                if worker.death and not setbacks[start].may_retry_after(worker.death):
+                    losses = sum(some.count for some in setbacks.values())
                     raise ResourceError(f"{losses} workers were lost while preparing files.")
         return results
 
@@ -333,9 +354,9 @@ class RayExecutor:
         found = self._workers.get(worker)
         return bool(found and not found.answer.done())
 
-    def read_note(self, worker: int) -> crash_marker.MarkedCall | None:
+    def current_call(self, worker: int) -> crash_marker.MarkedCall | None:
         found = self._workers.get(worker)
-        return crash_marker.parse(self._read_file(found, found.note_path)) if found else None
+        return crash_marker.parse(self._read_file(found, found.marker_path)) if found else None
 
     def _read_file(self, worker: _Worker, path: str) -> bytes | None:
         if not worker.node:
@@ -347,7 +368,7 @@ class RayExecutor:
     def restart(self) -> None:
         self._awaiting_turn.clear()
         while any(worker.busy and worker.is_ready for worker in self._workers.values()):
-            self._pump(_Preparing())
+            self._wait_and_pump()
         self._events = [Ready(w.id, w.pool, w.node) for w in self._workers.values() if w.is_ready]
 
     def close(self, at_once: bool) -> list[str]:
