@@ -7,11 +7,16 @@ import pytest
 
 import raypipe as rp
 from benchmarks.simulate import simulate
+from raypipe.actors.task import pipeline
 from raypipe.data import shuffle_block
 from raypipe.driver.executors import selection
 from raypipe.driver.executors.base import Died, Ready, Replied
 from raypipe.driver.executors.local import LocalExecutor
-from raypipe.driver.scheduling import shuffle
+from raypipe.driver.scheduling import invariants, shuffle, state
+from raypipe.driver.scheduling.stage import StageState
+from raypipe.driver.scheduling.state import ExecutionState
+from raypipe.driver.scheduling.tasks import BlockRef, BlockStatus, TaskStatus
+from raypipe.driver.scheduling.workers import Workers
 
 
 def test_a_shuffle_has_no_object_for_each_pair_of_tasks(monkeypatch):
@@ -110,3 +115,76 @@ def test_lost_blocks_are_made_again_while_rows_stream_to_the_caller(unreliable, 
         assert rp.last_report().rows_failed == 18
     assert "made again" in events(tmp_path)
     assert "starting over" not in events(tmp_path)
+
+
+def test_the_invariants_hold_on_a_simulated_cluster():
+    assert invariants.are_checked()
+    assert simulate(workers=20, blocks=100, shuffles=True).calls > 150
+
+
+def move_and_stay_started(stage, task, status, move=StageState.move):
+    move(stage, task, status)
+    stage.started[task] = None
+
+
+def requeue_past_a_row(execution, task, requeue=ExecutionState.requeue):
+    task.start += 1
+    requeue(execution, task)
+
+
+def free_at_once(task_input):
+    for block in task_input.blocks():
+        block.drop(BlockStatus.FREED)
+
+
+def block_without_waiting(execution, task, missing):
+    execution.stages[task.stage].move(task, TaskStatus.BLOCKED)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault", "invariant"),
+    [
+        (StageState, "move", move_and_stay_started, "each task is in one place"),
+        (Workers, "vacate", lambda self, w: self.running.pop(w), "each worker is idle or runs"),
+        (ExecutionState, "requeue", requeue_past_a_row, "cover all that is not committed"),
+        (state, "_release", free_at_once, "not freed while"),
+        (BlockRef, "drop", lambda self, status: setattr(self, "handle", None), "has a handle"),
+        (ExecutionState, "block_on", block_without_waiting, "blocked tasks wait for it"),
+        (
+            ExecutionState,
+            "pop_result",
+            lambda s, c: s.consumers[c].blocks.popleft(),
+            "queued bytes",
+        ),
+    ],
+)
+def test_a_fault_breaks_an_invariant(unreliable, monkeypatch, owner, name, fault, invariant):
+    monkeypatch.setattr(owner, name, fault)
+    with pytest.raises(invariants.BrokenInvariant, match=invariant):
+        for seed in range(20):
+            unreliable(seed)
+            rp.range(900).map(checked).sort("id").collect()
+
+
+@pytest.mark.parametrize("step", ["aggregate", "reducer", "distinct"])
+def test_a_checksum_depends_on_the_rows_and_not_on_their_batches(unreliable, monkeypatch, step):
+    def checksum(rows, gathered):
+        sent = []
+        monkeypatch.setattr(pipeline, "_GATHER_TO_COMBINE", (gathered, 1 << 20))
+        monkeypatch.setattr(shuffle.Shuffle, "first_inputs", lambda s: sent.extend(*s._sides) or [])
+        keyed = rows.with_column("k", rp.col("id") % 7)
+        reducer = rp.Reducer(lambda key: 0, lambda n, row: n + 1, merge=lambda a, b: a + b)
+        steps = {
+            "aggregate": keyed.group_by("k").aggregate(n=rp.count()),
+            "reducer": keyed.group_by_reducer("k", reducer),
+            "distinct": keyed.distinct("k"),
+        }
+        unreliable(0)
+        steps[step].count(block_rows=50)
+        outputs = [block.output for block in sent]
+        return sum(o.fingerprint for o in outputs) % 2**64, sum(o.rows for o in outputs)
+
+    (whole, few), (batched, many) = checksum(rp.range(900), 1000), checksum(rp.range(900), 50)
+    assert whole == batched and few < many
+    # This row is not the first of its key, so it is in no block that is sent.
+    assert checksum(rp.range(900).filter(rp.col("id") != 890), 1000)[0] != whole
