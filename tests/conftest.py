@@ -25,6 +25,7 @@ def pytest_configure(config: pytest.Config) -> None:
         if name.startswith(("RAY_AUTH", "XDG_")) or name in ("RAY_ADDRESS", "RAYPIPE_EXECUTOR"):
             del os.environ[name]
     os.environ.update(loopback.NO_REPORTS, HOME=str(home), RAY_TMPDIR=str(home))
+    os.environ["RAYPIPE_CHECK_INVARIANTS"] = "1"  # the programs that tests start inherit it
 
 
 def restart_on_loopback(config: pytest.Config) -> None:
