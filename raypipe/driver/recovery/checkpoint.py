@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import msgspec
 
-from raypipe.driver.recovery import fingerprint
+from raypipe.driver.recovery import fingerprint, stored_names
 from raypipe.driver.recovery.checkpoint_records import VERSION, JobRecord, to_record
 from raypipe.driver.recovery.format_1 import facts as format_1_facts
 from raypipe.driver.recovery.format_1.migration import Migration
@@ -24,7 +24,6 @@ from raypipe.errors import CheckpointError
 from raypipe.io.sink import Collect
 from raypipe.io.source import Source
 from raypipe.io.storage.file_sink import FileSink
-from raypipe.io.storage.file_source import FileSource
 from raypipe.io.storage.files import File, Location, writing
 from raypipe.io.storage.lock import Busy, Lapsed, Lock
 from raypipe.plan.node import Dag
@@ -34,10 +33,7 @@ from raypipe.plan.stages import Plan, Pool
 def _action_name(dag: Dag) -> str:
     """Tells apart the actions that share a checkpoint: by their outputs, or else their steps."""
     folders = sorted(sink.op.folder.identity for sink in dag.sinks if isinstance(sink.op, FileSink))
-    shape = [
-        (node.name, node.op.locations if isinstance(node.op, FileSource) else ())
-        for node in dag.nodes
-    ]
+    shape = [(node.name, stored_names.fields(node.op).get("locations", ())) for node in dag.nodes]
     return fingerprint.digest(folders or shape)
 
 

@@ -62,7 +62,10 @@ _CLASSES = {
     "tensor": ("Tensor", "dtype shape"),
     "reducer": ("Reducer", "init reduce finalize merge"),
     "captured": ("Captured", "target values"),
-    "input_split": ("Piece", "file size start stop first_line records detail only number"),
+    **dict.fromkeys(
+        ["input_split", "file_split"],
+        ("Piece", "file size start stop first_line records detail only number"),
+    ),
     "file": ("File", "location size modified below"),
 }
 _RENAMED = {"splits": "pieces"}
@@ -127,9 +130,12 @@ class _Digester(Digester):
         if not (dataclasses.is_dataclass(kind) and is_ours(kind)):
             return recipe
         name, known = _CLASSES.get(stored_names.of_class(kind), ("", ""))
-        state: Any = _fields(value, known)
-        if name == "File":  # it had slots, and its later fields are no one's choice
-            state = None, {field: state[field] for field in known.split()}
+        state: Any
+        if name in ("File", "Piece"):  # their later fields are no one's choice
+            state = {field: getattr(value, field, None) for field in known.split()}
+            state = (None, state) if name == "File" else state  # which had slots
+        else:
+            state = _fields(value, known)
         return (*recipe[:2], state, *recipe[3:])
 
 
