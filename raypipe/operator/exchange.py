@@ -87,10 +87,10 @@ class Exchange(Operation):
         return True
 
     def sample(self, block: Block) -> Any:
-        """What `survey` needs to know about a block that is sent."""
+        """What `stats` needs to know about a block that is sent."""
         return None
 
-    def survey(self, sides: Sequence[SentSide]) -> ShuffleStats:
+    def stats(self, sides: Sequence[SentSide]) -> ShuffleStats:
         """Called on the driver, once every side has been sent."""
         return ShuffleStats()
 

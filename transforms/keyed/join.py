@@ -111,7 +111,7 @@ class Join(Keyed):
     def sample(self, block: Block) -> tuple[list[str], list[set[str]]]:
         return block.names(), [set(ordering.count_kinds(c)) for c in self.key_columns(block)]
 
-    def survey(self, sides: Sequence[SentSide]) -> ShuffleStats:
+    def stats(self, sides: Sequence[SentSide]) -> ShuffleStats:
         """Name the output's columns once, so that every range gives the same ones."""
         samples = [[sample for sample, _ in side.samples] for side in sides]
         kinds = [[set().union(*some) for some in zip(*(k for _, k in s if k))] for s in samples]

@@ -142,7 +142,7 @@ class Sort(Keyed):
                 counts.update(dict.fromkeys(own, int(left_out[index])))
         return keys, kinds, [categories.of(column) or _few_values(column) for column in columns]
 
-    def survey(self, sides: Sequence[SentSide]) -> ShuffleStats:
+    def stats(self, sides: Sequence[SentSide]) -> ShuffleStats:
         if not (samples := sides[0].samples):
             return ShuffleStats()
         kinds = [sum(counts, Counter[str]()) for counts in zip(*(s[1] for s, _ in samples))]

@@ -86,7 +86,7 @@ class Shuffle:
             [pair for h in side if h.output.sample for pair in pickle.loads(h.output.sample)]
             for side in sides
         )
-        self._stats = exchange.survey(list(map(SentSide, samples, names)))
+        self._stats = exchange.stats(list(map(SentSide, samples, names)))
 
     def first_inputs(self) -> list[TaskInput]:
         sizes = [_size([side]) for side in self._sides]
