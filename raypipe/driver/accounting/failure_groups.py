@@ -121,16 +121,18 @@ class _GroupSoFar:
 class FailureGroups:
     """To number lines it may read `counting_bytes` of input that no task has finished yet."""
 
-    def __init__(self, plan: Plan, catalog: SplitIndex, counting_bytes: float = math.inf) -> None:
-        self._plan, self._catalog, self._counting_bytes = plan, catalog, counting_bytes
+    def __init__(
+        self, plan: Plan, split_index: SplitIndex, counting_bytes: float = math.inf
+    ) -> None:
+        self._plan, self._split_index, self._counting_bytes = plan, split_index, counting_bytes
         self.located: list[Located] | None = None  # filled if it is set to a list
-        self._tallies: dict[Kind, _GroupSoFar] = {}
+        self._groups: dict[Kind, _GroupSoFar] = {}
 
     def add(self, batch: FailureBatch) -> pa.Array:
         """Count a batch, and give its lines of JSON."""
         step, error, raised_at = batch.cause
         name = self._plan.steps[step].name
-        paths, which = self._catalog.paths_of(batch.origins)
+        paths, which = self._split_index.paths_of(batch.origins)
         if batch.own_paths:
             pairs = zip(which.tolist(), batch.own_paths)
             paths = [list(dict.fromkeys(filter(None, [*paths[i], own]))) for i, own in pairs]
@@ -142,12 +144,12 @@ class FailureGroups:
         if self.located is not None:
             firsts, lasts = np.maximum(numbers[0], numbers[1:])
             is_whole = ~self._spans_files(batch.origins)
-            pieces = orig.split_of(places_of(batch))
-            self.located.append(Located(name, pieces, firsts * is_whole, lasts * is_whole))
+            splits = orig.split_of(places_of(batch))
+            self.located.append(Located(name, splits, firsts * is_whole, lasts * is_whole))
         kind = name, error, raised_at
-        if kind not in self._tallies:
-            self._tallies[kind] = _GroupSoFar(FailureGroup(name, error, traceback=batch.traceback))
-        self._tallies[kind].add(batch, lines, paths, which)
+        if kind not in self._groups:
+            self._groups[kind] = _GroupSoFar(FailureGroup(name, error, traceback=batch.traceback))
+        self._groups[kind].add(batch, lines, paths, which)
         return lines
 
     def _lines_of(self, origins: Origins) -> Ints:
@@ -156,20 +158,20 @@ class FailureGroups:
         known = np.flatnonzero(self._may_be_numbered(origins))
         if len(known):
             rows = origins[known]
-            numbers[:, known] = self._catalog.lines_of(rows), *self._catalog.ranges_of(rows)
+            numbers[:, known] = self._split_index.lines_of(rows), *self._split_index.ranges_of(rows)
         return numbers
 
     def _may_be_numbered(self, origins: Origins) -> Any:
         if self._counting_bytes == math.inf:
             return np.ones(len(origins), bool)
-        pieces, affordable = orig.split_of(origins[:, orig.PLACE]), []
-        for number in np.unique(pieces).tolist():
+        splits, affordable = orig.split_of(origins[:, orig.PLACE]), []
+        for number in np.unique(splits).tolist():
             if (cost := self._uncounted_bytes_before(number)) <= self._counting_bytes:
                 self._counting_bytes -= cost
                 if cost:
-                    self._catalog.first_line(number)  # so that the next need not pay again
+                    self._split_index.first_line(number)  # so that the next need not pay again
                 affordable.append(number)
-        return np.isin(pieces, affordable)
+        return np.isin(splits, affordable)
 
     def _spans_files(self, origins: Origins) -> Any:
         """Whether each row was made from a batch that reached into another file."""
@@ -177,25 +179,25 @@ class FailureGroups:
         ends = np.where(orig.is_last_line(further), further, origins[:, [orig.PLACE]])
         spans = np.zeros(len(origins), bool)
         if orig.is_last_line(further).any():
-            paths, which = self._catalog.paths_of(
+            paths, which = self._split_index.paths_of(
                 np.column_stack([origins[:, : orig.FURTHER], ends])
             )
             spans = np.array([len(some) > 1 for some in paths])[which]
         return spans
 
     def _uncounted_bytes_before(self, number: int) -> int:
-        pieces, size = self._catalog.splits, 0
-        while number < len(pieces) and pieces[number].first_line is None:
+        splits, size = self._split_index.splits, 0
+        while number < len(splits) and splits[number].first_line is None:
             number -= 1
-            size += pieces[number].size * (number not in self._catalog.lines)
+            size += splits[number].size * (number not in self._split_index.lines)
         return size
 
     def largest_first(self) -> list[FailureGroup]:
-        tallies = sorted(self._tallies.values(), key=lambda t: (-t.group.count, t.firsts[0][0]))
-        return [tally.result() for tally in tallies]
+        groups = sorted(self._groups.values(), key=lambda t: (-t.group.count, t.firsts[0][0]))
+        return [group.result() for group in groups]
 
     def first_of(self, steps: set[str]) -> tuple[Kind, int, FailureGroup]:
         """The group with the earliest failure of these steps, and that failure's place."""
-        kinds = (kind for kind in self._tallies if kind[0] in steps)
-        kind = min(kinds, key=lambda kind: self._tallies[kind].firsts[0][0])
-        return kind, self._tallies[kind].firsts[0][0], self._tallies[kind].result()
+        kinds = (kind for kind in self._groups if kind[0] in steps)
+        kind = min(kinds, key=lambda kind: self._groups[kind].firsts[0][0])
+        return kind, self._groups[kind].firsts[0][0], self._groups[kind].result()

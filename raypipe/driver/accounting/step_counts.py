@@ -1,4 +1,4 @@
-"""Each step's rows and time, from tasks' tallies to what the report shows."""
+"""Each step's rows and time, from tasks' metrics to what the report shows."""
 
 import os
 from collections import Counter, defaultdict
@@ -47,7 +47,7 @@ class Counts:
 
 
 class Timings:
-    """Time that no tally has: constructors, calls that ended their worker, and sampled lines."""
+    """Time that no task reports: constructors, calls that ended their worker, and sampled lines."""
 
     def __init__(self) -> None:
         self.setup: dict[int, float] = defaultdict(float)

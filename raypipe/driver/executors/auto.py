@@ -86,7 +86,7 @@ class AutoExecutor:
         self._set_up_seconds = perf_counter() - began
 
     def measure(self, shares: Sequence[float], work: Work) -> None:
-        """Take note of each stage's progress, and move the second time that it would pay."""
+        """Record each stage's progress, and move the second time that it would pay."""
         if self._is_decided or not self._has_worked:
             return
         self._has_worked = False
