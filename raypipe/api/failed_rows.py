@@ -36,8 +36,8 @@ def failed_rows(
         [{'x': 0}]
     """
     if isinstance(run_dir, Report):
-        report, held = run_dir, failed_sources.kept.get(run_dir.run_id)
-        folder = held.run_dir if held else locate(report.run_dir, filesystem)
+        report, kept = run_dir, failed_sources.kept.get(run_dir.run_id)
+        folder = kept.run_dir if kept else locate(report.run_dir, filesystem)
         folder = run_folder.folder_of(folder, report.run_id)
     else:
         folder = locate(run_dir, filesystem)

@@ -52,7 +52,7 @@ def options(**given: Unpack[RunOptions]) -> Iterator[None]:
         quiet: Log only warnings and errors.
         optimize: Whether to rewrite the graph, and to run row functions on columns.
         dashboard: Whether a Ray that raypipe starts has its dashboard.
-        split_bytes: A fixed size for the pieces that input is cut into, for tests.
+        split_bytes: A fixed size for input splits, for tests.
         block_rows: A fixed number of rows in a block, for tests.
         slow_call_seconds: When a call is logged as slow.
 
