@@ -19,9 +19,8 @@ from raypipe.data.columns import has_python_values
 from raypipe.data.shuffle_block import ShuffleBlock
 from raypipe.failures.records import merge_batches
 from raypipe.functions.awaited import Awaited
-from raypipe.io.sink import Collect, CountRows
-from raypipe.io.storage.file_sink import FileSink
-from raypipe.io.storage.part_writer import PartWriter
+from raypipe.io.sink import Collect, CountRows, Sink, SinkWriter
+from raypipe.io.source import Read
 from raypipe.operator.exchange import Exchange
 from raypipe.operator.operation import Step
 from raypipe.operator.rows import with_python_values
@@ -46,16 +45,16 @@ class _Running:
         self.children: list[_Running] = []
         self.output_buffers: list[OutputBuffer] = []
         self.unseen = set(step.expected)
-        self.writer = None
+        self.writer: SinkWriter | None = None
+        self.writes = writes and isinstance(step.op, Sink)
         self._gathers_wide = False
         self._job = job
         op = step.op
         size: tuple[int, float] | None = None
         self._enough_rows = math.inf  # a block of this many needs no gathering, nor cutting
-        if isinstance(op, FileSink) and writes:
-            self.writer = PartWriter(op, job.staging[step.name], context)
-            size = _GATHER if op.partition_by else None
-            self._gathers_wide = size is None and op.format.tabular
+        if isinstance(op, Sink) and writes:
+            size = _GATHER if op.groups_rows else None
+            self._gathers_wide = size is None and op.takes_columns
         elif isinstance(op, Exchange):
             size = _GATHER_TO_COMBINE if op.combines else _GATHER
         elif isinstance(op, Step):
@@ -73,15 +72,15 @@ class _Running:
     def may_change_rows(self) -> bool:
         """Whether it might change a block in place, or hold it while a sibling does."""
         op = self.step.op
-        only_reads = isinstance(op, FileSink) and not op.types and op.format.name != "with"
+        only_reads = isinstance(op, Sink) and op.only_reads_rows
         return bool(self.gatherer) or not (only_reads or isinstance(op, CountRows))
 
     @property
     def shows_key_order(self) -> bool:
         """Whether its rows end as dicts or text, in which each keeps its own order of keys."""
         op = self.step.op
-        if isinstance(op, FileSink):
-            return not op.format.tabular
+        if isinstance(op, Sink):
+            return not op.takes_columns
         return isinstance(op, Collect) and op.as_python
 
     def take(self, block: Block) -> Iterator[Block | ShuffleBlock | int]:
@@ -117,8 +116,9 @@ class _Running:
             if self._job.remote:
                 origins[:, orig.RANK] = orig.marks(origins).view(np.int64)
             return op.send(block.with_origins(origins), self.context, self.step.sends or 0)
-        if self.writer:
-            return [self.writer.add(block)]
+        if self.writes and isinstance(op, Sink):
+            self.writer = self.writer or op.writer(self._job.staging[self.step.name])
+            return [self.writer.write_block(block, self.context)]
         if isinstance(op, Collect) and op.as_python and block.is_columnar:
             block = with_python_values(block, block.names(), self.context)
         return [block] if op.is_routing or isinstance(op, Collect) else [len(block)]
@@ -153,12 +153,35 @@ class Pipeline:
                     )
             self.output_buffers += running.output_buffers
         self.root = next(iter(self._steps.values()))
+        self._filters = self._pushed_filters()
         self._choose_forms()
         self._union_sides = {
             edge.id: edge.side
             for edge in (plan.edges[output_buffer.slot] for output_buffer in self.output_buffers)
             if edge.kind is EdgeKind.STREAM and plan.root(edge.target or 0).op.concatenates
         }
+
+    def _pushed_filters(self) -> list[_Running]:
+        """The steps whose conditions the source was given."""
+        op, chain = self.root.step.op, [self.root]
+        for _ in op.filters if isinstance(op, Read) else ():
+            chain += chain[-1].children[:1]
+        return chain[1:]
+
+    def _count_pruned(self) -> None:
+        """Rows that a source left out count as read, and as dropped by the filter after it."""
+        root, metrics = self.root.step.id, self.metrics
+        rows = self.root.context.left_out.pop((root, None))
+        metrics.rows_out[root] = metrics.rows_out.get(root, 0) + rows
+        for step in (running.step.id for running in self._filters[:1]):
+            metrics.rows_in[step] = metrics.rows_in.get(step, 0) + rows
+
+    def _look_at_pruned(self, block: Block) -> None:
+        """A block with no rows shows the columns of those that were left out."""
+        for running in (self.root, *self._filters):
+            self._see(running, block)
+        if self.root.step.notes_columns:
+            self._note_columns(self.root.step, block)
 
     def _choose_forms(self) -> None:
         steps = list(self._steps.values())
@@ -189,7 +212,7 @@ class Pipeline:
 
     @property
     def writes(self) -> bool:
-        return any(running.writer for running in self._steps.values())
+        return any(running.writes for running in self._steps.values())
 
     def feed(self, block: Block) -> Iterator[None]:
         """Run a block that came from another stage through the root step and on."""
@@ -197,6 +220,10 @@ class Pipeline:
 
     def feed_loaded(self, block: Block) -> Iterator[None]:
         """Run on a block that the root step, a source or an exchange, has made."""
+        if self.root.context.left_out and isinstance(self.root.step.op, Read):
+            self._count_pruned()
+        if not len(block) and self._filters:
+            self._look_at_pruned(block)
         self._look(self.root, block)
         return self._flow(self._hand_on(self.root, iter([block])))
 
@@ -205,11 +232,13 @@ class Pipeline:
             yield from self._flow(self._hand_on(running, running.drain()))
 
     def settle(self) -> TaskMetrics:
-        """Close the open parts, and start a new tally."""
+        """Finish what the writers have staged, and start new metrics."""
         for running in self._steps.values():
             if running.writer:
                 began = perf_counter()
-                self.metrics.parts[running.step.id] = running.writer.finish(), running.writer.types
+                self.metrics.parts[running.step.id] = running.writer.finish()
+                if not running.writer.is_reusable:
+                    running.writer = None
                 self.add_time(running.step, began)
         metrics, self.metrics = self.metrics, TaskMetrics()
         metrics.failures, metrics.left_out = merge_batches(metrics.failures), self.left_out()
@@ -245,7 +274,11 @@ class Pipeline:
                 stack.pop()
 
     def _look(self, running: _Running, block: Block) -> None:
-        if running.unseen and len(block):
+        if len(block):
+            self._see(running, block)
+
+    def _see(self, running: _Running, block: Block) -> None:
+        if running.unseen:
             seen = {expected for expected in running.unseen if block.has(expected.column)}
             running.unseen -= seen
             self.metrics.seen |= seen

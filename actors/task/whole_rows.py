@@ -9,7 +9,7 @@ from raypipe.data import origins as orig
 from raypipe.data.block import Block, Chunk, Row, concat
 from raypipe.data.known import untyped
 from raypipe.data.origins import INDEX_BITS, INDEX_MASK
-from raypipe.io.source import InputSplit, Source
+from raypipe.io.source import InputSplit, Read
 from raypipe.operator.context import OperatorContext
 from raypipe.plan.stages import Plan, StepSpec
 
@@ -32,9 +32,13 @@ class WholeRows:
     """It follows the task through its input, but reads only the batches in which rows fail."""
 
     def __init__(
-        self, source: Source, splits: Sequence[InputSplit], context: OperatorContext
+        self, source: Read, splits: Sequence[InputSplit], context: OperatorContext
     ) -> None:
-        self._source, self._splits, self._context = replace(source, wanted=None), splits, context
+        self._source, self._splits, self._context = (
+            replace(source, wanted=None, filters=()),
+            splits,
+            context,
+        )
         self._batches: list[tuple[int, int, int]] = []  # the last place, then start and stop
         self._chunks: Iterator[Chunk] = iter(())
         self._chunk, self._first, self._passed = Chunk(0, Block.empty().slice), -1, -1

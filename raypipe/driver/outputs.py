@@ -1,120 +1,75 @@
-"""All of a run's outputs: each is committed on its own, once every one is staged."""
+"""All of a run's sinks: each is committed on its own, once every one is staged and prepared."""
 
-import copy
-from collections.abc import Callable, Mapping, Sequence
-from itertools import permutations
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-import pyarrow as pa
-
-from raypipe.data.known import OTHERS, KnownColumns
-from raypipe.driver.own_files import OwnFiles
+from raypipe.data.known import KnownColumns
 from raypipe.driver.recovery.checkpoint import Checkpoint
 from raypipe.driver.scheduling.tasks import Key
-from raypipe.errors import GraphError, OutputError, SchemaError
-from raypipe.io.column_types import ColumnTypes
-from raypipe.io.storage.commit import FileCommitter
-from raypipe.io.storage.file_sink import FileSink
-from raypipe.io.storage.files import Location
-from raypipe.io.storage.part_writer import widen_part
-from raypipe.io.storage.parts import NO_COLUMNS, Part
-from raypipe.io.storage.stores import UPLOADED_FOLDER
+from raypipe.errors import OutputError
+from raypipe.io.sink import Sink, WriteJob
+from raypipe.io.source import Planner, Source
 from raypipe.plan.node import Dag
-
-
-def _refuse_passing(folder: Location) -> None:
-    if folder.is_local and UPLOADED_FOLDER in folder.identity:
-        raise OutputError(
-            f"{folder.shown} is inside the job's uploaded working folder, which Ray removes when "
-            "the job ends. Give an absolute path on shared storage, or a URI."
-        )
 
 
 class Outputs:
     def __init__(self, dag: Dag) -> None:
-        self._writes = {sink.name: sink.op for sink in dag.sinks if isinstance(sink.op, FileSink)}
-        self._outputs: dict[str, FileCommitter] = {}
-        self._committed: set[str] = set()  # by an earlier attempt, which a checkpoint resumes
-        self._parts: dict[str, list[Part]] = {}
-        self.own = OwnFiles(dag)
-        for write in self._writes.values():
-            _refuse_passing(write.folder)
-        for a, b in permutations(self._writes.values(), 2):
-            if a.folder.is_within(b.folder):
-                raise GraphError(f"Two outputs overlap: {a.folder.shown} and {b.folder.shown}.")
+        self.sinks = {node.name: node.op for node in dag.sinks if isinstance(node.op, Sink)}
+        self._sources = [node.op for node in dag.nodes if isinstance(node.op, Source)]
+        self._jobs: dict[str, WriteJob] = {}  # of the sinks that have begun
+        self._committed_earlier: set[str] = set()  # by a run that a checkpoint resumes
+        self._committed: set[str] = set()
+        self._received: dict[str, list[tuple[Key, Any]]] = {}
+        self._prepared: dict[str, Sequence[Any]] = {}
 
-    @property
-    def staging(self) -> dict[str, Location]:
-        return {name: output.staging for name, output in self._outputs.items()}
+    def begin(self, job_id: str, run_dir: str, checkpoint: Checkpoint | None) -> None:
+        is_kept = True
+        for name, sink in self.sinks.items():
+            job = WriteJob(job_id, None, name, run_dir, checkpoint is not None, self._sources)
+            if checkpoint and sink.is_committed(job):
+                self._committed_earlier.add(name)
+            elif checkpoint:
+                is_kept &= sink.staged(job).is_kept
+            job.state = sink.begin(job)
+            self._jobs[name] = job
+        if checkpoint and not is_kept:
+            checkpoint.forget()
 
-    def refuse_inside(self, location: Location, option: str) -> None:
-        self.own.add_records(location)
-        for write in self._writes.values():
-            if location.is_within(write.folder):
-                raise GraphError(
-                    f"{option}={location.shown} is inside the output {write.folder.shown}. It "
-                    "holds raw input rows, so it must be elsewhere."
-                )
+    def for_workers(self) -> dict[str, WriteJob]:
+        return {name: job.for_workers() for name, job in self._jobs.items()}
 
-    def begin(self, job: str, checkpoint: Checkpoint | None) -> None:
-        for name, write in self._writes.items():
-            output = FileCommitter(write, job)
-            output.is_inside_input = self.own.is_inside_input(write.folder)
-            if checkpoint and output.is_committed():
-                self._committed.add(name)
-            output.begin(keep=checkpoint is not None, check=name not in self._committed)
-            self._outputs[name] = output
-        self._first_types = {name: output.types for name, output in self._outputs.items()}
-        waiting = [output for name, output in self._outputs.items() if name not in self._committed]
-        if checkpoint and not all(output.was_staged for output in waiting):
-            checkpoint.forget()  # the parts that it counts on were removed, or their output was
+    def local_paths(self) -> dict[str, str]:
+        found = (self.sinks[name].local_paths(job) for name, job in self._jobs.items())
+        return {path: shown for some in found for path, shown in some.items()}
 
-    def fresh_types(self) -> dict[str, ColumnTypes]:
-        for name, output in self._outputs.items():
-            output.types = copy.deepcopy(self._first_types[name])
-        return {name: output.types for name, output in self._outputs.items()}
+    def reset(self) -> None:
+        for name, job in self._jobs.items():
+            self._received[name] = []
+            self.sinks[name].reset(job)
 
-    def widen(
-        self,
-        parts: Mapping[str, list[tuple[Key, Part]]],
-        on_workers: Callable[[Callable[..., Any], Sequence[tuple[Any, ...]]], list[Any]],
-    ) -> None:
-        """Put each output's parts in order, and rewrite those whose schema is not the final one."""
-        for name, output in self._outputs.items():
-            ordered = self._parts[name] = [
-                p for _, p in sorted(parts[name], key=lambda pair: pair[0])
-            ]
-            if ordered and output.write.format.tabular and name not in self._committed:
-                schema = output.write.stored_schema(output.types.types)
-                output.refuse_new_columns()
-                if schema == NO_COLUMNS:
-                    raise SchemaError(f"{name} has no column to write, apart from partition_by.")
-                differing = [index for index, part in enumerate(ordered) if part.schema != schema]
-                calls = [
-                    (output.write, output.staging, ordered[i], output.types) for i in differing
-                ]
-                for index, part in zip(differing, on_workers(widen_part, calls)):
-                    ordered[index] = part
+    def receive(self, name: str, key: Key, message: Any) -> int:
+        """Take the commit message of the rows at `key`. Gives the bytes that it stands for."""
+        self._received[name].append((key, message))
+        return self.sinks[name].receive(self._jobs[name], message)
 
-    def describe_empty(self, columns_of: Callable[[str], KnownColumns]) -> None:
-        """Give each output that got no rows the columns that they would have had."""
-        for name, output in self._outputs.items():
-            write = output.write
-            if write.format.tabular and not self._parts[name] and not output.types.types:
-                known = {n: c.type or pa.null() for n, c in columns_of(name).items() if n != OTHERS}
-                types = known | {n: pa.null() for n in write.partition_by if n not in known}
-                output.types.types = types | dict(write.types)
+    def prepare(self, planner: Planner, columns_into: Callable[[str], KnownColumns]) -> None:
+        for name, job in self._jobs.items():
+            if name not in self._committed_earlier:
+                messages = [m for _, m in sorted(self._received[name], key=lambda pair: pair[0])]
+                columns = partial(columns_into, name)
+                self._prepared[name] = self.sinks[name].prepare(job, messages, planner, columns)
 
-    def commit(self, run_dir: str) -> dict[str, int]:
-        """Gives the rows in each output, by folder."""
-        for name, output in self._outputs.items():
-            if name not in self._committed:
-                output.commit(self._parts[name], run_dir)
-        return {
-            output.folder.shown: sum(part.rows for part in self._parts[name])
-            for name, output in self._outputs.items()
-        }
+    def commit(self) -> None:
+        for name, messages in self._prepared.items():
+            self.sinks[name].commit(self._jobs[name], messages)
+            self._committed.add(name)
 
-    def end(self, keep: bool) -> None:
-        for output in self._outputs.values():
-            output.end(keep)
+    def abort(self, log: Callable[..., None]) -> None:
+        """Throw away what is staged for the sinks that this run has not committed."""
+        for name, job in self._jobs.items():
+            try:
+                if name not in self._committed:
+                    self.sinks[name].abort(job)
+            except OutputError as error:
+                log("staged rows not removed", "warning", reason=str(error))

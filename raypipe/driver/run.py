@@ -17,7 +17,7 @@ from raypipe.driver.executors.auto import AutoExecutor
 from raypipe.driver.executors.base import Executor
 from raypipe.driver.loop import DriverLoop, OverBudget
 from raypipe.driver.outputs import Outputs
-from raypipe.driver.recovery import failed_sources, replay
+from raypipe.driver.recovery import failed_sources, replay, saved_splits
 from raypipe.driver.recovery.checkpoint import Checkpoint
 from raypipe.driver.scheduling import preparing
 from raypipe.driver.scheduling.split_index import SplitIndex
@@ -28,20 +28,32 @@ from raypipe.driver.sigterm import stopping_on_sigterm
 from raypipe.errors import GraphError, OutputError, RaypipeError, ResourceError, SourceError
 from raypipe.failures.records import FailureGroup
 from raypipe.io.column_types import TypeClash
-from raypipe.io.sink import Collect
-from raypipe.io.source import Source
-from raypipe.io.storage.file_sink import FileSink
-from raypipe.io.storage.files import File, Location, locate, writing
+from raypipe.io.sink import Collect, Sink
+from raypipe.io.source import Read, Source
+from raypipe.io.storage.files import Location, locate, writing
+from raypipe.io.storage.overlaps import Overlaps
 from raypipe.monitor import run_folder, runs
 from raypipe.monitor.monitor import Monitor
 from raypipe.monitor.report import Progress, Report, Snapshot
 from raypipe.monitor.run_name import default_name
-from raypipe.plan.node import Dag, Node, annotate
+from raypipe.plan.node import Dag, annotate
 from raypipe.plan.optimizer import rewrite
 from raypipe.plan.stages import cut
 from raypipe.support import gc
 
 MOST_RESTARTS = 5
+
+
+class _Receiver(dict[str, Any]):  # until the driver loop takes `Outputs.receive`
+    def __init__(self, outputs: Outputs) -> None:
+        super().__init__(dict.fromkeys(outputs.sinks))
+        self._outputs = outputs
+
+    def __call__(self, name: str, key: Any, message: Any) -> int:
+        return self._outputs.receive(name, key, message)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._outputs._jobs[name].driver_state.types
 
 
 class Run:
@@ -51,6 +63,7 @@ class Run:
         self.split_bytes = settings.split_bytes
         run_id = uuid.uuid4().hex[:12]
         self._outputs = Outputs(self._dag)
+        self._overlaps = Overlaps(self._outputs.sinks.values())
         self._run_dir = self._choose_run_dir(run_id)
         name = name or default_name()
         shown = run_folder.shown(self._run_dir)
@@ -59,7 +72,7 @@ class Run:
         run_folder.reports[run_id] = self.report
         self.split_index = SplitIndex()
         self._began = time.monotonic()
-        self._files: dict[str, list[File]] = {}
+        self._snapshots: dict[str, Any] = {}  # by the name of each source
         self._early_events: list[tuple[str, str, dict[str, Any]]] | None = []
         self._held = contextlib.ExitStack()
         self._has_recorded_failures = False
@@ -72,7 +85,7 @@ class Run:
         settings = self._settings
         for option in ("run_dir", "checkpoint"):
             if getattr(settings, option) is not None:
-                self._outputs.refuse_inside(locate(getattr(settings, option)), option)
+                self._overlaps.add_records(locate(getattr(settings, option)), option)
         if settings.run_dir is None:
             return runs.new_run_dir(run_id)
         run_dir = locate(settings.run_dir)
@@ -109,21 +122,19 @@ class Run:
                 raise
             self._end(None)
 
-    def _files_of(self, node: Node) -> list[File]:
-        if node.name not in self._files and isinstance(node.op, Source):
-            with gc.paused():
-                self._files[node.name] = self._outputs.own.list_inputs(node, self.log)
-        return self._files.get(node.name, [])
+    def _take_snapshots(self) -> None:
+        with gc.paused():
+            for node in self._dag.nodes:
+                if isinstance(node.op, Source):
+                    taken = self._overlaps.snapshot(node.name, node.op, self.log)
+                    self._snapshots[node.name] = taken
 
     def _check_and_plan(self) -> None:
         settings, dag = self._settings, self._dag
         self._job_id = self.report.run_id
-        for node in dag.nodes:
-            self._files_of(node)
+        self._take_snapshots()
         if settings.replay is not None:
-            outputs = [sink.op.folder for sink in dag.sinks if isinstance(sink.op, FileSink)]
-            replayed = run_folder.last_to_write(locate(settings.replay), outputs)
-            self._replay = replay.Replay(replayed, dag, self._files_of, self.log)
+            self._replay = replay.Replay(locate(settings.replay), dag, self._snapshots, self.log)
             self._job_id, self._dag = self._replay.job, self._replay.dag
             self._outputs = Outputs(self._dag)
         # A replay's copies of one source differ in the rows that they give, so none are shared.
@@ -134,45 +145,47 @@ class Run:
         if settings.checkpoint is not None and not self._replay:
             root = locate(settings.checkpoint)
             self._checkpoint = Checkpoint(
-                root, dag, self._plan, self._files, settings.split_bytes, self.log
+                root, dag, self._plan, self._snapshots, settings.split_bytes, self.log
             )
             self._job_id = self._checkpoint.job
 
     def _start(self) -> None:
         settings, plan, checkpoint = self._settings, self._plan, self._checkpoint
-        self.report.executor, reason = selection.choose(settings, self._dag, self._files)
+        self.report.executor, reason = selection.choose(settings, self._dag, self._snapshots)
         if checkpoint:
             checkpoint.begin()
-        self._outputs.begin(self._job_id, checkpoint)
+        self._outputs.begin(self._job_id, self.report.run_dir, checkpoint)
         self._log_early_events(executor=self.report.executor, reason=reason)
         self._executor = selection.start(self.report, plan.pools, settings, self._monitor)
-        sources = [step for step in plan.steps if isinstance(step.op, Source)]
+        sources = [(step, step.op) for step in plan.steps if isinstance(step.op, Read)]
         steps = [
-            replace(s, op=s.op.for_workers()) if isinstance(s.op, Source) else s for s in plan.steps
+            replace(s, op=s.op.for_workers()) if isinstance(s.op, Read) else s for s in plan.steps
         ]
         store = checkpoint.shuffle_blocks if checkpoint else None
         remote = self.report.executor == "ray"
         job = Job(
             replace(plan, steps=steps),
-            self._outputs.staging,
+            self._outputs.for_workers(),
             store,
             settings.block_rows,
             remote,
             settings.optimize,
         )
-        shared = [
-            file.location for files in self._files.values() for file in files[:1] + files[-1:]
-        ]
-        shared += self._outputs.staging.values()
-        shared += [checkpoint.folder] if checkpoint else []
-        self._executor.open(job, {place.path: place.shown for place in shared if place.is_local})
-        for step in sources:
-            assert isinstance(step.op, Source)
-            files = self._files[step.name]
-            files = self._replay.files(step.op, files) if self._replay else files
-            self.split_index.add(step.id, step.op, step.op.plan(files, self))
+        shared: dict[str, str] = {}
+        for step, source in sources:
+            shared |= source.local_paths(self._snapshots[step.name])
+        shared |= self._outputs.local_paths()
+        if checkpoint and checkpoint.folder.is_local:
+            shared[checkpoint.folder.path] = checkpoint.folder.shown
+        self._executor.open(job, shared)
+        for step, source in sources:
+            taken = self._snapshots[step.name]
+            taken = self._replay.snapshot(source, taken) if self._replay else taken
+            self.split_index.add(step.id, source, source.splits(source.scan(taken, self)))
             if self._replay:
-                self._replay.narrow(self.split_index, step.id, step.op, self)
+                self._replay.narrow(self.split_index, step.id, source, self)
+        if checkpoint:
+            saved_splits.refuse_other_splits(checkpoint, self.split_index)
         preparing.prepare(plan, self.split_index, self)
 
     def _open_record(self) -> None:
@@ -202,13 +215,13 @@ class Run:
             if self._driver_loop:
                 self._driver_loop.run_metrics.failures.close()
                 self._monitor.forget_failures()
-            types = self._outputs.fresh_types()
+            self._outputs.reset()
             self._driver_loop = DriverLoop(
                 self._plan,
                 self.split_index,
                 self._executor,
                 self._settings,
-                types,
+                _Receiver(self._outputs),
                 self._checkpoint,
                 self.log,
             )
@@ -260,21 +273,39 @@ class Run:
     def _commit(self) -> None:
         assert self._driver_loop is not None
         run_metrics = self._driver_loop.run_metrics
-        self._outputs.own.refuse_loss(run_metrics.failed, run_metrics.bad_files)
-        self._outputs.widen(run_metrics.parts, self.map)
-        self._outputs.describe_empty(self._columns_into)
+        for name, parts in getattr(run_metrics, "parts", {}).items():  # goes with _Receiver
+            self._outputs._received[name] = [(key, ([part], None)) for key, part in parts]
+        self._overlaps.refuse_loss(self._failed_from, run_metrics.bad_files)
+        self._outputs.prepare(self, self._columns_into)
         # What failed is on record before the output is visible.
         self._record_failures()
-        if run_metrics.failed and self._outputs.staging:
+        if run_metrics.failed and self._outputs.sinks:
             with writing(self._run_dir):
-                job = self._run_dir, self._job_id, self._written_dag, self._files
+                job = self._run_dir, self._job_id, self._written_dag, self._snapshots
                 replay.record(
-                    *job, run_metrics.failed, self._replay.dag if self._replay else None, self._plan
+                    *job,
+                    run_metrics.failed,
+                    self._replay.dag if self._replay else None,
+                    self._plan,
+                    self.split_index,
                 )
-        self.report.outputs = self._outputs.commit(self.report.run_dir)
+        self._outputs.commit()
+        for step in self._plan.steps:
+            if isinstance(step.op, Sink):
+                outputs, name = self.report.outputs, step.op.destination()
+                outputs[name] = outputs.get(name, 0) + run_metrics.counts.rows_out[step.id]
         self.report.rows_written = sum(self.report.outputs.values())
-        if self._checkpoint and self._outputs.staging:
+        if self._checkpoint and self._outputs.sinks:
             self._checkpoint.shuffle_blocks.remove()
+
+    def _failed_from(self, source: str) -> int:
+        """The rows that failed in a source, or in the steps that it feeds."""
+        assert self._driver_loop is not None
+        reached = {source}
+        for node in self._written_dag.nodes:
+            if any(parent.name in reached for parent in node.parents):
+                reached.add(node.name)
+        return sum(self._driver_loop.run_metrics.failed[name] for name in reached)
 
     def _columns_into(self, sink: str) -> KnownColumns:
         preparing.find_columns(self._plan, self.split_index, self)
@@ -327,7 +358,7 @@ class Run:
             self.log("failures not saved", "warning", reason=unsaved)
             return unsaved if isinstance(error, OverBudget) else error
         if isinstance(error, OverBudget) and self._driver_loop:
-            run_metrics, writes = self._driver_loop.run_metrics, bool(self._outputs.staging)
+            run_metrics, writes = self._driver_loop.run_metrics, bool(self._outputs.sinks)
             return advice.row_error(
                 error.budget, run_metrics, self.split_index, self.report, writes
             )
@@ -339,7 +370,8 @@ class Run:
             for problem in self._executor.close(at_once) if self._executor else ():
                 self.log("close() raised", "warning", reason=problem)
         finally:
-            self._outputs.end(keep=error is not None and self._checkpoint is not None)
+            if error is None or self._checkpoint is None:
+                self._outputs.abort(self.log)
             if self._checkpoint:
                 if isinstance(error, OverBudget | SourceError) and self._driver_loop:
                     self._checkpoint.forget_failures(self._plan)

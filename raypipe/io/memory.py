@@ -16,8 +16,7 @@ from raypipe.data.block import VALUE_ROWS, Block, Chunk, Row, concat
 from raypipe.data.known import UNTYPED, KnownColumn, KnownColumns, untyped
 from raypipe.data.shuffle_block import ShuffleBlock
 from raypipe.io.sink import Collect
-from raypipe.io.source import InputSplit, Planner, Source
-from raypipe.io.storage.files import File
+from raypipe.io.source import InputSplit, Planner, Read, Scan
 from raypipe.operator.context import OperatorContext
 from raypipe.operator.rows import check_rows
 
@@ -38,7 +37,7 @@ def _known(values: Any) -> KnownColumn:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class MemorySource(Source):
+class MemorySource(Read):
     """Each split carries its own rows, so no worker is sent the others'."""
 
     count: int
@@ -47,7 +46,7 @@ class MemorySource(Source):
     def rows_in_memory(self) -> int:
         return self.count
 
-    def for_workers(self) -> Source:
+    def for_workers(self) -> Read:
         return replace(self, data=None)
 
     def row_bytes(self) -> int:
@@ -70,9 +69,9 @@ class MemorySource(Source):
     ) -> Block:
         raise NotImplementedError
 
-    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
+    def splits(self, scan: Scan) -> Sequence[InputSplit]:
         row_bytes = max(1, self.row_bytes())
-        most = (planner.split_bytes or _MOST_SPLIT_BYTES) // row_bytes
+        most = (scan.planner.split_bytes or _MOST_SPLIT_BYTES) // row_bytes
         step = max(1, min(-(-self.count // _SPLITS), most))
         spans = [(a, min(a + step, self.count)) for a in range(0, self.count, step)]
         return [
@@ -204,13 +203,13 @@ class Materialize(Collect):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Materialized(Source):
-    """The result of an earlier run. Its rows still point to that run's `splits`."""
+class Materialized(Read):
+    """The result of an earlier run. Its rows still point to that run's splits."""
 
     kind = "materialized"
 
     held: Sequence[tuple[Any, int, int]] = field(default=())  # a handle, its rows and its bytes
-    splits: Sequence[InputSplit] = field(default=())
+    earlier_splits: Sequence[InputSplit] = field(default=())
     data: KnownColumns = field(default_factory=dict)
 
     def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
@@ -219,12 +218,12 @@ class Materialized(Source):
     def rows_in_memory(self) -> int:
         return sum(rows for _, rows, _ in self.held)
 
-    def for_workers(self) -> Source:
-        return replace(self, held=(), splits=())
+    def for_workers(self) -> Read:
+        return replace(self, held=(), earlier_splits=())
 
-    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
+    def splits(self, scan: Scan) -> Sequence[InputSplit]:
         """The earlier splits come first and give no rows: they are there to be pointed to."""
-        earlier = [replace(split, size=0, records=0, detail=None) for split in self.splits]
+        earlier = [replace(split, size=0, records=0, detail=None) for split in self.earlier_splits]
         return earlier + [
             InputSplit(None, size, records=rows, detail=(handle, index))
             for index, (handle, rows, size) in enumerate(self.held, len(earlier))

@@ -1,64 +1,100 @@
-"""What a source is: splits, planned on the driver, and read as chunks in a worker."""
+"""What a source is: a snapshot, cut into splits on the driver, each of which a worker reads."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
-from operator import attrgetter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 from raypipe.data.block import Chunk
+from raypipe.data.bounds import Bounds
 from raypipe.data.known import KnownColumns
-from raypipe.io.storage.files import File, Location
+from raypipe.io.records import Batch, Record, chunks_of
 from raypipe.operator.context import OperatorContext
 from raypipe.operator.operation import Operation
 
-_FILE_OVERHEAD_BYTES = 16 << 10  # opening a file costs about as much as reading this
+WRONG_FORMAT = "WrongFormat"  # the type of error of an input that `diagnose` explains
+WHOLE_SNAPSHOT = "a source's snapshot"  # the name of a version that covers every split
+_USUAL_SPLIT_BYTES = 8 << 20
 
 
 @dataclass
 class InputSplit:
-    """A part of a source that can be read alone. Its record i is on line `first_line + i`."""
+    """A part of a source that one worker can read alone.
 
-    file: File | None
-    size: int
+    Attributes:
+        id: Names it in failures, and decides its rows' random draws. It must be the same in every
+            run. Only rows in memory have none.
+        size: Roughly how many bytes it holds, or 0 if that is not known.
+        start: Where it starts, in whatever terms its source likes. So is `stop`.
+        first_line: The line that failures give for its first record.
+        records: How many records it has, if that is known without reading it.
+        detail: Any other plain data that its source needs to read it.
+        ordered: False if its records may come in another order each time, as a query's do. They
+            are then read whole and sorted, so that a retry can go on from any row.
+
+    Example:
+        >>> rp.InputSplit("orders/0-999", start=0, stop=1000).label
+        'orders/0-999'
+    """
+
+    id: str | None
+    size: int = 0
     start: int = 0
     stop: int = 0
     # None when it follows the split before it, whose lines are counted as they are read.
     first_line: int | None = 1
-    records: int | None = None  # when known without reading
-    detail: Any = None  # whatever else its source needs to read it
+    records: int | None = None
+    detail: Any = None
     only: Any = None  # in a replay, the indexes of the records to keep
     number: int = 0  # set by the driver, for origins
+    ordered: bool = True
+    version: int | None = None  # set by the driver, from the snapshot
+
+    @property
+    def label(self) -> str | None:
+        """What failures give as their path."""
+        return self.id
+
+    @property
+    def identity(self) -> str | None:
+        """Its id in a form that does not depend on how the source was named."""
+        return self.id
+
+    @property
+    def stamp(self) -> tuple[int, int | None]:
+        """Differs once what it reads has changed."""
+        return 0, self.version
 
     @property
     def weight(self) -> int:
         """Roughly how much work it is, in bytes."""
-        return self.size + (_FILE_OVERHEAD_BYTES if self.file else 1)
+        return self.size + 1 if self.size or self.id is None else _USUAL_SPLIT_BYTES
+
+    def diagnose(self, reader: str) -> str | None:
+        """What is wrong, if it is plainly not of the format that this kind of source reads."""
+        return None
+
+    @classmethod
+    def reduce_many(cls, splits: Sequence[Any]) -> tuple[Any, ...]:
+        """How to pickle a list of splits of this class."""
+        return list, (list(splits),)
+
+    file = None  # until every user has moved to `label`
 
 
 class InputSplits(list[InputSplit]):
-    """Pickled as plain tuples, since thousands of small objects would hold the driver up."""
+    """Lets a class of splits pickle thousands of them without holding the driver up."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rows = [(p.file and _FILE_FIELDS(p.file), _SPLIT_FIELDS(p)) for p in self]
-        return _unpickle_splits, (rows,)
-
-
-_FILE_FIELDS = attrgetter(
-    *(f"location.{one.name}" for one in fields(Location)), *(one.name for one in fields(File)[1:])
-)
-_SPLIT_FIELDS = attrgetter(*(one.name for one in fields(InputSplit)[1:]))
-
-
-def _unpickle_splits(rows: list[tuple[Any, Any]]) -> list[InputSplit]:
-    return [InputSplit(f and File(Location(*f[:3]), *f[3:]), *rest) for f, rest in rows]
+        kinds = set(map(type, self))
+        return (kinds.pop() if len(kinds) == 1 else InputSplit).reduce_many(self)
 
 
 class Planner(Protocol):
-    """What a source may use while it plans its splits."""
+    """What a source or a sink may ask of the driver."""
 
     @property
     def split_bytes(self) -> int | None:
-        """The size to cut files to, when the user has set one."""
+        """The size to cut the input to, when the user has set one."""
 
     def map(self, fn: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Call a module-level function on the workers, once per tuple of arguments."""
@@ -66,36 +102,147 @@ class Planner(Protocol):
     def log(self, event: str, level: str = "info", **fields: Any) -> None: ...
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Source(Operation):
-    """The start of a graph."""
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """What a job wants of a source. All are hints: the job still selects, filters and limits.
 
-    # The columns to keep, when a rewrite found that no others are used. Others may be given too.
-    wanted: frozenset[str] | None = None
-    projects: ClassVar[bool] = False
-    # Whether its splits can give only the `wanted` columns, even to show a failed row.
-    types_only_wanted: ClassVar[bool] = False
+    Attributes:
+        snapshot: What the source's `snapshot` gave.
+        planner: Has `map`, which runs a function on the workers, `log` and `split_bytes`.
+        columns: The only columns that are used, or None for all.
+        predicate: The `rp.Expression` that rows must meet, or None.
+        limit: How many of the first rows are used, or None for all.
 
-    def list_files(self, log: Callable[..., None]) -> list[File]:
-        return []
+    Example:
+        >>> scan = rp.Scan(None, None, predicate=rp.col("id") >= 100)
+        >>> scan.may_match({"id": (0, 99)}), scan.may_match({"id": (100, 199)})
+        (False, True)
+    """
 
-    def rows_in_memory(self) -> int:
-        return 0
+    snapshot: Any
+    planner: Planner
+    columns: frozenset[str] | None = None
+    predicate: Any = None
+    limit: int | None = None
 
-    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
-        """Cut the source into splits, in a way that does not depend on the number of workers."""
-        raise NotImplementedError
+    def may_match(self, ranges: Mapping[str, tuple[Any, Any]]) -> bool:
+        """False if the predicate drops every row whose values lie in these ranges, and fails none.
+
+        Args:
+            ranges: The lowest and the highest value of some columns. There may also be nulls.
+        """
+        bounds = {name: Bounds.between(*ends) for name, ends in ranges.items()}
+        return self.predicate is None or not self.predicate._rules_out(bounds.get)
+
+
+class Source:
+    """Subclass this to read anything, and pass an instance to `rp.read_source`.
+
+    `snapshot` and `splits` run on the driver, and `read` in the workers, on copies of the instance.
+
+    Example:
+        >>> class Squares(rp.Source):
+        ...     def snapshot(self, log):
+        ...         return 4
+        ...     def splits(self, scan):
+        ...         return [rp.InputSplit(f"from {n}", start=n) for n in range(0, scan.snapshot, 2)]
+        ...     def read(self, split):
+        ...         return [{"square": n * n} for n in (split.start, split.start + 1)]
+        >>> [row["square"] for row in rp.read_source(Squares()).collect()]
+        [0, 1, 4, 9]
+    """
+
+    def snapshot(self, log: Callable[..., None]) -> Any:
+        """Which version of the data is read, as plain data. It must differ once the data does.
+
+        Args:
+            log: `log("event", key=value)` writes to the run's log.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no snapshot()")
+
+    def splits(self, scan: Scan) -> Sequence[InputSplit]:
+        """Cut the snapshot into splits, in order, and the same way in every run.
+
+        Splits that the scan does not need may be left out. Which records a split of a given id
+        has must not depend on the scan.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no splits()")
+
+    def read(self, split: InputSplit) -> Iterable[Record | Batch]:
+        """Give a split's records, each time the same ones.
+
+        An item is a row; an Arrow table or batch of rows; an exception, which fails that record
+        and no other; or None, for a record that is not a row. Raising counts as a bad file.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no read()")
 
     def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
-        """Read a split. A bad record goes to `context.reject`; raising makes it a bad file."""
-        raise NotImplementedError
+        """What the engine reads. Override it to pass over records without decoding them.
+
+        A bad record goes to `context.reject`.
+        """
+        records = self.read(split)
+        return chunks_of(records, split.number, context, sort=not split.ordered)
 
     def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         """The columns that its rows will have, as far as that is known without reading them."""
         return {}
 
-    def for_workers(self) -> "Source":
-        """The source without data that its splits carry."""
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Read(Operation, Source):
+    """A source as the start of a graph, with what the optimizer found that the job wants of it."""
+
+    # The columns to keep, when no others are used. Others may be given too.
+    wanted: frozenset[str] | None = None
+    # The conditions of the filters that come straight after it, and that all its rows go through.
+    filters: tuple[Any, ...] = ()
+    first_rows: int | None = None  # when no later ones are used
+
+    projects: ClassVar[bool] = False  # whether to set `wanted`
+    prunes: ClassVar[bool] = False  # whether to set `filters`
+    # Whether its splits can give only the `wanted` columns, even to show a failed row.
+    types_only_wanted: ClassVar[bool] = False
+
+    @property
+    def condition(self) -> Any:
+        """All its filters as one expression, or None."""
+        whole, *others = self.filters or (None,)
+        for other in others:
+            whole &= other
+        return whole
+
+    def scan(self, snapshot: Any, planner: Planner) -> Scan:
+        return Scan(snapshot, planner, self.wanted, self.condition, self.first_rows)
+
+    def snapshot(self, log: Callable[..., None]) -> Any:
+        return ()
+
+    def versions(self, snapshot: Any) -> dict[str, Any]:
+        """By the identity of each input, plain data that differs once it has changed."""
+        return {}
+
+    def narrowed(self, snapshot: Any, inputs: Collection[str]) -> Any:
+        """The snapshot without inputs other than these, which are given by id or by identity."""
+        return snapshot
+
+    def sizes(self, snapshot: Any) -> list[int]:
+        """The bytes in each input, where they are known."""
+        return []
+
+    def local_paths(self, snapshot: Any) -> dict[str, str]:
+        """Some paths that every worker must be able to see, and how each is shown."""
+        return {}
+
+    def rows_in_memory(self) -> int:
+        return 0
+
+    def draw_names(self, splits: Sequence[InputSplit]) -> list[str]:
+        """For each split, the name that its rows' random draws come from."""
+        return [split.id or "" for split in splits]
+
+    def for_workers(self) -> "Read":
+        """A copy without the data that its splits carry."""
         return self
 
 

@@ -3,6 +3,6 @@
 import importlib
 import sys
 
-from raypipe.io.formats.wrong_format import *  # noqa: F403
+from raypipe.io.storage.wrong_format import *  # noqa: F403
 
-sys.modules[__name__] = importlib.import_module("raypipe.io.formats.wrong_format")
+sys.modules[__name__] = importlib.import_module("raypipe.io.storage.wrong_format")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from raypipe.errors import escaped, shortlist
-from raypipe.io.source import Source
+from raypipe.io.source import Read
 from raypipe.operator.exchange import Exchange
 from raypipe.plan.shared_read import SharedRead
 from raypipe.plan.stages import EdgeKind, Plan, Pool, StepSpec
@@ -26,7 +26,7 @@ def _pool_text(pool: Pool) -> str:
 
 def _step_text(plan: Plan, step: StepSpec) -> str:
     notes = []
-    columns = step.op.wanted if isinstance(step.op, Source) else step.keeps
+    columns = step.op.wanted if isinstance(step.op, Read) else step.keeps
     if isinstance(step.op, Exchange):
         notes.append(
             "receive" if step.sends is None else "combine and send" if step.op.combines else "send"
@@ -35,6 +35,8 @@ def _step_text(plan: Plan, step: StepSpec) -> str:
             notes.append("a small side is broadcast")
     if isinstance(step.op, SharedRead):
         notes.append("shares the read above")
+    if isinstance(step.op, Read) and step.op.filters:
+        notes.append(f"prunes by: {step.op.condition!r:.200}")
     if columns is not None:
         notes.append(f"columns: {shortlist(sorted(columns), 12) or 'none'}")
     for edge in (plan.edges[edge] for edge in step.edges):

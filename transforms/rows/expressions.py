@@ -17,11 +17,13 @@ import pyarrow as pa
 from raypipe.data import categories
 from raypipe.data import columns as cols
 from raypipe.data.block import Block
+from raypipe.data.bounds import Bounds, family_of
 from raypipe.data.columns import Column
 from raypipe.data.keys import by_instant
 from raypipe.data.known import UNTYPED, KnownColumn, KnownColumns
 from raypipe.errors import GraphError, SchemaError, suggest
 from raypipe.operator.context import Errors, OperatorContext
+from raypipe.transforms.rows import pruning
 
 _RUN_ROWS = 64
 
@@ -311,6 +313,24 @@ class Expression:
         keeps_nulls = not any(_OPERATORS[f].sees_null for f, _ in self.program if f in _OPERATORS)
         return KnownColumn(kind, keeps_nulls and any(c.has_nulls for c in known.values()))
 
+    @property
+    def _is_test(self) -> bool:
+        """Whether it gives only True, False and null, whatever the columns hold."""
+        return bool(self._run(lambda _: False, lambda v: isinstance(v, bool), pruning.is_test))
+
+    def _rules_out(self, bounds: Callable[[str], Bounds | None]) -> bool:
+        """Whether, as a filter, it drops every row within these bounds, and fails none."""
+        try:
+            found = self._run(
+                bounds,
+                lambda v: v if isinstance(v, _Choices) else _bounds_of_literal(v),
+                lambda form, operands: pruning.apply(form, operands, _OPERATORS[form].python),
+            )
+        except OverflowError:  # a time at the very end of Python's range
+            return False
+        outcomes = pruning.as_outcomes(found)
+        return outcomes is not None and True not in outcomes
+
     def _on_arrow(self, column: Callable[[str], Column]) -> Any:
         return self._run(
             lambda name: _on_arrow(cols.exact(column(name))),
@@ -384,6 +404,10 @@ class Expression:
                     except Exception as error:
                         errors[index] = error
         return cols.copy_values(results), context.reject(block, errors)
+
+
+def _bounds_of_literal(value: Any) -> Bounds | None:
+    return Bounds.exactly(value) if family_of(value) else None
 
 
 def _on_arrow(column: Column) -> Any:

@@ -1,9 +1,9 @@
-"""A source that gives only some lines of another's files."""
+"""A source that gives only some lines of another's inputs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,13 +12,12 @@ from raypipe.data.known import KnownColumns
 from raypipe.data.origins import Ints
 from raypipe.driver.scheduling.split_index import count_records
 from raypipe.errors import SourceError
-from raypipe.io.source import InputSplit, Planner, Source
-from raypipe.io.storage.files import File
+from raypipe.io.source import InputSplit, Planner, Read, Scan
 from raypipe.operator.context import OperatorContext
 
 
 class Lines(NamedTuple):
-    """Some lines of a file, and the file as it was when they were numbered."""
+    """Some lines of an input, and its stamp from when they were numbered."""
 
     shown: str
     size: int
@@ -27,14 +26,14 @@ class Lines(NamedTuple):
 
 
 def key_of(split: InputSplit) -> str:
-    return split.file.location.path if split.file else ""
+    return split.id or ""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ChosenRows(Source):
+class ChosenRows(Read):
     kind = "failed_rows"
 
-    source: Source
+    source: Read
     lines: Mapping[str, Lines] = field(default_factory=dict)  # by `key_of`
 
     def label(self) -> str:
@@ -43,25 +42,39 @@ class ChosenRows(Source):
     def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         return self.source.known_columns(splits, planner)
 
-    def for_workers(self) -> Source:
+    def for_workers(self) -> Read:
         return replace(self, source=self.source.for_workers(), lines={})
 
-    def list_files(self, log: Callable[..., None]) -> list[File]:
-        """Just those with chosen lines, which must be as they were."""
-        files = {file.location.path: file for file in self.source.list_files(log)}
-        for path, then in self.lines.items():
-            now = files.get(path)
-            if path and (now is None or (now.size, now.modified) != (then.size, then.modified)):
+    def snapshot(self, log: Callable[..., None]) -> Any:
+        return self.source.narrowed(self.source.snapshot(log), self.lines)
+
+    def versions(self, snapshot: Any) -> dict[str, Any]:
+        return self.source.versions(snapshot)
+
+    def sizes(self, snapshot: Any) -> list[int]:
+        return self.source.sizes(snapshot)
+
+    def local_paths(self, snapshot: Any) -> dict[str, str]:
+        return self.source.local_paths(snapshot)
+
+    def draw_names(self, splits: Sequence[InputSplit]) -> list[str]:
+        return self.source.draw_names(splits)
+
+    def _refuse_changes(self, splits: Sequence[InputSplit]) -> None:
+        stamps = {key_of(split): split.stamp for split in splits}
+        for key, then in self.lines.items():
+            if key and (now := stamps.get(key)) != (then.size, then.modified):
                 raise SourceError(
                     f"{then.shown} has {'changed' if now else 'gone'} since its rows failed, so "
                     "they cannot be read again. rp.read_failures has them as they were then."
                 )
-        return [file for path, file in files.items() if path in self.lines]
 
-    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
-        # All the files are planned, since any may decide a column's type.
-        planned = self.source.plan(self.source.list_files(lambda *_, **__: None), planner)
+    def splits(self, scan: Scan) -> Sequence[InputSplit]:
+        # All the inputs are planned, since any may decide a column's type.
+        planner, whole = scan.planner, self.source.snapshot(lambda *_, **__: None)
+        planned = self.source.splits(self.source.scan(whole, planner))
         splits = [split for split in planned if key_of(split) in self.lines]
+        self._refuse_changes(splits)
         followed = [i for i, split in enumerate(splits[1:]) if split.first_line is None]
         calls = [(self.source.for_workers(), splits[index]) for index in followed]
         for index, count in zip(followed, planner.map(count_records, calls)):

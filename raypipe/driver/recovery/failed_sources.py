@@ -14,7 +14,7 @@ from raypipe.driver.recovery.chosen_rows import ChosenRows, Lines, key_of
 from raypipe.driver.scheduling.split_index import SplitIndex
 from raypipe.errors import SourceError, shortlist
 from raypipe.io.memory import Materialized
-from raypipe.io.source import Source
+from raypipe.io.source import Read
 from raypipe.io.storage.files import Location
 from raypipe.monitor.logs import log
 from raypipe.monitor.report import Report
@@ -57,23 +57,23 @@ class _Record(msgspec.Struct):
 
 class _Kept(NamedTuple):
     run_dir: Location
-    sources: list[Source]
+    sources: list[Read]
 
 
 # By run id, while the run's report is in use: what no file can hold, such as rows and credentials.
 kept: dict[str, _Kept] = {}
 
 
-def named(written: Dag, plan: Plan, split_index: SplitIndex) -> list[tuple[str, Source]]:
+def named(written: Dag, plan: Plan, split_index: SplitIndex) -> list[tuple[str, Read]]:
     """The sources as they were written: a rewrite may have them read fewer columns."""
-    ops = {node.name: node.op for node in written.nodes if isinstance(node.op, Source)}
+    ops = {node.name: node.op for node in written.nodes if isinstance(node.op, Read)}
     return [(plan.steps[step].name, ops[plan.steps[step].name]) for step in split_index.by_step]
 
 
 def record(
     run_dir: Location,
     report: Report,
-    sources: Sequence[tuple[str, Source]],
+    sources: Sequence[tuple[str, Read]],
     split_index: SplitIndex,
     failures: Iterable[Located],
 ) -> None:
@@ -89,8 +89,7 @@ def record(
         for number, own in zip(numbers.tolist(), np.split(order, starts[1:])):
             split = split_index.splits[number]
             source = described[np.searchsorted(split_index.first_splits, number, "right") - 1]
-            file = split.file
-            facts = (file.location.shown, file.size, file.modified) if file else ("", 0, None)
+            facts = split.label or "", *split.stamp
             lines = source.files.setdefault(key_of(split), _File(*facts)).lines
             lines.setdefault(step, []).extend(_lines(firsts[own], lasts[own]))
     (run_dir / SOURCES_FILE).write(msgspec.json.encode(stored))
@@ -158,7 +157,7 @@ def _load(run_dir: Location, failing: set[str]) -> _Record:
     return stored
 
 
-def _readable(source: _Source, held: Source | None, run_dir: Location, filesystem: Any) -> Source:
+def _readable(source: _Source, held: Read | None, run_dir: Location, filesystem: Any) -> Read:
     if isinstance(held, Materialized):
         raise SourceError(
             "Rows that failed after materialize() cannot be read again. See rp.read_failures."

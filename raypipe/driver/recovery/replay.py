@@ -4,7 +4,7 @@ A run with failures leaves `replay.json`: its inputs, and for each failing step 
 its rows missed, or the reason why adding them later would not be exact.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -17,19 +17,20 @@ from raypipe.driver.scheduling.split_index import SplitIndex
 from raypipe.errors import CheckpointError, shortlist
 from raypipe.failures.records import FAILURES_FILE, Failure
 from raypipe.io.formats.lines import read_lines
-from raypipe.io.source import InputSplit, Planner, Source
-from raypipe.io.storage import manifest
-from raypipe.io.storage.file_sink import FileSink
-from raypipe.io.storage.files import File, Location
+from raypipe.io.sink import Sink, WriteJob
+from raypipe.io.source import WHOLE_SNAPSHOT, InputSplit, Planner, Read, Source
+from raypipe.io.storage.files import File, Location, locate
+from raypipe.monitor import run_folder
 from raypipe.monitor.report import Report
 from raypipe.operator.exchange import Exchange
+from raypipe.operator.operation import Operation
 from raypipe.plan.node import Dag, Node, in_order
 from raypipe.plan.stages import Plan
 
 NAME = "replay.json"
 VERSION = 2  # 1 has no `joins`
 
-Lines = dict[tuple[int, str], set[int]]  # by a source's number and a file's identity
+Lines = dict[tuple[int, str], set[int]]  # by a source's number and an input's identity
 
 
 class _Step(msgspec.Struct):
@@ -42,7 +43,7 @@ class _Record(msgspec.Struct):
     version: int
     job: str
     inputs: list[dict[str, Any]]  # for each source
-    paths: dict[str, str]  # each file's identity, by how failures show it
+    paths: dict[str, str]  # each input's identity, by how failures show it
     steps: dict[str, _Step]
     joins: dict[str, list[list[str]]] = {}  # the names of each side's columns
 
@@ -75,9 +76,7 @@ def _examine(dag: Dag, failing: Node) -> _Step:
         branches = [set(in_order([branch])).intersection(sources) for branch in union.inputs]
         if sum(map(len, branches)) > len(set().union(*branches)):
             refusals.append(f"its source rows reach {union.name} by more than one way")
-    outputs = [
-        s.op.folder.identity for s in dag.sinks if s in reached and isinstance(s.op, FileSink)
-    ]
+    outputs = [s.op.identity for s in dag.sinks if s in reached and isinstance(s.op, Sink)]
     return _Step(
         [_sources(dag).index(node) for node in sources], outputs, next(iter(refusals), None)
     )
@@ -87,17 +86,23 @@ def record(
     run_dir: Location,
     job: str,
     dag: Dag,
-    files: Mapping[str, Sequence[File]],
+    snapshots: Mapping[str, Any],
     failing: Iterable[str],
     replayed: Dag | None,
-    plan: Plan | None = None,
+    plan: Plan,
+    split_index: SplitIndex,
 ) -> None:
     """`replayed` is the graph that ran, if this run was itself a replay."""
     nodes = {node.name: node for node in dag.nodes}
-    inputs = [fingerprint.describe_inputs(n, files.get(n.name, ())) for n in _sources(dag)]
-    paths = {
-        file.location.shown: file.location.identity for some in files.values() for file in some
-    }
+    inputs = {n.name: fingerprint.describe_inputs(n, snapshots[n.name]) for n in _sources(dag)}
+    paths: dict[str, str] = {}
+    for index, splits in split_index.by_step.items():
+        own = inputs[plan.steps[index].name]
+        for label, split in {split.label: split for split in splits}.items():
+            if label and (identity := split.identity):
+                paths[label] = identity
+                if WHOLE_SNAPSHOT in own:
+                    own[identity] = own[WHOLE_SNAPSHOT]
     steps = {name: _examine(dag, nodes[name]) for name in failing}
     for name, step in steps.items() if replayed else ():
         # Its rows had missed only some outputs, and must not go to the others a second time.
@@ -106,8 +111,19 @@ def record(
         step.outputs = _examine(replayed, copy).outputs
         if others:
             step.refusal = "it ran more than once, for outputs that had missed different rows"
-    joins = {step.name: step.sent_names for step in (plan.steps if plan else ()) if step.sent_names}
-    (run_dir / NAME).write(msgspec.json.encode(_Record(VERSION, job, inputs, paths, steps, joins)))
+    joins = {step.name: step.sent_names for step in plan.steps if step.sent_names}
+    stored = _Record(VERSION, job, list(inputs.values()), paths, steps, joins)
+    (run_dir / NAME).write(msgspec.json.encode(stored))
+
+
+def _last_to_write(run_dir: Location, sinks: Iterable[Sink]) -> Location:
+    """The record of the newest action that wrote to one of these sinks, or else the latest."""
+    names = {name for sink in sinks for name in (sink.destination(), sink.identity)}
+    for folder, report in run_folder.records(run_dir):
+        local = (locate(path).identity for path in report.outputs if "://" not in path)
+        if not names.isdisjoint([*report.outputs, *local]):
+            return folder
+    return run_dir
 
 
 class Replay:
@@ -117,22 +133,23 @@ class Replay:
         self,
         run_dir: Location,
         dag: Dag,
-        files_of: Callable[[Node], list[File]],
+        snapshots: Mapping[str, Any],
         log: Callable[..., None],
     ) -> None:
-        self._run_dir = run_dir
+        ends = [node.op for node in dag.sinks if isinstance(node.op, Sink)]
+        self._run_dir = run_dir = _last_to_write(run_dir, ends)
         report = Report.load(run_dir)
         self.job = report.run_id
         if report.status != "succeeded":
             self._refuse(f"that run {report.status}, and wrote nothing. Run the job again instead")
         if report.bad_files:
             self._refuse(f"{shortlist(bad.path for bad in report.bad_files)} was not read whole")
-        writes = {s.op.folder.identity: s for s in dag.sinks if isinstance(s.op, FileSink)}
+        writes = {s.op.identity: s for s in dag.sinks if isinstance(s.op, Sink)}
         if len(writes) < len(dag.sinks):
             self._refuse("a replay appends to outputs, and this action has none")
-        missed = self._missed(dag, files_of) if report.rows_failed else {}
+        missed = self._missed(dag, snapshots) if report.rows_failed else {}
         self.lines: dict[Source, dict[str, set[int]]] = {}
-        self._earlier_files: dict[Source, Collection[str]] = {}
+        self._earlier_inputs: dict[Source, Collection[str]] = {}
         by_lines: list[tuple[Lines, list[Node]]] = []
         for folder, sink in writes.items():
             if folder in missed and self._is_due(sink, log):
@@ -149,7 +166,7 @@ class Replay:
     def _refuse(self, reason: str) -> NoReturn:
         raise CheckpointError(f"{self._run_dir.shown} cannot be replayed exactly: {reason}.")
 
-    def _missed(self, dag: Dag, files_of: Callable[[Node], list[File]]) -> dict[str, Lines]:
+    def _missed(self, dag: Dag, snapshots: Mapping[str, Any]) -> dict[str, Lines]:
         if not (self._run_dir / NAME).exists():
             self._refuse("that run wrote no output")
         self._record = stored = msgspec.json.decode((self._run_dir / NAME).read(), type=_Record)
@@ -157,7 +174,7 @@ class Replay:
         self.job = fingerprint.digest(("replay", stored.job))[:12]
         if stored.version > VERSION:
             self._refuse("it was written by a newer raypipe")
-        inputs = [fingerprint.describe_inputs(node, files_of(node)) for node in _sources(dag)]
+        inputs = [fingerprint.describe_inputs(n, snapshots[n.name]) for n in _sources(dag)]
         if len(inputs) != len(stored.inputs):
             self._refuse("the job has other sources now")
         if stored.version == 1:
@@ -182,7 +199,9 @@ class Replay:
                     self._refuse(
                         f"a row that failed in {failure.stage} has no one source to read it from"
                     )
-                if (now := inputs[owners[0]].get(path)) != stored.inputs[owners[0]][path]:
+                present = inputs[owners[0]]
+                now = present.get(path, present.get(WHOLE_SNAPSHOT))
+                if now != stored.inputs[owners[0]][path]:
                     self._refuse(
                         f"its inputs have changed ({path} {'changed' if now else 'is gone'})"
                     )
@@ -192,21 +211,19 @@ class Replay:
         return missed
 
     def _is_due(self, sink: Node, log: Callable[..., None]) -> bool:
-        assert isinstance(sink.op, FileSink)
-        found = manifest.read(sink.op.folder)
-        commits = found.commits if found else {}
-        if self._record.job not in commits:
-            self._refuse(f"{sink.op.folder.shown} no longer holds what that run wrote")
-        if self.job in commits:
-            advice = "rows that failed again are replayed from the later run"
+        op, job = sink.op, WriteJob(self.job)
+        assert isinstance(op, Sink)
+        if not op.is_committed(WriteJob(self._record.job)):
+            self._refuse(f"{op.destination()} no longer holds what that run wrote")
+        if is_done := op.is_committed(job):
             log(
                 "already replayed",
                 "warning",
-                folder=sink.op.folder.shown,
-                later_run=commits[self.job],
-                note=advice,
+                folder=op.destination(),
+                later_run=op.committed_by(job),
+                note="rows that failed again are replayed from the later run",
             )
-        return self.job not in commits
+        return not is_done
 
     def _copy(self, dag: Dag, sinks: list[Node], lines: Lines) -> tuple[Node, ...]:
         """A copy of the sinks' graph. Sources on their main path give only `lines`."""
@@ -219,14 +236,17 @@ class Replay:
         for node in filter(on_path.__contains__, in_order(sinks)):
             op = node.op
             if node in numbers:
-                assert isinstance(op, Source)
+                assert isinstance(op, Read)
                 op = replace(op)
-                self._earlier_files[op] = self._record.inputs[numbers[node]].keys()
+                self._earlier_inputs[op] = self._record.inputs[numbers[node]].keys()
                 self.lines[op] = {
                     path: some for (n, path), some in lines.items() if n == numbers[node]
                 }
-            elif isinstance(op, FileSink):
-                op = replace(op, mode="append")
+            elif isinstance(op, Sink):
+                appending = op.appending()
+                if not isinstance(appending, Operation):
+                    self._refuse(f"{node.name} cannot add rows, as its sink has no appending()")
+                op = appending
             elif not op.can_replay(0):
                 self._refuse(f"{node.name} now stands between the rows and their output")
             own = _main_inputs(node)
@@ -238,10 +258,10 @@ class Replay:
             )
         return tuple(main[sink] for sink in sinks)
 
-    def files(self, source: Source, listed: list[File]) -> list[File]:
-        """Those that the first run read too. A new file must not change the types of old rows."""
-        earlier = self._earlier_files.get(source)
-        return [file for file in listed if earlier is None or file.location.identity in earlier]
+    def snapshot(self, source: Read, taken: Any) -> Any:
+        """What the first run read too. A new file must not change the types of old rows."""
+        earlier = self._earlier_inputs.get(source)
+        return taken if earlier is None else source.narrowed(taken, earlier)
 
     def narrow(self, split_index: SplitIndex, step: int, source: Source, planner: Planner) -> None:
         """Leave, of a source's splits, only the records that are to be run again."""
@@ -250,16 +270,16 @@ class Replay:
         wanted, splits = self.lines[source], split_index.by_step[step]
 
         def lines_in(split: InputSplit) -> set[int]:
-            return wanted.get(
-                split.file.location.identity if split.file else fingerprint.IN_MEMORY, set()
-            )
+            return wanted.get(split.identity or fingerprint.IN_MEMORY, set())
 
         splits = [split for split in splits if lines_in(split)]
+        if gone := wanted.keys() - {split.identity or fingerprint.IN_MEMORY for split in splits}:
+            self._refuse(f"its inputs have changed ({min(gone)} is gone)")
         split_index.count_lines(splits, planner)
         split_index.by_step[step] = []
         for split, following in zip(splits, [*splits[1:], None]):
             first = split_index.first_line(split.number)
-            is_followed = following is not None and following.file == split.file
+            is_followed = following is not None and following.id == split.id
             end = split_index.first_line(following.number) if following and is_followed else first
             only = [n - first for n in lines_in(split) if first <= n and (n < end or end <= first)]
             if only:

@@ -10,7 +10,7 @@ from pyarrow import fs as pafs
 
 from raypipe.errors import SourceError
 from raypipe.io.memory import MemorySource, Range
-from raypipe.io.source import Source
+from raypipe.io.source import Read
 from raypipe.io.storage.files import Location, locate
 
 _SOURCES = "raypipe.io."  # nothing else is imported, whatever a file says
@@ -21,7 +21,7 @@ class _NotPlain(Exception):
     pass
 
 
-def describe(source: Source) -> dict[str, Any] | None:
+def describe(source: Read) -> dict[str, Any] | None:
     """None for a source that holds rows or a user's code."""
     if isinstance(source, MemorySource) and not isinstance(source, Range):
         return None
@@ -49,7 +49,7 @@ def _plain(value: Any) -> Any:
     raise _NotPlain
 
 
-def rebuild(recipe: dict[str, Any], run_dir: Location, filesystem: Any) -> Source:
+def rebuild(recipe: dict[str, Any], run_dir: Location, filesystem: Any) -> Read:
     """Remote files are opened with `filesystem`, or as `run_dir` is, or else by their URI alone."""
 
     def location(kind: str, path: str, shown: str) -> Location:
@@ -76,7 +76,7 @@ def rebuild(recipe: dict[str, Any], run_dir: Location, filesystem: Any) -> Sourc
     try:
         is_ours = recipe["module"].startswith(_SOURCES)
         kind = is_ours and getattr(importlib.import_module(recipe["module"]), recipe["class"])
-        if not (isinstance(kind, type) and issubclass(kind, Source)):
+        if not (isinstance(kind, type) and issubclass(kind, Read)):
             raise TypeError("it names no source")
         return kind(**{name: value(stored) for name, stored in recipe["fields"].items()})
     except (ImportError, AttributeError, KeyError, TypeError) as error:

@@ -15,7 +15,9 @@ _FEW_SPLITS = 16
 def prepare(plan: Plan, split_index: SplitIndex, planner: Planner) -> None:
     """Call it once every source is in the split index."""
     drawn = plan.feeding(lambda step: step.op.draws or isinstance(step.op, Materialize))
-    for step in split_index.by_step:
+    # A join tells its unmatched rows apart by their salts.
+    salted = drawn | plan.feeding(lambda step: step.op.names_columns_at_run_time)
+    for step in filter(salted.__contains__, split_index.by_step):
         split_index.identify(step, planner if step in drawn else None)
     asked = plan.feeding(lambda step: step.op.needs_known_columns)
     # Under a limit most files will never be opened.
@@ -40,7 +42,8 @@ def find_columns(
 
 
 def complete(spec: TaskSpec, plan: Plan, split_index: SplitIndex) -> None:
-    spec.salts = [split_index.salts[split.number] for split in spec.splits]
+    if spec.splits and spec.splits[0].number in split_index.salts:
+        spec.salts = [split_index.salts[split.number] for split in spec.splits]
     steps = (plan.steps[index] for index in plan.stages[spec.stage].steps)
     spec.columns = {
         step.id: plan.steps[step.inputs[0]].columns

@@ -3,7 +3,6 @@
 import hashlib
 import math
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
@@ -16,7 +15,7 @@ from raypipe.data.known import KnownColumns
 from raypipe.data.origins import Ints, Origins
 from raypipe.driver.scheduling.tasks import FIXED_WORKERS, TaskInput
 from raypipe.errors import SourceError
-from raypipe.io.source import InputSplit, Planner, Source
+from raypipe.io.source import InputSplit, Planner, Read, Source
 from raypipe.plan.stages import Plan, Pool, Stage
 
 MOST_UNIT_BYTES = 128 << 20
@@ -41,19 +40,19 @@ class SplitIndex:
         self.first_splits: list[int] = []
         self.salts: dict[int, int] = {}  # of each split's first record
         self.delivered: KnownColumns = {}  # what is known of the columns that go to the caller
-        self._names: list[str] = []
-        self._sources: list[Source] = []
+        self._sources: list[Read] = []
+        self._planned: dict[int, tuple[Read, Sequence[InputSplit]]] = {}  # before any replay
         self._first_lines: dict[int, int] = {}
 
-    def add(self, step: int, source: Source, splits: Sequence[InputSplit]) -> None:
+    def add(self, step: int, source: Read, splits: Sequence[InputSplit]) -> None:
         first = len(self.splits)
         self.first_splits.append(first)
         for number, split in enumerate(splits, first):
             split.number = number
         self.by_step[step] = list(splits)
+        self._planned[step] = source, splits
         self.splits += splits
         self._sources += [source] * len(splits)
-        self._names += _names_to_draw_by(splits)
         if len(self.splits) >= orig.split_of(orig.NOWHERE):
             raise SourceError("A run can read at most 33 million files or pieces of files.")
 
@@ -71,8 +70,11 @@ class SplitIndex:
         """Give a source's splits their salts. Draws need them by line, which takes a `counter`."""
         if counter:
             self.count_lines(self.by_step[step], counter)
-        for split in self.by_step[step]:
-            name = self._names[split.number]
+        splits = self.by_step[step]
+        source, all_splits = self._planned[step]
+        names = dict(zip((split.number for split in all_splits), source.draw_names(all_splits)))
+        for split in splits:
+            name = names[split.number]
             line = self.first_line(split.number) if counter else split.first_line
             data = (name if line else f"{name} {split.start}").encode(errors="surrogatepass")
             name_hash = int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())
@@ -91,8 +93,7 @@ class SplitIndex:
         return line
 
     def path(self, number: int) -> str | None:
-        file = self.splits[number].file if number < len(self.splits) else None
-        return file.location.shown if file else None
+        return self.splits[number].label if number < len(self.splits) else None
 
     def lines_of(self, origins: Origins) -> Ints:
         """Each row's line, or 0 where it has none."""
@@ -160,18 +161,6 @@ class SplitIndex:
                 plan, stage, [p for p in splits if p.records != 0], workers[stage.pool]
             )
         ]
-
-
-def _names_to_draw_by(splits: Sequence[InputSplit]) -> list[str]:
-    """Each split's file by its path below the one given. Namesakes get their folders' names too."""
-    files = {split.file.location.path: split.file for split in splits if split.file}
-    names = {path: file.below or path.rpartition("/")[2] for path, file in files.items()}
-    while len(set(names.values())) < len(names):
-        counts = Counter(names.values())
-        for path, name in names.items():
-            if counts[name] > 1:
-                names[path] = "/".join(path.split("/")[-2 - name.count("/") :])
-    return [names[split.file.location.path] if split.file else "" for split in splits]
 
 
 def _pack(plan: Plan, stage: Stage, splits: list[InputSplit], workers: int) -> list[TaskInput]:

@@ -8,7 +8,9 @@ from typing import IO, Any, ClassVar
 
 from raypipe.data.block import Block, Row
 from raypipe.errors import GraphError
-from raypipe.io.formats.streamed import Record, StreamedSource
+from raypipe.io.adapters import check_instance
+from raypipe.io.formats.streamed import StreamedSource
+from raypipe.io.records import Record
 from raypipe.io.storage.file_format import Format
 from raypipe.io.storage.files import File
 from raypipe.operator.context import OperatorContext
@@ -66,16 +68,6 @@ class Writer(abc.ABC):
         return b""
 
 
-def _check_instance(given: object, base: type, argument: str) -> None:
-    if not isinstance(given, base):
-        is_class = isinstance(given, type) and issubclass(given, base)
-        fix = f" Pass {given.__name__}()." if is_class else ""  # type: ignore[attr-defined]
-        raise GraphError(
-            f"{argument} must be an instance of a subclass of rp.{base.__name__}, "
-            f"not {given!r:.80}.{fix}"
-        )
-
-
 def _dotted(extension: str) -> str:
     return "." + extension.removeprefix(".")
 
@@ -88,7 +80,7 @@ class CustomSource(StreamedSource):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_instance(self.reader, Reader, "reader")
+        check_instance(self.reader, Reader, "reader")
 
     def label(self) -> str:
         return type(self.reader).__name__
@@ -124,7 +116,7 @@ class CustomFormat(Format):
     writer: Writer
 
     def __post_init__(self) -> None:
-        _check_instance(self.writer, Writer, "writer")
+        check_instance(self.writer, Writer, "writer")
         if not re.fullmatch(r"[\w.]+", self.writer.extension):
             raise GraphError(
                 f"A Writer's extension is like '.log', not {self.writer.extension!r:.80}."

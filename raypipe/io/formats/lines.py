@@ -2,7 +2,7 @@
 
 import codecs
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -12,8 +12,8 @@ import pyarrow as pa
 from raypipe.data import origins as orig
 from raypipe.data.block import Block, Chunk
 from raypipe.errors import GraphError
-from raypipe.io.source import InputSplit, Planner
-from raypipe.io.storage.file_source import FileSource, byte_ranges
+from raypipe.io.source import InputSplit, Planner, Scan
+from raypipe.io.storage.file_source import FileSource, byte_ranges, file_of, file_split
 from raypipe.io.storage.files import REMOTE_READ_BYTES, File
 from raypipe.operator.context import OperatorContext
 
@@ -167,11 +167,11 @@ class LineSource(FileSource):
         super().__post_init__()
         is_utf8(self.encoding)
 
-    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
+    def splits(self, scan: Scan) -> Sequence[InputSplit]:
         return [
-            InputSplit(file, stop - start, start, stop, None if start else 1)
-            for file in files
-            for start, stop in text_ranges(file, self.encoding, planner)
+            file_split(file, stop - start, start, stop, None if start else 1)
+            for file in scan.snapshot
+            for start, stop in text_ranges(file, self.encoding, scan.planner)
         ]
 
     def parse(
@@ -184,10 +184,9 @@ class LineSource(FileSource):
         """Raise if the file's first bytes show that it is of another format."""
 
     def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
-        assert split.file is not None
         first = 0
         for lines in read_lines(
-            split.file, split.start, split.stop, self.encoding, self.check_head
+            file_of(split), split.start, split.stop, self.encoding, self.check_head
         ):
             ends = lines.ends()
             load = self._loader(split, lines.data, ends, first, context)
@@ -198,7 +197,6 @@ class LineSource(FileSource):
         self, split: InputSplit, data: bytes, ends: Any, first: int, context: OperatorContext
     ) -> Callable[[int, int], Block]:
         def load(start: int, stop: int) -> Block:
-            assert split.file is not None
             origins = orig.span(split.number, first + start, stop - start)
             if not data:
                 return context.reject(Block({}, origins), {0: RecordTooLarge()})
@@ -206,7 +204,7 @@ class LineSource(FileSource):
             block = self.parse(
                 data[offset : ends[stop - 1]], ends[start:stop] - offset, origins, context
             )
-            return self.with_file_columns(block, split.file)
+            return self.with_file_columns(block, file_of(split))
 
         return load
 

@@ -10,12 +10,15 @@ import pyarrow as pa
 from raypipe.data import columns as cols
 from raypipe.data import origins as orig
 from raypipe.data.block import Block, Chunk
+from raypipe.data.bounds import Bounds
 from raypipe.data.known import KnownColumn, KnownColumns, united
 from raypipe.io.column_types import typed_table
+from raypipe.io.formats import footer_bounds
 from raypipe.io.formats.row_groups import Reader, RowGroup, open_parquet
-from raypipe.io.source import InputSplit, Planner
+from raypipe.io.source import InputSplit, Planner, Scan
+from raypipe.io.storage import hive
 from raypipe.io.storage.file_format import Format
-from raypipe.io.storage.file_source import FileSource, byte_ranges
+from raypipe.io.storage.file_source import FileSource, byte_ranges, file_of, file_split
 from raypipe.io.storage.files import File
 from raypipe.io.storage.listing import Listing
 from raypipe.io.storage.table_formats import refuse_tables
@@ -27,11 +30,16 @@ _FOOTERS_AT_ONCE = 32
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ParquetSource(FileSource):
-    """A split takes the row groups whose middle, by stored size, is in its byte range."""
+    """A split takes the row groups whose middle, by stored size, is in its byte range.
+
+    Row groups that the job's filter rules out are not fetched. Their rows keep their places and are
+    counted, so that origins, draws, budgets and checkpoints are the same with or without that.
+    """
 
     kind = "read_parquet"
     extensions = frozenset({".parquet", ".parq", ".pq"})
     projects = True
+    prunes = True
     reads_partitions = True
 
     columns: tuple[str, ...] | None = None
@@ -43,9 +51,11 @@ class ParquetSource(FileSource):
         one_each = {file.location.path.rpartition("/")[0]: file for file in files}
         refuse_tables(listing, (file.location.parent for file in one_each.values()))
 
-    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
+    def splits(self, scan: Scan) -> Sequence[InputSplit]:
         return [
-            InputSplit(file, b - a, a, b) for file in files for a, b in byte_ranges(file, planner)
+            file_split(file, b - a, a, b)
+            for file in scan.snapshot
+            for a, b in byte_ranges(file, scan.planner)
         ]
 
     def _keeps(self, name: str) -> bool:
@@ -67,7 +77,7 @@ class ParquetSource(FileSource):
             yield Reader(source, opened, kept)
 
     def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
-        files = [split.file for split in splits if split.file and not split.start]
+        files = [file_of(split) for split in splits if not split.start]
         groups = [
             files[at : at + _FOOTERS_AT_ONCE] for at in range(0, len(files), _FOOTERS_AT_ONCE)
         ]
@@ -86,20 +96,24 @@ class ParquetSource(FileSource):
         return {name: known[name] for name in self._shown(list(known))}
 
     def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
-        assert split.file is not None
-        with self._reader(split.file) as reader:
+        with self._reader(file_of(split)) as reader:
             metadata = reader.file.metadata
             groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
             total = sum(group.total_byte_size + 1 for group in groups)
             mine, passed, first = [], 0, 0
             for index, group in enumerate(groups):
-                middle = (2 * passed + group.total_byte_size) * split.file.size // (2 * total)
+                middle = (2 * passed + group.total_byte_size) * file_of(split).size // (2 * total)
                 if split.start <= middle < split.stop:
                     mine.append((index, first, group.num_rows))
                 passed += group.total_byte_size + 1
                 first += group.num_rows
             left = total = sum(rows for _, _, rows in mine)
+            pruner = _Pruner(self, reader, file_of(split)) if self.filters else None
             for index, first, rows in mine:
+                if pruner and rows and pruner.rules_out(index):
+                    left -= rows
+                    yield Chunk(rows, _skipper(pruner.names, context), 1 - left / total)
+                    continue
                 group = RowGroup(reader, index)
                 for offset in range(0, rows, group.batch_rows):
                     count = min(group.batch_rows, rows - offset)
@@ -110,12 +124,60 @@ class ParquetSource(FileSource):
         self, split: InputSplit, group: RowGroup, first: int, offset: int
     ) -> Callable[[int, int], Block]:
         def load(start: int, stop: int) -> Block:
-            assert split.file is not None
             origins = orig.span(split.number, first + offset + start, stop - start)
-            block = self.with_file_columns(group.read(offset + start, origins), split.file)
+            block = self.with_file_columns(group.read(offset + start, origins), file_of(split))
             return block.select(self._shown(block.names()))
 
         return load
+
+
+class _Pruner:
+    def __init__(self, source: ParquetSource, reader: Reader, file: File) -> None:
+        self._condition, self._metadata = source.condition, reader.file.metadata
+        own, stored = _no_rows(reader), reader.file.schema_arrow
+        added = [name for name in source.file_columns(file) if name not in own]
+        self.names = source._shown([*own, *added])
+        used = set(self._condition.columns).intersection(self.names) - {source.path_column}
+        # A file's own column counts before a folder's key of that name.
+        keys = {k: hive.value(text, kind) for k, text, kind in file.keys if k in used - own.keys()}
+        self._folders = footer_bounds.folder_bounds(keys)
+        self._leaves = {
+            name: (leaf, own[name].type)  # type: ignore[union-attr]
+            for leaf, name in reader.leaves.items()
+            if name in used
+            and stored.names.count(name) == 1
+            and not isinstance(own[name], list)
+            and not pa.types.is_dictionary(stored.field(name).type)
+            and reader.file.schema.column(leaf).physical_type != "INT96"
+        }
+
+    def rules_out(self, index: int) -> bool:
+        group = self._metadata.row_group(index)
+
+        def bounds(name: str) -> Bounds | None:
+            if name not in self._leaves:
+                return self._folders.get(name)
+            leaf, kind = self._leaves[name]
+            return footer_bounds.bounds_of(group.column(leaf), kind, group.num_rows)
+
+        return bool(self._condition._rules_out(bounds))
+
+
+def _skipper(names: Sequence[str], context: OperatorContext) -> Callable[[int, int], Block]:
+    nothing = Block({name: pa.nulls(0) for name in names}, orig.span(0, 0, 0))
+
+    def load(start: int, stop: int) -> Block:
+        context.leave_out(stop - start)
+        return nothing
+
+    return load
+
+
+def _no_rows(reader: Reader) -> dict[str, cols.Column]:
+    nothing = pa.Table.from_batches([], reader.file.schema_arrow)
+    columns = Block.from_arrow(nothing, orig.span(0, 0, 0)).columns()
+    columns.pop(cols.EMPTY_STRUCT_FIELD, None)
+    return columns
 
 
 def _columns_of(source: ParquetSource, files: list[File]) -> KnownColumns:
@@ -124,9 +186,7 @@ def _columns_of(source: ParquetSource, files: list[File]) -> KnownColumns:
 
 
 def _described(reader: Reader) -> KnownColumns:
-    nothing = pa.Table.from_batches([], reader.file.schema_arrow)
-    columns = Block.from_arrow(nothing, orig.span(0, 0, 0)).columns()
-    columns.pop(cols.EMPTY_STRUCT_FIELD, None)
+    columns = _no_rows(reader)
     known = {}
     for leaf, name in reader.leaves.items():
         if name in columns and name not in known:

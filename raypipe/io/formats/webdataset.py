@@ -9,7 +9,8 @@ from operator import itemgetter
 from typing import IO, Any, ClassVar, Self
 
 from raypipe.io.formats import lines
-from raypipe.io.formats.streamed import Record, StreamedSource
+from raypipe.io.formats.streamed import StreamedSource
+from raypipe.io.records import Record
 
 _ABOUT_THE_SHARD = re.compile(r"__[^/]*__(?:$|/)")  # such as __meta__/
 

@@ -10,6 +10,7 @@ import errno
 import os
 import shutil
 from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import msgspec
 import pyarrow as pa
@@ -17,7 +18,6 @@ import pyarrow as pa
 from raypipe.errors import OutputError, shortlist
 from raypipe.io.column_types import ColumnTypes, Witness
 from raypipe.io.storage import manifest, part_names, process
-from raypipe.io.storage.file_sink import FileSink
 from raypipe.io.storage.files import Location, writing
 from raypipe.io.storage.listing import FOLDER_MARKER
 from raypipe.io.storage.lock import LAPSED_PREFIX, Lapsed, Lock, exclusively
@@ -25,6 +25,9 @@ from raypipe.io.storage.manifest import PART, PENDING_PREFIX, Manifest
 from raypipe.io.storage.part_writer import empty_part
 from raypipe.io.storage.parts import Part
 from raypipe.io.storage.table_formats import table_at
+
+if TYPE_CHECKING:
+    from raypipe.io.storage.file_sink import FileSink
 
 _OURS = "_raypipe-"
 _KEEP = "kept-for-a-checkpoint"
@@ -71,13 +74,13 @@ def _cut_off(names: Iterable[str]) -> set[str]:
 class FileCommitter:
     """One sink's folder, from the checks before a job to its commit."""
 
-    def __init__(self, write: FileSink, job: str) -> None:
+    def __init__(self, write: "FileSink", job: str) -> None:
         self.write, self.job = write, job
         folder = write.folder
         path = folder.identity if folder.is_local else folder.path.rstrip("/")
         self.folder = Location(folder.filesystem, path, folder.shown)
         self.types = ColumnTypes()
-        self.was_staged = False  # by an earlier attempt of this job
+        self.first_types = ColumnTypes()  # of what an append adds to
         self.is_inside_input = False
         self._beside = self.folder.is_local and self._can_be_replaced()
         self._staging_prefix = f"{_OURS}staging-"
@@ -93,17 +96,24 @@ class FileCommitter:
             may_write_beside and not os.path.ismount(path) and path != os.getcwd()
         )
 
+    def was_staged(self) -> bool:
+        """Whether an earlier run of this job staged its parts here, and kept them."""
+        return (self.staging / _KEEP).exists()
+
     def is_committed(self) -> bool:
+        return self.committed_by() is not None
+
+    def committed_by(self) -> str | None:
         with writing(self.folder):
             current = manifest.read_latest(self.folder, self.folder.names())
-        return current is not None and self.job in current.commits
+        return current.commits.get(self.job) if current else None
 
     def begin(self, keep: bool, check: bool) -> None:
         """Refuse a folder that the commit would refuse, and make the staging folder."""
         with writing(self.folder):
             if check:
                 self._take_types(self._check()[0])
-            self.was_staged = (self.staging / _KEEP).exists()
+            self.first_types = self.types
             (self.staging / (_KEEP if keep else _BEGUN_BY + process.name())).write(b"")
             if self.folder.is_local:
                 self._remove_abandoned()
@@ -122,10 +132,9 @@ class FileCommitter:
                 if any(process.is_alive(mark.removeprefix(_BEGUN_BY)) is False for mark in marks):
                     shutil.rmtree(staging.path)
 
-    def end(self, keep: bool) -> None:
-        if not keep:
-            with contextlib.suppress(OSError):
-                self.staging.remove()
+    def remove_staging(self) -> None:
+        with contextlib.suppress(OSError):
+            self.staging.remove()
 
     def _check(self) -> tuple[Manifest | None, Collection[str]]:
         """The present manifest and files. Raises unless the mode allows writing over them."""

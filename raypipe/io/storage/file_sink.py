@@ -1,13 +1,21 @@
 """The sink that writes a folder of files."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from raypipe.io.storage import parts
+from raypipe.data.known import OTHERS, KnownColumns
+from raypipe.errors import CheckpointError, SchemaError, shortlist
+from raypipe.io.column_types import ColumnTypes
+from raypipe.io.sink import Sink, SinkWriter, Staged, WriteJob
+from raypipe.io.source import Planner
+from raypipe.io.storage import manifest, part_writer, parts
+from raypipe.io.storage.commit import FileCommitter
 from raypipe.io.storage.file_format import Format
-from raypipe.io.storage.files import Location
+from raypipe.io.storage.file_source import is_inside_input
+from raypipe.io.storage.files import Location, writing
 from raypipe.io.storage.parts import NO_COLUMNS, Message
 from raypipe.operator.operation import Operation
 
@@ -17,7 +25,9 @@ class Write(Operation):  # until format 1's table has the new name
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FileSink(Write):
+class FileSink(Write, Sink):
+    """A job's `state` is its staging folder, and its `driver_state` a `FileCommitter`."""
+
     format: Format
     folder: Location
     mode: str = "error"
@@ -40,6 +50,109 @@ class FileSink(Write):
         in_folders = self.partition_by if self.format.typed else ()
         stored = {name: kind for name, kind in types.items() if name not in in_folders}
         return pa.schema(stored) if stored else NO_COLUMNS
+
+    @property
+    def takes_columns(self) -> bool:
+        return self.format.tabular
+
+    @property
+    def groups_rows(self) -> bool:
+        return bool(self.partition_by)
+
+    @property
+    def only_reads_rows(self) -> bool:
+        return not self.types and self.format.name != "with"
+
+    def destination(self) -> str:
+        return self.folder.shown
+
+    @property
+    def identity(self) -> str:
+        return self.folder.identity
+
+    def local_paths(self, job: WriteJob) -> dict[str, str]:
+        return {job.state.path: job.state.shown} if self.folder.is_local else {}
+
+    def appending(self) -> Sink:
+        return replace(self, mode="append")
+
+    def begin(self, job: WriteJob) -> Location:
+        committer = job.driver_state = FileCommitter(self, job.id)
+        committer.is_inside_input = is_inside_input(self.folder, job.sources)
+        is_committed = job.has_checkpoint and committer.is_committed()
+        committer.begin(keep=job.has_checkpoint, check=not is_committed)
+        return committer.staging
+
+    def writer(self, job: WriteJob) -> SinkWriter:
+        return part_writer.PartWriter(self, job.state)
+
+    def reset(self, job: WriteJob) -> None:
+        job.driver_state.types = copy.deepcopy(job.driver_state.first_types)
+
+    def receive(self, job: WriteJob, message: Message) -> int:
+        written, types = message
+        job.driver_state.types.merge(types)
+        return sum(part.size for part in written)
+
+    def prepare(
+        self,
+        job: WriteJob,
+        messages: Sequence[Message],
+        planner: Planner,
+        columns: Callable[[], KnownColumns],
+    ) -> Sequence[Message]:
+        """Rewrite the parts whose schema is not the final one, or find an empty output's."""
+        types: ColumnTypes = job.driver_state.types
+        written = [part for some, _ in messages for part in some]
+        if self.format.tabular and written:
+            schema = self.stored_schema(types.types)
+            job.driver_state.refuse_new_columns()
+            if schema == NO_COLUMNS:
+                raise SchemaError(f"{job.step} has no column to write, apart from partition_by.")
+            narrow = [index for index, part in enumerate(written) if part.schema != schema]
+            calls = [(self, job.state, written[index], types) for index in narrow]
+            for index, part in zip(narrow, planner.map(part_writer.widen_part, calls)):
+                written[index] = part
+        elif self.format.tabular and not types.types:
+            known = {n: c.type or pa.null() for n, c in columns().items() if n != OTHERS}
+            keys = {name: pa.null() for name in self.partition_by if name not in known}
+            types.types = known | keys | dict(self.types)
+        return [(written, types)]
+
+    def commit(self, job: WriteJob, messages: Sequence[Message]) -> None:
+        job.driver_state.commit([part for some, _ in messages for part in some], job.run_dir)
+        job.driver_state.remove_staging()
+
+    def abort(self, job: WriteJob) -> None:
+        job.driver_state.remove_staging()
+
+    def is_committed(self, job: WriteJob) -> bool:
+        return self.committed_by(job) is not None
+
+    def committed_by(self, job: WriteJob) -> str | None:
+        return FileCommitter(self, job.id).committed_by()
+
+    def staged(self, job: WriteJob) -> Staged:
+        def is_ours(name: str) -> bool:
+            return bool((part := manifest.PART.search(name)) and part["job"] == job.id)
+
+        committer = FileCommitter(self, job.id)
+        with writing(self.folder):
+            is_committed, is_kept = committer.is_committed(), committer.was_staged()
+            waiting = committer.staging.files()
+            present = committer.folder.files() if waiting or is_committed else {}
+            listed = manifest.read(committer.folder) if is_committed else None
+        own = filter(is_ours, listed.files if listed else ())
+        if missing := [name for name in own if name not in present]:
+            raise CheckpointError(
+                f"This job has finished, but parts that it wrote to {self.folder.shown} are "
+                f"gone: {shortlist(missing, 3)}.\n  Remove that folder to write it again."
+            )
+        # A commit that was cut off has moved some parts, and checks the rest itself.
+        if is_committed or any(map(is_ours, [*waiting, *present])):
+            return Staged(is_kept, has_begun_commit=True)
+        sizes = {name: entry.size for name, entry in waiting.items()}
+        return Staged(is_kept, holds=lambda m: all(sizes.get(p.name) == p.size for p in m[0]))
 
     def encode_message(self, message: Message) -> bytes:
         return parts.encode(message)

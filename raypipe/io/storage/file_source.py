@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
@@ -12,11 +14,11 @@ from raypipe.data.block import Block
 from raypipe.data.known import KnownColumn, KnownColumns, united
 from raypipe.errors import GraphError, SourceError, shortlist
 from raypipe.failures.records import redact
-from raypipe.io.source import InputSplit, Planner, Source
-from raypipe.io.storage import hive, manifest, partitions
+from raypipe.io.source import InputSplit, Planner, Read, Scan, Source
+from raypipe.io.storage import hive, manifest, partitions, wrong_format
 from raypipe.io.storage.files import File, Location
 from raypipe.io.storage.found_outputs import FoundOutputs
-from raypipe.io.storage.listing import Listing
+from raypipe.io.storage.listing import Listing, split_glob
 
 # What a data file may be called. In a folder, a reader passes over those that are not its own.
 _KNOWN = (
@@ -25,10 +27,65 @@ _KNOWN = (
     "pkl db bak tmp lock"
 )
 KNOWN_EXTENSIONS = frozenset(f".{extension}" for extension in _KNOWN.split())
+_FILE_OVERHEAD_BYTES = 16 << 10  # opening a file costs about as much as reading this
+
+
+@dataclass
+class FileSplit(InputSplit):
+    """A range of a file's bytes. Its id is the file's path."""
+
+    file: File = field(kw_only=True)
+
+    @property
+    def label(self) -> str:
+        return self.file.location.shown
+
+    @property
+    def identity(self) -> str:
+        return self.file.location.identity
+
+    @property
+    def stamp(self) -> tuple[int, int | None]:
+        return self.file.size, self.file.modified
+
+    @property
+    def weight(self) -> int:
+        return self.size + _FILE_OVERHEAD_BYTES
+
+    def diagnose(self, reader: str) -> str | None:
+        return wrong_format.diagnose(reader, self.file)
+
+    @classmethod
+    def reduce_many(cls, splits: Sequence[Any]) -> tuple[Any, ...]:
+        return _unpickle_splits, ([(_FILE_FIELDS(s.file), _SPLIT_FIELDS(s)) for s in splits],)
+
+
+_FILE_FIELDS = attrgetter(
+    *(f"location.{one.name}" for one in fields(Location)), *(one.name for one in fields(File)[1:])
+)
+_SPLIT_FIELDS = attrgetter(
+    "size", "start", "stop", "first_line", "records", "detail", "only", "number"
+)
+
+
+def _unpickle_splits(rows: list[tuple[Any, Any]]) -> list[InputSplit]:
+    return [file_split(File(Location(*f[:3]), *f[3:]), *rest) for f, rest in rows]
+
+
+def file_split(file: File, *where: Any, **more: Any) -> FileSplit:
+    """The other arguments are those of `InputSplit`, from its size on."""
+    return FileSplit(file.location.path, *where, **more, file=file)
+
+
+def file_of(split: InputSplit) -> File:
+    assert isinstance(split, FileSplit)
+    return split.file
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FileSource(Source):
+class FileSource(Read):
+    """Its snapshot is a list of files."""
+
     extensions: ClassVar[frozenset[str] | None] = None  # None takes any file
     reads_partitions: ClassVar[bool] = False  # unless it is told
 
@@ -60,6 +117,33 @@ class FileSource(Source):
 
     def declared_types(self) -> Mapping[str, pa.DataType]:
         return {}
+
+    def snapshot(self, log: Callable[..., None]) -> list[File]:
+        return self.list_files(log)
+
+    def versions(self, snapshot: list[File]) -> dict[str, Any]:
+        return {file.location.identity: [file.size, file.modified] for file in snapshot}
+
+    def narrowed(self, snapshot: list[File], inputs: Collection[str]) -> list[File]:
+        return [f for f in snapshot if f.location.path in inputs or f.location.identity in inputs]
+
+    def sizes(self, snapshot: list[File]) -> list[int]:
+        return [file.size for file in snapshot]
+
+    def local_paths(self, snapshot: list[File]) -> dict[str, str]:
+        ends = (file.location for file in snapshot[:1] + snapshot[-1:])
+        return {place.path: place.shown for place in ends if place.is_local}
+
+    def draw_names(self, splits: Sequence[InputSplit]) -> list[str]:
+        """Each file's path below the one given. Namesakes get their folders' names too."""
+        files = {file.location.path: file for file in map(file_of, splits)}
+        names = {path: file.below or path.rpartition("/")[2] for path, file in files.items()}
+        while len(set(names.values())) < len(names):
+            counts = Counter(names.values())
+            for path, name in names.items():
+                if counts[name] > 1:
+                    names[path] = "/".join(path.split("/")[-2 - name.count("/") :])
+        return [names[split.id or ""] for split in splits]
 
     def list_files(self, log: Callable[..., None]) -> list[File]:
         outputs = FoundOutputs()
@@ -102,8 +186,8 @@ class FileSource(Source):
             listing.base.each(File.pin, files)
         return files
 
-    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
-        return [InputSplit(file, file.size, 0, file.size) for file in files]
+    def splits(self, scan: Scan) -> Sequence[InputSplit]:
+        return [file_split(file, file.size, 0, file.size) for file in scan.snapshot]
 
     def file_columns(self, file: File) -> KnownColumns:
         """What `with_file_columns` adds."""
@@ -111,7 +195,7 @@ class FileSource(Source):
         return columns | ({self.path_column: KnownColumn(pa.string())} if self.path_column else {})
 
     def added_columns(self, splits: Sequence[InputSplit]) -> KnownColumns:
-        files = {split.file.keys: split.file for split in splits if split.file}
+        files = {file.keys: file for file in map(file_of, splits)}
         return united(map(self.file_columns, files.values()))
 
     def with_file_columns(self, block: Block, file: File) -> Block:
@@ -130,8 +214,14 @@ class FileSource(Source):
             return block
         return block.with_columns({self.path_column: [file.location.shown] * len(block)})
 
-    def for_workers(self) -> "Source":
+    def for_workers(self) -> Read:
         return replace(self, locations=())
+
+
+def is_inside_input(folder: Location, sources: Iterable[Source]) -> bool:
+    places = (place for one in sources if isinstance(one, FileSource) for place in one.locations)
+    bases = (split_glob(place)[0] for place in places)
+    return any(folder.is_within(base) and not base.is_within(folder) for base in bases)
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ Spark, pyarrow and DuckDB take the schema of the first file by name, and pass ov
 """
 
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -11,9 +12,11 @@ from raypipe.data import schema
 from raypipe.errors import SchemaError, shortlist
 from raypipe.io.column_types import as_declared
 from raypipe.io.storage import hive
-from raypipe.io.storage.file_sink import FileSink
 from raypipe.io.storage.manifest import Manifest
 from raypipe.io.storage.parts import Part
+
+if TYPE_CHECKING:
+    from raypipe.io.storage.file_sink import FileSink
 
 
 def _gains_fields(old: pa.DataType, new: pa.DataType) -> bool:
@@ -25,7 +28,7 @@ def _gains_fields(old: pa.DataType, new: pa.DataType) -> bool:
 
 
 def refuse_new_columns(
-    write: FileSink, current: Manifest, types: Mapping[str, pa.DataType]
+    write: "FileSink", current: Manifest, types: Mapping[str, pa.DataType]
 ) -> None:
     old = current.types()
     added = {
@@ -43,7 +46,7 @@ def refuse_new_columns(
 
 
 def name_parts(
-    write: FileSink,
+    write: "FileSink",
     job: str,
     parts: list[Part],
     current: Manifest | None,

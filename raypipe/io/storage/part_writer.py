@@ -4,7 +4,7 @@ import contextlib
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +15,16 @@ from raypipe.data import keys as keying
 from raypipe.data.block import Block
 from raypipe.data.origins import Ints
 from raypipe.io.column_types import ColumnTypes
+from raypipe.io.sink import SinkWriter
 from raypipe.io.storage import hive
-from raypipe.io.storage.file_sink import FileSink
 from raypipe.io.storage.files import File, Location, writing
-from raypipe.io.storage.parts import NO_COLUMNS, Part
+from raypipe.io.storage.parts import NO_COLUMNS, Message, Part
 from raypipe.io.storage.remote import Upload
 from raypipe.operator.context import Errors, OperatorContext
 from raypipe.operator.rows import with_python_values
+
+if TYPE_CHECKING:
+    from raypipe.io.storage.file_sink import FileSink
 
 ROW_GROUP_BYTES = 16 << 20
 MOST_FILE_BYTES = 512 << 20  # before compression
@@ -34,7 +37,7 @@ _ENCODED_ROWS = 1024
 class _StagedFile:
     """A part on its way into the staging folder."""
 
-    def __init__(self, write: FileSink, staging: Location, part: Part, first: Any) -> None:
+    def __init__(self, write: "FileSink", staging: Location, part: Part, first: Any) -> None:
         self._location, self._part = staging / part.name, part
         self._stream = self._location.create()
         self._file = write.format.open(self._stream, first)
@@ -69,16 +72,14 @@ def _size_of(table: pa.Table) -> int:
     return size if size < 256 * len(table) < 1 << 20 else table.nbytes
 
 
-class PartWriter:
+class PartWriter(SinkWriter):
     """Writes one task's rows for one sink. Nothing is visible until the driver commits."""
 
-    def __init__(self, write: FileSink, staging: Location, context: OperatorContext) -> None:
-        self._write, self._format, self._staging, self._context = (
-            write,
-            write.format,
-            staging,
-            context,
-        )
+    is_reusable = True
+    _context: OperatorContext
+
+    def __init__(self, write: "FileSink", staging: Location) -> None:
+        self._write, self._format, self._staging = write, write.format, staging
         self._open: dict[str, _Open] = {}
         self._files: dict[str, _StagedFile] = {}  # by partition, the longest unused first
         self._parts: list[Part] = []
@@ -91,8 +92,8 @@ class PartWriter:
         self._schema = NO_COLUMNS  # of the next part
         self.types = ColumnTypes()
 
-    def add(self, block: Block) -> int:
-        """Take some rows, and say how many of them could be written."""
+    def write_block(self, block: Block, context: OperatorContext) -> int:
+        self._context = context
         with writing(self._write.folder):
             block, folders, which = self._partitioned(self._fitted(block))
             if not len(block):
@@ -103,14 +104,14 @@ class PartWriter:
                 return self._add_encoded("", block)
             return sum(self._add_encoded(folders[n], block.take(at)) for n, at in _grouped(which))
 
-    def finish(self) -> list[Part]:
+    def finish(self) -> Message:
         """Close every file, and give the parts made since the last call."""
         with writing(self._write.folder):
             self._deal()
             for partition in [*self._files, *(p for p in self._open if p not in self._files)]:
                 self._close(self._open[partition])
         parts, self._parts = self._parts, []
-        return sorted(parts, key=lambda part: part.partition)
+        return sorted(parts, key=lambda part: part.partition), self.types
 
     def abandon(self) -> None:
         """Let go of open files, so that removing them frees their space."""
@@ -285,7 +286,7 @@ def _grouped(numbers: Ints) -> Iterator[tuple[int, Ints]]:
         yield int(numbers[rows[0]]), rows
 
 
-def _written(write: FileSink, staging: Location, part: Part, contents: Iterable[Any]) -> Part:
+def _written(write: "FileSink", staging: Location, part: Part, contents: Iterable[Any]) -> Part:
     file = None
     for data in contents:
         file = file or _StagedFile(write, staging, part, data)
@@ -294,14 +295,14 @@ def _written(write: FileSink, staging: Location, part: Part, contents: Iterable[
     return file.close()
 
 
-def empty_part(write: FileSink, staging: Location, schema: pa.Schema) -> Part:
+def empty_part(write: "FileSink", staging: Location, schema: pa.Schema) -> Part:
     """A part with no rows, which tells other tools the columns."""
     schema = schema or NO_COLUMNS
     nothing = pa.Table.from_batches([], schema) if write.format.tabular else b""
     return _written(write, staging, Part(uuid.uuid4().hex, "", schema=schema), [nothing])
 
 
-def widen_part(write: FileSink, staging: Location, part: Part, types: ColumnTypes) -> Part:
+def widen_part(write: "FileSink", staging: Location, part: Part, types: ColumnTypes) -> Part:
     """Write a part again with the output's final schema."""
     assert part.schema is not None
     target = write.stored_schema(types.types)

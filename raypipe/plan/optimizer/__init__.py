@@ -12,6 +12,7 @@ from raypipe.plan.optimizer.drop_unused import drop_unused
 from raypipe.plan.optimizer.push_columns import push_columns
 from raypipe.plan.optimizer.push_filters import push_filters
 from raypipe.plan.optimizer.push_limits import push_limits
+from raypipe.plan.optimizer.push_predicates import push_predicates
 from raypipe.plan.optimizer.resolve_constants import resolve_constants
 from raypipe.plan.optimizer.share_reads import share_reads
 
@@ -23,6 +24,7 @@ REWRITES: list[Rewrite] = [
     check_block_shapes,
     share_reads,
     push_filters,
+    push_predicates,
     push_limits,
     push_columns,
 ]

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from raypipe.functions.recompile import is_debugged
-from raypipe.io.source import Source
+from raypipe.io.source import Read
 from raypipe.operator.exchange import Exchange
 from raypipe.plan.node import Dag, Node
 
@@ -12,7 +12,7 @@ def push_columns(dag: Dag) -> Dag | None:
 
     def push(old: Node, node: Node) -> Node:
         columns = wanted[old]
-        if isinstance(node.op, Source) and node.op.projects:
+        if isinstance(node.op, Read) and node.op.projects:
             if node.op.types_only_wanted or is_debugged():  # a function's whole row must be at hand
                 columns = declared[old]
             columns = None if columns is None else columns.union(node.op.named_columns())

@@ -5,10 +5,12 @@ from raypipe.io.storage.file_source import FileSource
 from raypipe.plan.node import Dag, Node
 from raypipe.plan.shared_read import SharedRead
 
+_PUSHED = ("wanted", "filters", "first_rows")
+
 
 def _same(a: Node, b: Node) -> bool:
     def settings(node: Node) -> list[Any]:
-        return [getattr(node.op, f.name) for f in fields(node.op) if f.name != "wanted"]
+        return [getattr(node.op, f.name) for f in fields(node.op) if f.name not in _PUSHED]
 
     return type(a.op) is type(b.op) and a.options == b.options and settings(a) == settings(b)
 

@@ -24,8 +24,8 @@ from raypipe.io.formats.csv.notations import DATES, notations_for
 from raypipe.io.formats.csv.records import Records
 from raypipe.io.formats.csv.survey import Questions, Span, glance, survey
 from raypipe.io.formats.lines import is_utf8, raw_records
-from raypipe.io.source import InputSplit, Planner
-from raypipe.io.storage.file_source import FileSource
+from raypipe.io.source import InputSplit, Planner, Scan
+from raypipe.io.storage.file_source import FileSource, file_of, file_split
 from raypipe.io.storage.files import File
 from raypipe.operator.context import Errors, OperatorContext, survivors
 
@@ -101,7 +101,8 @@ class CsvSource(FileSource):
         added = self.added_columns(splits)
         return own | {n: c for n, c in added.items() if n not in own or n == self.path_column}
 
-    def plan(self, files: list[File], planner: Planner) -> list[InputSplit]:
+    def splits(self, scan: Scan) -> Sequence[InputSplit]:
+        files, planner = scan.snapshot, scan.planner
         questions, readings = self._prepare(files)
         spans, evidence = survey(files, questions, planner)
         first_lines = _first_lines(spans)
@@ -184,7 +185,7 @@ class CsvSource(FileSource):
     def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
         if isinstance(split.detail, Exception):
             raise split.detail
-        detail, file = split.detail, split.file
+        detail, file = split.detail, file_of(split)
         assert file is not None
         if not detail.layout.names:
             return
@@ -221,8 +222,7 @@ class _Loader:
         for name, column in cells.columns.items():
             converted[name], errors = convert(name, column, readings[name])
             misfits = errors | misfits
-        assert self._split.file is not None
-        keys = {key for key, _, _ in self._split.file.keys}
+        keys = {key for key, _, _ in file_of(self._split).keys}
         columns = {
             name: converted[name] if name in converted else pa.nulls(len(cells.indexes), kind)
             for name, (kind, _) in readings.items()
@@ -246,9 +246,8 @@ class _Loader:
             self._context.reject(
                 raw, {row: errors[index] for row, index in enumerate(failed.tolist())}
             )
-        assert self._split.file is not None
         first, last = np.searchsorted(indexes, [start, stop]).tolist()
-        return self._source.with_file_columns(block.slice(first, last), self._split.file)
+        return self._source.with_file_columns(block.slice(first, last), file_of(self._split))
 
 
 def _first_lines(spans: list[Span]) -> dict[int, int]:
@@ -273,13 +272,13 @@ def _split(
     span: Span, first_line: int, readings: Mapping[str, Reading], columns: KnownColumns
 ) -> InputSplit:
     if span.layout is None or span.begin is None:
-        return InputSplit(span.file, span.file.size, 0, span.file.size, detail=span.error)
+        return file_split(span.file, span.file.size, 0, span.file.size, detail=span.error)
     detail = _Detail(
         span.layout, readings, span.stop is None, span.plain, span.backslashes, columns
     )
     stop = span.file.size if span.stop is None else span.end
     size = span.file.size if span.stop is None else span.end - span.begin
-    return InputSplit(span.file, size, span.begin, stop, first_line, detail=detail)
+    return file_split(span.file, size, span.begin, stop, first_line, detail=detail)
 
 
 def _log_headers(spans: list[Span], planner: Planner) -> None:

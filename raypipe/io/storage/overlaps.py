@@ -1,67 +1,68 @@
-"""Keeping a job from reading what it wrote by accident, and from writing over what it failed on."""
+"""Where a job's inputs, outputs and records share folders, none may destroy or feed another."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable
+from itertools import permutations
+from typing import Any
 
-from raypipe.errors import OutputError, SourceError, shortlist
+from raypipe.errors import GraphError, OutputError, SourceError, shortlist
+from raypipe.io.sink import Sink
 from raypipe.io.source import Source
 from raypipe.io.storage import manifest
 from raypipe.io.storage.file_sink import FileSink
 from raypipe.io.storage.file_source import FileSource
 from raypipe.io.storage.files import File, Location, writing
-from raypipe.io.storage.listing import split_glob
-from raypipe.plan.node import Dag, Node
+from raypipe.io.storage.stores import UPLOADED_FOLDER
 
 
-def _is_strictly_within(inner: Location, outer: Location) -> bool:
-    return inner.is_within(outer) and not outer.is_within(inner)
-
-
-class OwnFiles:
-    def __init__(self, dag: Dag) -> None:
-        self._dag = dag
-        self._writes = [sink.op for sink in dag.sinks if isinstance(sink.op, FileSink)]
+class Overlaps:
+    def __init__(self, sinks: Iterable[Sink]) -> None:
+        self._writes = [sink for sink in sinks if isinstance(sink, FileSink)]
         self._records: list[Location] = []
         # By source: the output that it reads and this job replaces, and its files there.
-        self._replaced: list[tuple[Node, Location, list[File]]] = []
+        self._replaced: list[tuple[str, Location, list[File]]] = []
+        for write in self._writes:
+            _refuse_uploaded(write.folder)
+        for a, b in permutations(self._writes, 2):
+            if a.folder.is_within(b.folder):
+                raise GraphError(f"Two outputs overlap: {a.folder.shown} and {b.folder.shown}.")
 
-    def add_records(self, folder: Location) -> None:
-        """A run's folder or a checkpoint, which an input folder may hold too."""
+    def add_records(self, folder: Location, option: str) -> None:
+        """A run's folder or a checkpoint, which an input folder may hold, and an output not."""
         self._records.append(folder)
+        for write in self._writes:
+            if folder.is_within(write.folder):
+                raise GraphError(
+                    f"{option}={folder.shown} is inside the output {write.folder.shown}. It "
+                    "holds raw input rows, so it must be elsewhere."
+                )
 
-    def is_inside_input(self, folder: Location) -> bool:
-        sources = (node.op for node in self._dag.nodes if isinstance(node.op, FileSource))
-        places = (place for source in sources for place in source.locations)
-        bases = (split_glob(place)[0] for place in places)
-        return any(_is_strictly_within(folder, base) for base in bases)
-
-    def list_inputs(self, node: Node, log: Callable[..., None]) -> list[File]:
-        assert isinstance(node.op, Source)
-        files = node.op.list_files(log)
+    def snapshot(self, name: str, source: Source, log: Callable[..., None]) -> Any:
+        """A source's snapshot, without the files that this job wrote itself."""
+        files = source.snapshot(log)
+        if not (isinstance(files, list) and files and isinstance(files[0], File)):
+            return files
         folders = [(w.folder, w.mode) for w in self._writes] + [(r, "") for r in self._records]
-        for folder, mode in folders if isinstance(node.op, FileSource) else ():
-            assert isinstance(node.op, FileSource)
+        for folder, mode in folders if isinstance(source, FileSource) else ():
+            assert isinstance(source, FileSource)
             inside = _files_in(folder, files)
             # What lies in a path that was given is read on purpose.
-            if inside and not any(place.is_within(folder) for place in node.op.locations):
+            if inside and not any(place.is_within(folder) for place in source.locations):
                 dropped = set(map(id, inside))
                 files = [file for file in files if id(file) not in dropped]
                 if not files:
-                    raise SourceError(f"{node.name} found no files but its own {folder.shown}.")
+                    raise SourceError(f"{name} found no files but its own {folder.shown}.")
                 if mode == "overwrite":
                     _refuse_unless_remade(folder)
                 log("this job's own files passed over", folder=folder.shown, count=len(inside))
         for write in self._writes:
             if write.mode == "overwrite" and (inside := _files_in(write.folder, files)):
-                self._replaced.append((node, write.folder, inside))
+                self._replaced.append((name, write.folder, inside))
         return files
 
-    def refuse_loss(self, failed: Mapping[str, int], bad_files: Collection[str]) -> None:
-        """Raise if the commit would destroy the only copy of rows that failed."""
+    def refuse_loss(self, failed_from: Callable[[str], int], bad_files: Collection[str]) -> None:
+        """Raise if the commit would destroy the only copy of a source's rows that failed."""
         for source, folder, files in self._replaced:
-            reached = {source}
-            for node in self._dag.nodes:
-                reached.update(user for user, _ in self._dag.uses[node] if node in reached)
-            rows = sum(failed.get(node.name, 0) for node in reached)
+            rows = failed_from(source)
             unread = [file.location.shown for file in files if file.location.shown in bad_files]
             if rows or unread:
                 lost = f"{rows:,} row{'s' * (rows != 1)} failed"
@@ -71,6 +72,14 @@ class OwnFiles:
                     "destroy the only copy, so nothing was written.\n"
                     "  Write to another folder, or drop such rows with a filter."
                 )
+
+
+def _refuse_uploaded(folder: Location) -> None:
+    if folder.is_local and UPLOADED_FOLDER in folder.identity:
+        raise OutputError(
+            f"{folder.shown} is inside the job's uploaded working folder, which Ray removes when "
+            "the job ends. Give an absolute path on shared storage, or a URI."
+        )
 
 
 def _files_in(folder: Location, files: list[File]) -> list[File]:
