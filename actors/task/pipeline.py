@@ -5,8 +5,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
 
-import numpy as np
-
 from raypipe.actors import profiling
 from raypipe.actors.calling.row_loop import RowLoop
 from raypipe.actors.left_out import LeftOut
@@ -112,10 +110,7 @@ class _Running:
         if isinstance(op, Step):
             return op.apply(block, self.context)
         if isinstance(op, Exchange):
-            origins = block.origins.copy()
-            if self._job.remote:
-                origins[:, orig.RANK] = orig.marks(origins).view(np.int64)
-            return op.send(block.with_origins(origins), self.context, self.step.sends or 0)
+            return op.send(block, self.context, self.step.sends or 0)
         if self.writes and isinstance(op, Sink):
             self.writer = self.writer or op.writer(self._job.staging[self.step.name])
             return [self.writer.write_block(block, self.context)]

@@ -1,4 +1,4 @@
-"""A user's source or sink as a node of the graph. What its methods raise becomes one clear error."""
+"""A user's source or sink as a node of the graph. What it raises becomes one clear error."""
 
 import contextlib
 import hashlib

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -209,8 +209,13 @@ class Materialized(Read):
     kind = "materialized"
 
     held: Sequence[tuple[Any, int, int]] = field(default=())  # a handle, its rows and its bytes
-    earlier_splits: Sequence[InputSplit] = field(default=())
+    earlier_splits: Sequence[InputSplit] = field(default=(), metadata={"stored_as": "splits"})
     data: KnownColumns = field(default_factory=dict)
+    splits: InitVar[Any] = None  # until its one caller says `earlier_splits`
+
+    def __post_init__(self, splits: Any) -> None:
+        if isinstance(splits, list):
+            object.__setattr__(self, "earlier_splits", splits)
 
     def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         return self.data
@@ -221,7 +226,7 @@ class Materialized(Read):
     def for_workers(self) -> Read:
         return replace(self, held=(), earlier_splits=())
 
-    def splits(self, scan: Scan) -> Sequence[InputSplit]:
+    def splits(self, scan: Scan) -> Sequence[InputSplit]:  # type: ignore[no-redef]  # noqa: F811
         """The earlier splits come first and give no rows: they are there to be pointed to."""
         earlier = [replace(split, size=0, records=0, detail=None) for split in self.earlier_splits]
         return earlier + [

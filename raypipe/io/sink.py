@@ -1,6 +1,5 @@
 """The ends of a graph: a sink, whose rows are staged by tasks and committed once, or the caller."""
 
-import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -70,7 +69,7 @@ class SinkWriter:
         return len(context.call(self.write, block, rows)[1])
 
     def finish(self) -> Any:
-        """Make the staged rows durable, and give a small commit message that says where they are."""
+        """Make the staged rows durable, and give a small commit message that names them."""
         raise NotImplementedError(f"{type(self).__name__} has no finish()")
 
     def abandon(self) -> None:
@@ -150,19 +149,19 @@ class Sink:
 
     # The rest is for sinks that have to do more, as that of files does.
 
-    # Whether its writers take columns, so that no row has an order of keys of its own.
     @property
     def takes_columns(self) -> bool:
+        """Whether its writers take columns, so that no row has an order of keys of its own."""
         return False
 
-    # Whether its writers cut each block into groups, and so want large blocks.
     @property
     def groups_rows(self) -> bool:
+        """Whether its writers cut each block into groups, and so want large blocks."""
         return False
 
-    # Whether its writers neither change a row nor keep one.
     @property
     def only_reads_rows(self) -> bool:
+        """Whether its writers neither change a row nor keep one."""
         return False
 
     @property
@@ -199,12 +198,12 @@ class Sink:
         """The folder of the run that committed this job, if the sink keeps that."""
         return None
 
-    def encode_message(self, message: Any) -> bytes:
-        """A commit message as a checkpoint stores it."""
-        return pickle.dumps(message, 5)
+    def encode_message(self, message: Any) -> Any:
+        """A commit message as plain data for a checkpoint, which pickles anything else."""
+        return message
 
-    def decode_message(self, data: bytes) -> Any:
-        return pickle.loads(data)
+    def decode_message(self, data: Any) -> Any:
+        return data
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

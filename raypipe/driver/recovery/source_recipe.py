@@ -9,11 +9,19 @@ import pyarrow as pa
 from pyarrow import fs as pafs
 
 from raypipe.errors import SourceError
-from raypipe.io.memory import MemorySource, Range
 from raypipe.io.source import Read
 from raypipe.io.storage.files import Location, locate
 
-_SOURCES = "raypipe.io."  # nothing else is imported, whatever a file says
+# The module and class of each kind of source. Nothing else is imported, whatever a file says.
+_SOURCES = {
+    "range": ("raypipe.io.memory", "Range"),
+    "read_csv": ("raypipe.io.formats.csv.source", "CsvSource"),
+    "read_files": ("raypipe.io.formats.binary", "FilesSource"),
+    "read_jsonl": ("raypipe.io.formats.jsonl", "JsonlSource"),
+    "read_parquet": ("raypipe.io.formats.parquet", "ParquetSource"),
+    "read_text": ("raypipe.io.formats.text", "TextSource"),
+    "read_webdataset": ("raypipe.io.formats.webdataset", "WebDatasetSource"),
+}
 _SEQUENCES = {kind.__name__: kind for kind in (tuple, list, frozenset)}
 
 
@@ -23,16 +31,14 @@ class _NotPlain(Exception):
 
 def describe(source: Read) -> dict[str, Any] | None:
     """None for a source that holds rows or a user's code."""
-    if isinstance(source, MemorySource) and not isinstance(source, Range):
-        return None
-    if not type(source).__module__.startswith(_SOURCES):
+    if _SOURCES.get(source.kind) != (type(source).__module__, type(source).__name__):
         return None
     given = [(field, getattr(source, field.name)) for field in dataclasses.fields(source)]
     try:
         fields = {field.name: _plain(value) for field, value in given if value is not field.default}
     except _NotPlain:
         return None
-    return {"module": type(source).__module__, "class": type(source).__name__, "fields": fields}
+    return {"kind": source.kind, "fields": fields}
 
 
 def _plain(value: Any) -> Any:
@@ -74,10 +80,8 @@ def rebuild(recipe: dict[str, Any], run_dir: Location, filesystem: Any) -> Read:
         return _SEQUENCES[kind](map(value, content))
 
     try:
-        is_ours = recipe["module"].startswith(_SOURCES)
-        kind = is_ours and getattr(importlib.import_module(recipe["module"]), recipe["class"])
-        if not (isinstance(kind, type) and issubclass(kind, Read)):
-            raise TypeError("it names no source")
+        module, name = _SOURCES[recipe["kind"]]
+        kind: type[Read] = getattr(importlib.import_module(module), name)
         return kind(**{name: value(stored) for name, stored in recipe["fields"].items()})
     except (ImportError, AttributeError, KeyError, TypeError) as error:
         raise SourceError(f"A source of {run_dir.shown} cannot be made again: {error}") from None

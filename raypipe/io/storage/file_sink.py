@@ -154,8 +154,8 @@ class FileSink(Write, Sink):
         sizes = {name: entry.size for name, entry in waiting.items()}
         return Staged(is_kept, holds=lambda m: all(sizes.get(p.name) == p.size for p in m[0]))
 
-    def encode_message(self, message: Message) -> bytes:
+    def encode_message(self, message: Message) -> Any:
         return parts.encode(message)
 
-    def decode_message(self, data: bytes) -> Message:
+    def decode_message(self, data: Any) -> Message:
         return parts.decode(data)

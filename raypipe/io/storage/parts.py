@@ -1,9 +1,8 @@
 """The commit message of a task that wrote files, and the form in which checkpoints store it."""
 
 from dataclasses import dataclass
+from typing import Any
 
-import msgspec
-import numpy as np
 import pyarrow as pa
 
 from raypipe.data import columns as cols
@@ -27,67 +26,15 @@ class Part:
 Message = tuple[list[Part], ColumnTypes]
 
 
-class _StoredPart(msgspec.Struct):
-    name: str
-    partition: str
-    rows: int
-    size: int
-    schema: int | None  # an index into the message's schemas
-
-
-class _StoredWitness(msgspec.Struct):
-    column: int
-    origin: list[int] | None
-    value: str
-
-
-class _StoredMessage(msgspec.Struct):
-    """Schemas are in Arrow's IPC form."""
-
-    parts: list[_StoredPart]
-    schemas: list[bytes]
-    types: bytes
-    witnesses: list[_StoredWitness]
-    witness_types: bytes  # a field for each witness
-
-
-def _serialized(schema: pa.Schema) -> bytes:
-    return bytes(schema.serialize())
-
-
-def _schema(data: bytes) -> pa.Schema:
-    return pa.ipc.read_schema(pa.py_buffer(data))
-
-
-def encode(message: Message) -> bytes:
+def encode(message: Message) -> list[Any]:
+    """Checkpoints hold this, so its shape must stay."""
     parts, types = message
-    schemas: dict[bytes, int] = {}
-
-    def number(schema: pa.Schema | None) -> int | None:
-        return None if schema is None else schemas.setdefault(_serialized(schema), len(schemas))
-
-    stored = [_StoredPart(p.name, p.partition, p.rows, p.size, number(p.schema)) for p in parts]
-    seen = [(i, w) for i, name in enumerate(types.types) for w in types.witnesses.get(name, ())]
-    witnesses = [
-        _StoredWitness(column, None if w.origin is None else w.origin.tolist(), w.value)
-        for column, w in seen
-    ]
-    kinds = _serialized(pa.schema([("", witness.kind) for _, witness in seen]))
-    columns = _serialized(pa.schema(types.types))
-    return msgspec.msgpack.encode(_StoredMessage(stored, [*schemas], columns, witnesses, kinds))
+    files = [[part.name, part.partition, part.rows, part.size, part.schema] for part in parts]
+    witnesses = {name: list(map(list, shown)) for name, shown in types.witnesses.items()}
+    return [files, types.types, witnesses]
 
 
-def decode(data: bytes) -> Message:
-    stored = msgspec.msgpack.decode(data, type=_StoredMessage)
-    schemas = list(map(_schema, stored.schemas))
-    parts = [
-        Part(p.name, p.partition, p.rows, p.size, None if p.schema is None else schemas[p.schema])
-        for p in stored.parts
-    ]
-    columns = _schema(stored.types)
-    names = columns.names
-    types = ColumnTypes(dict(zip(names, columns.types)), {name: [] for name in names})
-    for witness, kind in zip(stored.witnesses, _schema(stored.witness_types).types):
-        origin = None if witness.origin is None else np.array(witness.origin, np.int64)
-        types.witnesses[names[witness.column]].append(Witness(kind, origin, witness.value))
-    return parts, types
+def decode(data: list[Any]) -> Message:
+    files, types, witnesses = data
+    shown = {name: [Witness(*one) for one in some] for name, some in witnesses.items()}
+    return [Part(*file) for file in files], ColumnTypes(types, shown)
