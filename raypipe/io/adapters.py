@@ -147,7 +147,7 @@ class WriteSink(Operation, Sink):
         check_instance(self.sink, Sink, "sink", ("writer", "commit", "is_committed"))
 
     def label(self) -> str:
-        return self.destination()
+        return str(self.destination())
 
     def writer(self, job: WriteJob) -> SinkWriter:
         with _calling(self.sink, "writer", OutputError):

@@ -226,7 +226,7 @@ class Materialized(Read):
     def for_workers(self) -> Read:
         return replace(self, held=(), earlier_splits=())
 
-    def splits(self, scan: Scan) -> Sequence[InputSplit]:  # type: ignore[no-redef]  # noqa: F811
+    def splits(self, scan: Scan) -> Sequence[InputSplit]:  # type: ignore[misc]  # noqa: F811
         """The earlier splits come first and give no rows: they are there to be pointed to."""
         earlier = [replace(split, size=0, records=0, detail=None) for split in self.earlier_splits]
         return earlier + [

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from raypipe.data import encoding
 from raypipe.data.block import Block, Row
 from raypipe.data.known import KnownColumns
 from raypipe.io.source import Planner, Source
@@ -198,12 +199,12 @@ class Sink:
         """The folder of the run that committed this job, if the sink keeps that."""
         return None
 
-    def encode_message(self, message: Any) -> Any:
-        """A commit message as plain data for a checkpoint, which pickles anything else."""
-        return message
+    def encode_message(self, message: Any) -> bytes:
+        """A commit message as a checkpoint stores it. Only what is not plain data is pickled."""
+        return encoding.encode(encoding.pack([message]))
 
-    def decode_message(self, data: Any) -> Any:
-        return data
+    def decode_message(self, data: bytes) -> Any:
+        return encoding.decode(data, list[Any])[0]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,7 +1,7 @@
 """What a source is: a snapshot, cut into splits on the driver, each of which a worker reads."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
 from raypipe.data.block import Chunk
@@ -78,14 +78,14 @@ class InputSplit:
         """How to pickle a list of splits of this class."""
         return list, (list(splits),)
 
-    file = None  # until every user has moved to `label`
+    file: Any = field(default=None, kw_only=True)  # until every user has moved to `label`
 
 
 class InputSplits(list[InputSplit]):
     """Lets a class of splits pickle thousands of them without holding the driver up."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        kinds = set(map(type, self))
+        kinds = {type(split) for split in self}
         return (kinds.pop() if len(kinds) == 1 else InputSplit).reduce_many(self)
 
 

@@ -89,8 +89,9 @@ def record(
         for number, own in zip(numbers.tolist(), np.split(order, starts[1:])):
             split = split_index.splits[number]
             source = described[np.searchsorted(split_index.first_splits, number, "right") - 1]
-            facts = split.label or "", *split.stamp
-            lines = source.files.setdefault(key_of(split), _File(*facts)).lines
+            lines = source.files.setdefault(
+                key_of(split), _File(split.label or "", *split.stamp)
+            ).lines
             lines.setdefault(step, []).extend(_lines(firsts[own], lasts[own]))
     (run_dir / SOURCES_FILE).write(msgspec.json.encode(stored))
     kept[report.run_id] = _Kept(run_dir, ops)

@@ -142,7 +142,7 @@ class _Pruner:
         keys = {k: hive.value(text, kind) for k, text, kind in file.keys if k in used - own.keys()}
         self._folders = footer_bounds.folder_bounds(keys)
         self._leaves = {
-            name: (leaf, own[name].type)  # type: ignore[union-attr]
+            name: (leaf, own[name].type)
             for leaf, name in reader.leaves.items()
             if name in used
             and stored.names.count(name) == 1

@@ -154,8 +154,8 @@ class FileSink(Write, Sink):
         sizes = {name: entry.size for name, entry in waiting.items()}
         return Staged(is_kept, holds=lambda m: all(sizes.get(p.name) == p.size for p in m[0]))
 
-    def encode_message(self, message: Message) -> Any:
+    def encode_message(self, message: Message) -> bytes:
         return parts.encode(message)
 
-    def decode_message(self, data: Any) -> Message:
+    def decode_message(self, data: bytes) -> Message:
         return parts.decode(data)

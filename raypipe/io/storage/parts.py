@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from raypipe.data import columns as cols
+from raypipe.data import encoding
 from raypipe.io.column_types import ColumnTypes, Witness
 
 # Holds empty rows until some other row shows what the columns are.
@@ -26,15 +27,15 @@ class Part:
 Message = tuple[list[Part], ColumnTypes]
 
 
-def encode(message: Message) -> list[Any]:
+def encode(message: Message) -> bytes:
     """Checkpoints hold this, so its shape must stay."""
     parts, types = message
     files = [[part.name, part.partition, part.rows, part.size, part.schema] for part in parts]
     witnesses = {name: list(map(list, shown)) for name, shown in types.witnesses.items()}
-    return [files, types.types, witnesses]
+    return encoding.encode(encoding.pack([files, types.types, witnesses]))
 
 
-def decode(data: list[Any]) -> Message:
-    files, types, witnesses = data
+def decode(data: bytes) -> Message:
+    files, types, witnesses = encoding.decode(data, list[Any])
     shown = {name: [Witness(*one) for one in some] for name, some in witnesses.items()}
     return [Part(*file) for file in files], ColumnTypes(types, shown)
