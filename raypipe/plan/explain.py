@@ -35,8 +35,6 @@ def _step_text(plan: Plan, step: StepSpec) -> str:
             notes.append("a small side is broadcast")
     if isinstance(step.op, SharedRead):
         notes.append("shares the read above")
-    if isinstance(step.op, Read) and step.op.filters:
-        notes.append(f"prunes by: {step.op.condition!r:.200}")
     if columns is not None:
         notes.append(f"columns: {shortlist(sorted(columns), 12) or 'none'}")
     for edge in (plan.edges[edge] for edge in step.edges):

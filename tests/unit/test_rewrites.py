@@ -48,7 +48,7 @@ PLANS = {
             "shuffle  (send; shuffle to stage 2)",
             "shuffle  (receive)",
         ],
-        "push_filters, push_columns",
+        "push_filters, push_predicates, push_columns",
     ),
     "no filter passes a function": (
         lambda read: read().map(abs, "b", "d").filter(col("a") > 1),

@@ -130,9 +130,7 @@ def test_a_missing_part_is_an_error(tmp_path):
 def test_only_the_parts_that_differ_are_rewritten(tmp_path, monkeypatch):
     rewritten = []
     widen = part_writer.widen_part
-    monkeypatch.setattr(
-        "raypipe.driver.outputs.widen_part", lambda *a: rewritten.append(a[2]) or widen(*a)
-    )
+    monkeypatch.setattr(part_writer, "widen_part", lambda *a: rewritten.append(a[2]) or widen(*a))
     rows = [{"w": 2}] * 2 + [{"w": 2.5, "note": "x"}] * 4
     rp.from_items(rows).write_parquet(tmp_path / "out", rows_per_file=2, executor="local")
     assert len(rewritten) == 1
