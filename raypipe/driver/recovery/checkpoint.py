@@ -9,6 +9,7 @@ import contextlib
 import os
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import msgspec
 
@@ -21,10 +22,9 @@ from raypipe.driver.recovery.saved_parts import SavedParts
 from raypipe.driver.recovery.saved_ranges import SavedRanges, damaged
 from raypipe.driver.scheduling.tasks import CommittedRange
 from raypipe.errors import CheckpointError
-from raypipe.io.sink import Collect
+from raypipe.io.sink import Collect, Sink
 from raypipe.io.source import Source
-from raypipe.io.storage.file_sink import FileSink
-from raypipe.io.storage.files import File, Location, writing
+from raypipe.io.storage.files import Location, writing
 from raypipe.io.storage.lock import Busy, Lapsed, Lock
 from raypipe.plan.node import Dag
 from raypipe.plan.stages import Plan, Pool
@@ -32,9 +32,9 @@ from raypipe.plan.stages import Plan, Pool
 
 def _action_name(dag: Dag) -> str:
     """Tells apart the actions that share a checkpoint: by their outputs, or else their steps."""
-    folders = sorted(sink.op.folder.identity for sink in dag.sinks if isinstance(sink.op, FileSink))
+    outputs = sorted(sink.op.identity for sink in dag.sinks if isinstance(sink.op, Sink))
     shape = [(node.name, stored_names.fields(node.op).get("locations", ())) for node in dag.nodes]
-    return fingerprint.digest(folders or shape)
+    return fingerprint.digest(outputs or shape)
 
 
 def _listing(heading: str, items: Sequence[str]) -> str:
@@ -48,7 +48,7 @@ class Checkpoint:
         root: Location,
         dag: Dag,
         plan: Plan,
-        files: Mapping[str, Sequence[File]],
+        snapshots: Mapping[str, Any],
         split_bytes: int | None,
         log: Callable[..., None],
     ) -> None:
@@ -58,14 +58,14 @@ class Checkpoint:
         self.shuffle_blocks = self._saved.blocks
         self.file = self.folder / "job.json"
         self._lock, self._lease = contextlib.ExitStack(), Lock(self.folder, wait=False)
-        self._job_facts = JobFacts(dag, files)
+        self._job_facts = JobFacts(dag, snapshots)
         stages = [[plan.steps[step].name for step in stage.steps] for stage in plan.stages]
         self._cutting = {"the cutting into stages": fingerprint.digest((stages, split_bytes))}
         self._facts = self._job_facts.describe()
         self._record = JobRecord(VERSION, uuid.uuid4().hex[:12], {})
         if self.file.exists():
             self._record = self._read()
-            self._refuse_changes(files)
+            self._refuse_changes(snapshots)
 
     def _read(self) -> JobRecord:
         try:
@@ -73,12 +73,12 @@ class Checkpoint:
         except msgspec.DecodeError as error:
             raise damaged(self.file, error) from None
 
-    def _refuse_changes(self, files: Mapping[str, Sequence[File]]) -> None:
+    def _refuse_changes(self, snapshots: Mapping[str, Any]) -> None:
         stored, root = self._record, self._root.shown
         if stored.version > VERSION:
             raise CheckpointError(f"{root} was written by a newer raypipe.")
         if stored.version == 1:
-            ways = list(format_1_facts.describe(self._dag, files, stored.facts))
+            ways = list(format_1_facts.describe(self._dag, snapshots, stored.facts))
         else:
             # A version that is added later vouches only for what could not be compared.
             had_none = [node for node in self._dag.nodes if version_fact(node) not in stored.facts]
@@ -91,7 +91,7 @@ class Checkpoint:
                 "a function and resume, give its step a version= from the start."
             )
         # A writer takes no version, and format 1 could not be given one afterwards.
-        steps = [n for n in self._facts.unknown if not isinstance(n.op, FileSink)]
+        steps = [n for n in self._facts.unknown if not isinstance(n.op, Sink)]
         if steps and stored.version > 1 and self._saved.ranges.entries():
             unknown = [name for node in steps for name in self._facts.unknown[node]]
             raise CheckpointError(

@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from raypipe.data import columns as cols
 from raypipe.io.memory import MemorySource
-from raypipe.io.storage.files import File, Location
+from raypipe.io.source import Read
+from raypipe.io.storage.files import Location
 from raypipe.plan.node import Node
 
 IN_MEMORY = "the rows in memory"  # stands for a path
@@ -125,11 +126,12 @@ def _constants(code: Any) -> dict[str, Any]:
     return {**closed, **called, "defaults": code.__defaults__}
 
 
-def describe_inputs(node: Node, files: Iterable[File]) -> dict[str, Any]:
-    """Each of a source's inputs, by path, with what shows that it has changed."""
+def describe_inputs(node: Node, snapshot: Any) -> dict[str, Any]:
+    """Each of a source's inputs, by name, with what shows that it has changed."""
     if isinstance(node.op, MemorySource):
         return {IN_MEMORY: digest((node.op.count, node.op.data))}
-    return {file.location.identity: [file.size, file.modified] for file in files}
+    assert isinstance(node.op, Read)
+    return node.op.versions(snapshot)
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from raypipe.data import shuffle_block
@@ -11,8 +11,7 @@ from raypipe.driver.recovery.value_digest import Digest
 from raypipe.driver.user_code.reach import Variable
 from raypipe.errors import CheckpointError
 from raypipe.io.memory import Materialized, MemorySource
-from raypipe.io.source import Source
-from raypipe.io.storage.files import File
+from raypipe.io.source import WHOLE_SNAPSHOT, Read
 from raypipe.plan.node import Dag, Node
 from raypipe.support.members import ABSENT
 
@@ -85,7 +84,7 @@ def _describe_materialized(source: Materialized) -> tuple[str, str]:
 
 
 class JobFacts:
-    def __init__(self, dag: Dag, files: Mapping[str, Sequence[File]]) -> None:
+    def __init__(self, dag: Dag, snapshots: Mapping[str, Any]) -> None:
         self._dag = dag
         self._read: dict[Any, tuple[_Item, str, Digest]] = {}  # each with its digest as it stood
         self._inputs: dict[str, Any] = {}
@@ -98,8 +97,12 @@ class JobFacts:
             elif isinstance(op, Materialized):
                 self._inputs[rows], layout = _describe_materialized(op)
                 self.layouts.append(layout)
-            elif isinstance(op, Source):
-                self._inputs |= fingerprint.describe_inputs(node, files.get(node.name, ()))
+            elif isinstance(op, Read):
+                # A version that is not a file's has the same name in every source.
+                self._inputs |= {
+                    f"{node.name}: {name}" if name == WHOLE_SNAPSHOT else name: version
+                    for name, version in op.versions(snapshots[node.name]).items()
+                }
 
     def describe(self, without_version: Collection[Node] = ()) -> Facts:
         """Steps that are `without_version` are described by their code, even if they have one."""

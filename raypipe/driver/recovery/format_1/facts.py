@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import islice, product
 from typing import Any
 
@@ -14,7 +14,6 @@ from raypipe.driver.recovery import stored_names
 from raypipe.driver.recovery.fingerprint import IN_MEMORY, Digester, describe_inputs, hashed
 from raypipe.driver.recovery.stored_names import is_ours
 from raypipe.driver.recovery.value_digest import fields_in_use
-from raypipe.io.storage.files import File
 from raypipe.plan.node import Dag, Node, in_order
 
 # The fields that format 1 digested, by the kind of step. Every source also had `wanted`.
@@ -155,12 +154,12 @@ def _describe_step(node: Node) -> Iterator[tuple[str, Any]]:
 
 
 def describe(
-    dag: Dag, files: Mapping[str, Sequence[File]], stored: Mapping[str, Any]
+    dag: Dag, snapshots: Mapping[str, Any], stored: Mapping[str, Any]
 ) -> Iterator[dict[str, Any]]:
     """The job as format 1 described it: once if raypipe was installed, and once if not."""
     inputs: dict[str, Any] = {}
     for node in (node for node in dag.nodes if not node.inputs):
-        inputs |= with_earlier_digest(node, describe_inputs(node, files.get(node.name, ())), stored)
+        inputs |= with_earlier_digest(node, describe_inputs(node, snapshots[node.name]), stored)
     for digester in map(_Digester, (False, True)):
         yield inputs | {
             f"{node.name}: {what}": digester.of(value).hex()
