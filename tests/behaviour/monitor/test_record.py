@@ -129,10 +129,10 @@ def test_a_stopped_run_does_not_read_a_huge_file_to_number_its_lines(tmp_path, m
     rp.read_jsonl(path).map(fail_tens).count(max_failures=1.0, split_bytes=500, executor="local")
     (file,) = seen
     batches = [batch for *_, offset in file._settled for batch in file.load(offset)]
-    file._catalog.lines.clear()
-    file._catalog._first_lines.clear()
+    file._split_index.lines.clear()
+    file._split_index._first_lines.clear()
     for counting_bytes, expected in (0, [1, 11, 21, 31] + [None] * 6), (2000, range(1, 100, 10)):
-        groups = FailureGroups(file._plan, file._catalog, counting_bytes)
+        groups = FailureGroups(file._plan, file._split_index, counting_bytes)
         found = [json.loads(line) for batch in batches for line in groups.add(batch).to_pylist()]
         assert [failure["line"] for failure in found] == list(expected)
 
