@@ -21,6 +21,7 @@ from raypipe.api.sources import (
     read_files,
     read_jsonl,
     read_parquet,
+    read_source,
     read_text,
     read_webdataset,
     read_with,
@@ -42,6 +43,8 @@ from raypipe.errors import (
 from raypipe.failures.records import Failure, FailureGroup
 from raypipe.functions.captured import capture
 from raypipe.io.formats.custom import Reader, Writer
+from raypipe.io.sink import Sink, SinkWriter, WriteJob
+from raypipe.io.source import InputSplit, Scan, Source
 from raypipe.monitor.logs import configure_logging
 from raypipe.monitor.report import Report
 from raypipe.transforms.keyed.group_by_reducer import Reducer
@@ -60,6 +63,7 @@ __all__ = [
     "GraphError",
     "Grouped",
     "InitError",
+    "InputSplit",
     "LazyWrite",
     "OutputError",
     "RaypipeError",
@@ -69,9 +73,14 @@ __all__ = [
     "ResourceError",
     "Row",
     "RowError",
+    "Scan",
     "SchemaError",
+    "Sink",
+    "SinkWriter",
+    "Source",
     "SourceError",
     "Tensor",
+    "WriteJob",
     "Writer",
     "capture",
     "col",
@@ -96,6 +105,7 @@ __all__ = [
     "read_files",
     "read_jsonl",
     "read_parquet",
+    "read_source",
     "read_text",
     "read_webdataset",
     "read_with",

@@ -17,6 +17,7 @@ from raypipe.api.types import (
 from raypipe.api.writes import Writes, folder_sink
 from raypipe.driver.settings import PathLike
 from raypipe.io.formats.custom import CustomFormat, Writer
+from raypipe.io.sink import Sink
 from raypipe.io.storage.files import locate
 from raypipe.monitor.report import Report
 
@@ -109,3 +110,60 @@ class CustomWrites(Writes):
             format, locate(folder, filesystem), mode, schema, partition_by, rows_per_file
         )
         return self._write(write, lazy, name, options)
+
+    @overload
+    def write_sink(
+        self,
+        sink: Sink,
+        *,
+        lazy: Literal[False] = False,
+        name: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Report: ...
+    @overload
+    def write_sink(
+        self, sink: Sink, *, lazy: Literal[True], name: str | None = None, max_failures: float = ...
+    ) -> LazyWrite: ...
+    @overload
+    def write_sink(
+        self, sink: Sink, *, lazy: bool, name: str | None = None, max_failures: float = ...
+    ) -> Report | LazyWrite: ...
+    @registry.write
+    @action
+    def write_sink(
+        self,
+        sink: Annotated[Sink, InYaml.INSTANCE],
+        *,
+        lazy: bool = False,
+        name: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Report | LazyWrite:
+        """Write to a sink of your own, which commits once, when every row has been staged.
+
+        Args:
+            sink: An instance of a subclass of `rp.Sink`.
+            lazy, name: As in `write_parquet`.
+            **options: See `rp.options`.
+
+        Returns:
+            The run's report, or with `lazy` a `LazyWrite`.
+
+        Example:
+            >>> class Ids(list, rp.SinkWriter):
+            ...     def write(self, row):
+            ...         self.append(row["id"])
+            ...     def finish(self):
+            ...         return list(self)
+            >>> class ToFile(rp.Sink):
+            ...     def writer(self, job):
+            ...         return Ids()
+            ...     def commit(self, job, messages):
+            ...         Path(job.id).write_text(str(sum(messages, [])))
+            ...     def is_committed(self, job):
+            ...         return Path(job.id).exists()
+            >>> rp.range(3).write_sink(ToFile()).rows_written
+            3
+        """
+        from raypipe.io.adapters import WriteSink
+
+        return self._write(WriteSink(sink=sink), lazy, name, options)

@@ -13,6 +13,7 @@ from raypipe.io.formats.custom import CustomSource, Reader
 from raypipe.io.formats.jsonl import JsonlSource
 from raypipe.io.formats.parquet import ParquetSource
 from raypipe.io.formats.text import TextSource
+from raypipe.io.source import Source
 from raypipe.io.storage import commit
 from raypipe.io.storage.file_source import FileSource
 from raypipe.io.storage.files import locate
@@ -236,6 +237,35 @@ def read_with(
         [{'word': 'one'}, {'word': 'two'}]
     """
     return _read(CustomSource, paths, options, reader=reader)
+
+
+@registry.source
+def read_source(
+    source: Annotated[Source, InYaml.INSTANCE], **options: Unpack[PoolOptions]
+) -> Dataset:
+    """Read from a source of your own, such as a database or a service.
+
+    Args:
+        source: An instance of a subclass of `rp.Source`.
+        **options: See `rp.Dataset`.
+
+    Returns:
+        The rows of its splits, in order.
+
+    Example:
+        >>> class Days(rp.Source):
+        ...     def snapshot(self, log):
+        ...         return ["mon", "tue"]
+        ...     def splits(self, scan):
+        ...         return [rp.InputSplit(day) for day in scan.snapshot]
+        ...     def read(self, split):
+        ...         yield {"day": split.id}
+        >>> rp.read_source(Days()).collect()
+        [{'day': 'mon'}, {'day': 'tue'}]
+    """
+    from raypipe.io.adapters import ReadSource
+
+    return Dataset(arguments.node(ReadSource(source=source), (), options))
 
 
 def forget_missing(folder: PathLike, filesystem: Any = None) -> list[str]:

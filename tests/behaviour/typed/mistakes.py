@@ -56,6 +56,8 @@ print(write.rows_written)  # wrong
 rp.run(report)  # wrong
 rp.run(rows)  # wrong
 rp.read_csv("a.csv", delimeter=";")  # wrong
+rp.read_source(rp.Sink())  # wrong
+rp.run(rows.write_sink(rp.Sink()))  # wrong
 rp.read_jsonl(42)  # wrong
 rp.from_items({"id": [1]})  # wrong
 rp.options(quite=True)  # wrong
