@@ -380,4 +380,4 @@ class Dataset(RowSteps, Results, CustomWrites):
         started = self._deliver(options, kind=Materialize, as_python=False)
         held = [(h.handle, h.output.rows, h.output.size) for h, _ in started.results(fetch=False)]
         splits, columns = started.split_index.lasting_splits(), started.split_index.delivered
-        return Dataset(arguments.node(Materialized(held=held, splits=splits, data=columns)))
+        return Dataset(arguments.node(Materialized(held=held, earlier_splits=splits, data=columns)))

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from raypipe.cli import main
-from raypipe.io.files import locate
+from raypipe.io.storage.files import locate
 from raypipe.monitor.report import BadFile, Report
 from tests.support.processes import finish, run_command, start_command, wait_until, write_files
 
