@@ -15,10 +15,9 @@ from raypipe.data.known import KnownColumns
 from raypipe.data.origins import Ints, place
 from raypipe.errors import RaypipeError
 from raypipe.failures.records import FailureBatch
-from raypipe.io.column_types import ColumnTypes
-from raypipe.io.files import Location
-from raypipe.io.sink import Part
+from raypipe.io.sink import WriteJob
 from raypipe.io.source import InputSplit
+from raypipe.io.storage.files import Location
 from raypipe.plan.node import Expectation
 from raypipe.plan.stages import Plan
 
@@ -33,7 +32,7 @@ class Job:
     """What a worker holds for the whole run."""
 
     plan: Plan
-    staging: Mapping[str, Location]  # by the name of the write step
+    staging: Mapping[str, WriteJob]  # by the name of the write step
     store: Location | None  # where shuffle blocks go, for a checkpoint
     block_rows: int | None
     remote: bool  # whether workers are processes that can be lost
@@ -117,7 +116,7 @@ class TaskMetrics:
     failures: list[FailureBatch] = field(default_factory=list)
     bad_files: list[tuple[int, int, str, str]] = field(default_factory=list)  # split, rank, why
     lines: dict[int, int] = field(default_factory=dict)  # of the splits read to their end
-    parts: dict[int, tuple[list[Part], ColumnTypes]] = field(default_factory=dict)
+    parts: dict[int, Any] = field(default_factory=dict)  # each sink's commit message
     left_out: LeftOut | None = None
 
 

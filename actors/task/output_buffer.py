@@ -9,7 +9,7 @@ from raypipe.actors.protocol import BlockMetadata, Job
 from raypipe.data import block as blocks
 from raypipe.data import origins as orig
 from raypipe.data.shuffle_block import ShuffleBlock, encode
-from raypipe.io.sink import writing
+from raypipe.io.storage.files import writing
 from raypipe.operator.exchange import CombinedBlock, Exchange
 from raypipe.support import pickling
 

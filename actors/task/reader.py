@@ -74,12 +74,12 @@ class TaskReader:
                     return
             except Exception as error:
                 split = self._spec.splits[index] if self._input.is_source else None
-                if split is None or split.file is None or isinstance(error, RaypipeError):
+                if split is None or split.label is None or isinstance(error, RaypipeError):
                     raise
                 why = type(error).__name__, message_of(error)
                 if self._root.strict and self._root.options.max_failures is None:
                     raise SourceError(
-                        f"{printable(split.file.location.shown)} cannot be read: "
+                        f"{printable(split.label)} cannot be read: "
                         f"{printable(why[1])}\n  Its lost rows would change others, so "
                         "max_bad_files= covers it only if its read has a max_failures= of its own."
                     ) from None

@@ -23,7 +23,7 @@ from raypipe.actors.task.reader import TaskReader
 from raypipe.actors.task.whole_rows import WholeRows
 from raypipe.data.block import Block, concat
 from raypipe.failures.records import FailureBatch, merge_batches
-from raypipe.io.source import Source
+from raypipe.io.source import Read
 from raypipe.operator.exchange import Exchange
 from raypipe.plan.stages import EdgeKind, StepSpec
 
@@ -44,7 +44,7 @@ class TaskRunner:
         receives = isinstance(root.op, Exchange) and root.sends is None
         self._input = inputs.Input(root.op, spec, self._pipeline.root.context, receives)
         whole_rows = None
-        if isinstance(root.op, Source) and root.op.wanted is not None:
+        if isinstance(root.op, Read) and root.op.wanted is not None:
             whole_rows = WholeRows(root.op, spec.splits, loop_for(root, lambda batch: None))
             self._pipeline.show_whole_rows(whole_rows)
         self._reader = TaskReader(job, spec, self._input, self._pipeline, whole_rows)

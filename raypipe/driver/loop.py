@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from time import monotonic
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +20,8 @@ from raypipe.driver.rounds import Rounds
 from raypipe.driver.scheduling import events, preparing
 from raypipe.driver.scheduling.scheduler import Scheduler
 from raypipe.driver.scheduling.split_index import SplitIndex
-from raypipe.driver.scheduling.tasks import BlockRef
+from raypipe.driver.scheduling.tasks import BlockRef, Key
 from raypipe.driver.settings import Settings
-from raypipe.io.column_types import ColumnTypes
 from raypipe.plan.stages import Plan
 
 # When the budget is lost, earlier rows get this long, so that the first failure is the one shown.
@@ -44,7 +44,7 @@ class DriverLoop:
         split_index: SplitIndex,
         executor: Executor,
         settings: Settings,
-        types: Mapping[str, ColumnTypes],
+        on_message: Callable[[str, Key, Any], int],
         checkpoint: Checkpoint | None,
         log: Callable[..., None],
     ) -> None:
@@ -54,7 +54,7 @@ class DriverLoop:
         restored = checkpoint.committed_ranges() if checkpoint else ()
         self.scheduler = Scheduler(plan, workers, split_index.units(plan, workers), restored)
         self.execution = self.scheduler.execution
-        self.run_metrics = RunMetrics(plan, split_index, self.execution.ordered_outputs, types)
+        self.run_metrics = RunMetrics(plan, split_index, self.execution.ordered_outputs, on_message)
         self._budgets = Budgets(plan, split_index, settings.max_failures)
         self._names = [plan.stage_name(stage.id) for stage in plan.stages]
         self._has_limits = any(edge.limit is not None for edge in plan.edges)

@@ -17,7 +17,7 @@ import yaml
 from playwright.sync_api import expect
 
 from cluster.local_cluster import free_ports
-from raypipe.io.files import locate
+from raypipe.io.storage.files import locate
 from raypipe.monitor.metrics import step_labels
 from raypipe.monitor.report import Report
 from tests.support.browser import browser_page, needs, screenshot  # noqa: F401

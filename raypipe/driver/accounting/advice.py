@@ -7,7 +7,7 @@ from raypipe.driver.scheduling.split_index import SplitIndex
 from raypipe.errors import RowError, SourceError
 from raypipe.failures import post_mortem
 from raypipe.failures.records import Failure, printable
-from raypipe.io import wrong_format
+from raypipe.io.source import WRONG_FORMAT
 from raypipe.monitor.report import Report, StepStats
 
 # When these are raised before any row has passed, the step is likelier at fault than the row.
@@ -30,8 +30,8 @@ def row_error(
     lines += [
         f"  No row so far has had the column {c!r}." for c in run_metrics.unseen_by(failure.stage)
     ]
-    file = split_index.splits[orig.split_of(place)].file if not step.inputs else None
-    if diagnosis := wrong_format.diagnose(step.kind, file):
+    split = split_index.splits[orig.split_of(place)] if not step.inputs else None
+    if split and (diagnosis := split.diagnose(step.kind)):
         lines[1], advice = f"  The file cannot be read: {diagnosis}.", ""
     else:
         advice = _against_the_step(step, failure) or _about_the_budget(budget, run_metrics)
@@ -74,7 +74,7 @@ def _about_the_budget(budget: Budget, run_metrics: RunMetrics) -> str:
 def bad_file_error(run_metrics: RunMetrics) -> SourceError:
     bad = list(run_metrics.bad_files.values())[-1]
     text = f"{printable(bad.path)} cannot be read: {printable(bad.message, 600)}"
-    if bad.error != wrong_format.ERROR:
+    if bad.error != WRONG_FORMAT:
         count = len(run_metrics.bad_files)
         text += (
             f"\n  That is bad file {count}. To set such files aside and go on, pass max_bad_files=."

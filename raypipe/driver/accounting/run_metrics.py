@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from raypipe.actors.crash_marker import MarkedCall
 from raypipe.actors.protocol import PATIENT_ROWS, TaskMetrics, TaskResult
@@ -15,10 +16,7 @@ from raypipe.driver.scheduling.split_index import SplitIndex
 from raypipe.driver.scheduling.tasks import Attempt, CommittedRange, Key, TaskState, TaskStatus
 from raypipe.errors import SchemaError, suggest
 from raypipe.failures.records import FailureBatch, merge_batches
-from raypipe.io import wrong_format
-from raypipe.io.column_types import ColumnTypes
-from raypipe.io.sink import Part
-from raypipe.io.source import Source
+from raypipe.io.source import WRONG_FORMAT, Source
 from raypipe.monitor.report import BadFile
 from raypipe.plan.node import Expectation
 from raypipe.plan.stages import Plan, Route, StepSpec
@@ -42,14 +40,10 @@ class RunMetrics:
         plan: Plan,
         split_index: SplitIndex,
         ordered_outputs: Mapping[int, OrderedOutput],
-        types: Mapping[str, ColumnTypes],
+        on_message: Callable[[str, Key, Any], int],
     ) -> None:
-        self._plan, self._split_index, self._ordered_outputs, self._types = (
-            plan,
-            split_index,
-            ordered_outputs,
-            types,
-        )
+        self._plan, self._split_index, self._ordered_outputs = plan, split_index, ordered_outputs
+        self._on_message = on_message  # takes a sink's commit message, and gives its bytes
         self.counts, self.timings = Counts(), Timings()
         self._unflushed: dict[TaskState, _Unflushed] = {}
         self._names: dict[int, list[str]] = {}
@@ -65,7 +59,6 @@ class RunMetrics:
         self.rows_read: Counter[int] = Counter()  # by source step
         self.passed = [0.0] * len(plan.stages)  # the weight of each stage's committed input
         self.bad_files: dict[str, BadFile] = {}
-        self.parts: dict[str, list[tuple[Key, Part]]] = {name: [] for name in types}
         self.bytes_written = 0
         self.source_bytes = {  # by stage
             plan.steps[step].stage: sum(split.size for split in splits)
@@ -80,11 +73,9 @@ class RunMetrics:
         self.passed[committed_range.stage] += metrics.share * committed_range.weight
         for expectation in metrics.seen:
             self._unseen.pop(expectation, None)
-        for step, (parts, types) in metrics.parts.items():
+        for step, message in metrics.parts.items():
             name = self._plan.steps[step].name
-            self._types[name].merge(types)
-            self.parts[name] += [(committed_range.key, part) for part in parts]
-            self.bytes_written += sum(part.size for part in parts)
+            self.bytes_written += self._on_message(name, committed_range.key, message)
         self._undecided.append(committed_range)
 
     def observe(self, task: TaskState, result: TaskResult) -> None:
@@ -185,15 +176,15 @@ class RunMetrics:
                 self.rows_read[read] += int(min(rows, max(0, last - committed_range.start + 1)))
             for split, position, error, message in metrics.bad_files:
                 if position <= last:
-                    self._add_bad_file(root.op, split, error, message)
+                    self._add_bad_file(root.op.kind, split, error, message)
         return True
 
-    def _add_bad_file(self, source: Source, split: int, error: str, message: str) -> None:
-        path, file = self._split_index.path(split), self._split_index.splits[split].file
+    def _add_bad_file(self, reader: str, split: int, error: str, message: str) -> None:
+        path = self._split_index.path(split)
         if path and path not in self.bad_files:
             is_early = len(self.bad_files) < _MOST_DIAGNOSED_FILES
-            if is_early and (diagnosis := wrong_format.diagnose(source.kind, file)):
-                error, message = wrong_format.ERROR, diagnosis
+            if is_early and (diagnosis := self._split_index.splits[split].diagnose(reader)):
+                error, message = WRONG_FORMAT, diagnosis
             self.bad_files[path] = BadFile(path, error, message)
 
     def rows_loaded(self, step: int) -> int:

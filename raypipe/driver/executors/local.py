@@ -10,8 +10,7 @@ from raypipe.actors import crash_marker
 from raypipe.actors.protocol import AdvanceRequest, Job
 from raypipe.actors.session import Session
 from raypipe.driver.executors.base import Ready, Replied, Work, WorkerEvent
-from raypipe.io.files import locate
-from raypipe.io.sink import writing
+from raypipe.io.storage.files import locate, writing
 from raypipe.plan.stages import EdgeKind, Pool
 
 _MOST_SHUFFLE_BYTES_IN_MEMORY = 512 << 20

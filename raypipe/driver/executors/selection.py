@@ -1,15 +1,15 @@
 """Choosing an executor, and starting it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any
 
 from raypipe.driver.executors.auto import AutoExecutor
 from raypipe.driver.executors.base import Executor
 from raypipe.driver.executors.local import LocalExecutor
 from raypipe.driver.executors.ray import connection
 from raypipe.driver.settings import Settings
-from raypipe.io.files import File
-from raypipe.io.source import Source
+from raypipe.io.source import Read
 from raypipe.monitor.monitor import Monitor
 from raypipe.monitor.report import Report
 from raypipe.plan.node import Dag
@@ -28,12 +28,13 @@ def _was_connected_by_a_move() -> bool:
     return connection.identity() == _made_by_a_move
 
 
-def choose(settings: Settings, dag: Dag, files: Mapping[str, Sequence[File]]) -> tuple[str, str]:
+def choose(settings: Settings, dag: Dag, snapshots: Mapping[str, Any]) -> tuple[str, str]:
     """The executor's name, and why."""
     if settings.executor != "auto":
         return settings.executor, "it was asked for"
-    sizes = [file.size for some in files.values() for file in some]
-    rows = sum(node.op.rows_in_memory() for node in dag.nodes if isinstance(node.op, Source))
+    reads = {node.name: node.op for node in dag.nodes if isinstance(node.op, Read)}
+    sizes = [size for name, read in reads.items() for size in read.sizes(snapshots[name])]
+    rows = sum(read.rows_in_memory() for read in reads.values())
     asking = [n.name for n in dag.nodes if n.options.asks_for_resources or n.options.timeout]
     reasons = {
         "Ray is connected": connection.is_connected() and not _was_connected_by_a_move(),

@@ -33,7 +33,7 @@ class Crashes:
             self.poisoned[call.step, call.mark] = poison
             self.suspect_stages.add(task.stage)
         if not may_retry:
-            paths = [split.file.location.shown for split in task.input.splits if split.file]
+            paths = [split.label for split in task.input.splits if split.label]
             where = f" on {paths[min(task.start >> INDEX_BITS, len(paths) - 1)]}" if paths else ""
             raise ResourceError(
                 f"{self._plan.stage_name(task.stage)} lost its worker {task.setbacks.count} times "
