@@ -96,6 +96,7 @@ def calls(folder):
     return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_a_kill_at_any_point_resumes_to_the_clean_result(tmp_path):
     prepare(tmp_path / "clean")
@@ -125,6 +126,7 @@ def is_running(pid):
         return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_on_ray_leaves_no_actor_and_a_checkpoint_that_resumes(tmp_path, sent):
     prepare(tmp_path)
