@@ -71,10 +71,14 @@ class TaskSpec:
     columns: Mapping[int, KnownColumns] = field(default_factory=dict)  # of a step's input, by step
     budgets: Mapping[int, float] = field(default_factory=dict)  # the most rows that a step may fail
     sent: Mapping[int, int] = field(default_factory=dict)  # rows already delivered, by edge
-    window: RecomputeSpec | None = None
+    recompute: RecomputeSpec | None = None
     quota: int | None = None  # the rows after which a limit needs no more
     track_each_row: bool = False
     poisoned: Mapping[tuple[int, int], PoisonRow] = field(default_factory=dict)  # by step and row
+
+    @property
+    def window(self) -> RecomputeSpec | None:
+        return self.recompute
 
     def handles(self) -> list[Any]:
         """Those of every block that the task may read."""
@@ -96,8 +100,8 @@ class BlockMetadata(NamedTuple):
     skip: int  # the rows that this slot gave earlier, since the last flush
     rows: int
     size: int
-    # The same if the same rows go to the same buckets. It shows whether a remake can stand in.
-    fingerprint: int
+    # The same if the same rows go to the same buckets. A recomputed block must match it.
+    checksum: int
     sample: bytes = b""
     ranks: Ints | None = None
     stored: Location | None = None

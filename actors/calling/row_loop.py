@@ -65,7 +65,7 @@ class RowLoop:
         self.completed: Callable[[Row, int], Row] | None = None
         self.known_columns = spec.columns.get(step.id, {})
         self.gave_up = False  # whether it has left rows undone, because the run is lost
-        self._room = math.inf if spec.window else spec.budgets.get(step.id, math.inf)
+        self._room = math.inf if spec.recompute else spec.budgets.get(step.id, math.inf)
         self.most_run_seconds = float("inf")
         self.left_out: left_out.LeftOut = {}  # since the last flush
         self._sites: dict[tuple[type, Any], FailureSite] = {}

@@ -22,7 +22,7 @@ class RegroupRunner:
         spec, step, began = self._spec, self._job.plan.root(self._spec.stage), perf_counter()
         exchange, cuts = step.op, spec.bounds[1:-1]
         assert isinstance(exchange, Exchange)
-        slots = [spec.window.slot] if spec.window else range(len(cuts) + 1)
+        slots = [spec.recompute.slot] if spec.recompute else range(len(cuts) + 1)
         buffers = [OutputBuffer(self._job, slot, SHUFFLE_BYTES) for slot in slots]
         for handle in (handle for side in spec.inputs for handle in side):
             for shuffle_block in fetch(handle):
@@ -34,9 +34,7 @@ class RegroupRunner:
         for metadata, taken in filter(None, map(OutputBuffer.take, buffers)):
             # Which row stands for its key can differ when an input is recomputed. The checksums
             # of the inputs have already shown that the same rows are in the same buckets.
-            result.outputs.append(
-                metadata._replace(fingerprint=0) if exchange.combines else metadata
-            )
+            result.outputs.append(metadata._replace(checksum=0) if exchange.combines else metadata)
             blocks[metadata.slot] = taken
         return result, blocks
 

@@ -52,8 +52,8 @@ class TaskRunner:
         self._buffers = self._pipeline.output_buffers
         for buffer in self._buffers:
             buffer.skip = spec.sent.get(buffer.slot, 0)
-            if spec.window:
-                buffer.skip, buffer.most = spec.window.skip, spec.window.rows or buffer.most
+            if spec.recompute:
+                buffer.skip, buffer.most = spec.recompute.skip, spec.recompute.rows or buffer.most
         stage = job.plan.stages[spec.stage]
         targets = (job.plan.edges[edge].target for edge in stage.outputs)
         self._fixed_rows = stage.fixed_rows
@@ -93,7 +93,7 @@ class TaskRunner:
         if batch.cause.step == self._root.id:
             batch = self._input.asked_for(batch)
         self._failures += len(batch.details)
-        if self._spec.window is None and len(batch.details):
+        if self._spec.recompute is None and len(batch.details):
             self._pipeline.metrics.failures.append(batch)
 
     def _unflushed_metrics(self) -> TaskMetrics:
@@ -120,7 +120,7 @@ class TaskRunner:
                 break
             if self._fixed_rows and self._progress.is_at_fixed_cut:
                 yield from self._replies_during(pipeline.drain())
-            if self._spec.window is None and self._must_flush():
+            if self._spec.recompute is None and self._must_flush():
                 yield from self._replies_during(pipeline.drain())
                 if pipeline.gave_up:
                     break
@@ -143,7 +143,7 @@ class TaskRunner:
 
     def _has_enough(self) -> bool:
         spec = self._spec
-        if spec.window:
+        if spec.recompute:
             return self._buffers[0].is_satisfied
         if spec.quota is None or self._buffers[0].total < spec.quota:
             return False
@@ -177,7 +177,7 @@ class TaskRunner:
         """Send early when one batch makes far more than a buffer holds. Report if it is slow."""
         reader = self._reader
         for _ in pauses:
-            if self._spec.window:
+            if self._spec.recompute:
                 continue
             seconds = perf_counter() - max(self._began, reader.batch_began)
             over = [b for b in self._buffers if b.size >= 2 * b.full_bytes and b.may_send_early]
@@ -215,7 +215,7 @@ class TaskRunner:
 
     def _with_estimates(self, reply: Reply) -> Reply:
         """Between batches, a reply also says how the rest of the task could be shared."""
-        if not (self._spec.window or any(buffer.skip for buffer in self._buffers)):
+        if not (self._spec.recompute or any(buffer.skip for buffer in self._buffers)):
             result = reply[0]
             result.seconds_left = self._seconds_left()
             result.split_at = self._progress.split_point(self._request.stop, result.seconds_left)

@@ -182,7 +182,7 @@ def test_a_checksum_depends_on_the_rows_and_not_on_their_batches(unreliable, mon
         unreliable(0)
         steps[step].count(block_rows=50)
         outputs = [block.output for block in sent]
-        return sum(o.fingerprint for o in outputs) % 2**64, sum(o.rows for o in outputs)
+        return sum(o.checksum for o in outputs) % 2**64, sum(o.rows for o in outputs)
 
     (whole, few), (batched, many) = checksum(rp.range(900), 1000), checksum(rp.range(900), 50)
     assert whole == batched and few < many

@@ -269,7 +269,7 @@ class Scheduler:
         limits = execution.plan.root(task.stage).limits
         if block := task.recomputes:
             rows = None if block.reaches_stop else block.output.rows
-            spec.window = RecomputeSpec(block.output.slot, block.output.skip, rows)
+            spec.recompute = RecomputeSpec(block.output.slot, block.output.skip, rows)
         elif limits and limits[0][0] in state.stage.outputs and not spec.regroups:
             room = execution.ordered_outputs[limits[0][0]].room
             spec.quota = int(room) + sum(task.sent.values())

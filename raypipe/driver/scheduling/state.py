@@ -61,7 +61,7 @@ class ExecutionState:
         self._has_given_up = False  # after which no work is sure to be whole
         self._restored: dict[tuple[int, Key], list[CommittedRange]] = {}
         for committed in sorted(restored, key=lambda committed: committed.start):
-            self._restored.setdefault((committed.stage, committed.unit), []).append(committed)
+            self._restored.setdefault((committed.stage, committed.input_key), []).append(committed)
         self._add_inputs(list(sources))
 
     @property
@@ -236,7 +236,7 @@ class ExecutionState:
     def _replace(
         self, block: BlockRef, result: TaskResult, handles: Mapping[int, Any], node: str
     ) -> None:
-        if [output.fingerprint for output in result.outputs] != [block.output.fingerprint]:
+        if [output.checksum for output in result.outputs] != [block.output.checksum]:
             raise Diverged(self.plan.stage_name(block.input.stage))
         block.status, block.node = BlockStatus.AVAILABLE, node
         block.handle = handles[block.output.slot]
@@ -248,15 +248,15 @@ class ExecutionState:
     def update(self, awaiting_columns: Collection[int]) -> list[TaskState]:
         """Plan, finish and cancel stages, and pass ordered blocks on. Gives the cancelled tasks."""
         cancelled: list[TaskState] = []
-        is_settled = False
-        while not is_settled:
+        is_stable = False
+        while not is_stable:
             unfinished = [state for state in self.stages if not state.done]
             for state in unfinished:
                 self._plan_barriers(state)
                 if self._is_unneeded(state, awaiting_columns):
                     cancelled += self._cancel(state)
                 self._finish_and_release(state)
-            is_settled = not any(self._is_unneeded(s, awaiting_columns) for s in unfinished)
+            is_stable = not any(self._is_unneeded(s, awaiting_columns) for s in unfinished)
         return cancelled
 
     def _plan_barriers(self, state: StageState) -> None:

@@ -150,7 +150,7 @@ class CommittedRange(NamedTuple):
     """What a task did between two flushes. It is what a checkpoint stores."""
 
     stage: int
-    unit: Key
+    input_key: Key
     start: int
     stop: int
     metrics: TaskMetrics
@@ -160,4 +160,4 @@ class CommittedRange(NamedTuple):
 
     @property
     def key(self) -> Key:
-        return (*self.unit, self.start)
+        return (*self.input_key, self.start)
