@@ -14,6 +14,7 @@ from raypipe.data.origins import Origins
 _BATCH_ROWS = 1 << 16
 _BATCH_BYTES = 16 << 20
 _WORST_BATCH_BYTES = 128 << 20  # if every row had a dictionary's longest value
+_UNCUT_STATISTIC_BYTES = 60  # some writers cut longer values short
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4}
 _BY_SPARK = b"org.apache.spark.sql.parquet.row.metadata"
 
@@ -47,6 +48,16 @@ def _leaves(array: pa.Array) -> Iterator[pa.Array]:
 
 def _start(chunk: Any) -> int:
     return int(chunk.dictionary_page_offset or chunk.data_page_offset)
+
+
+def _usual_length(chunk: Any) -> int | None:
+    """The footer's two values are a free sample, where they are short or like the stored ones."""
+    statistics = chunk.statistics
+    if statistics is None or not statistics.has_min_max:
+        return None
+    length = max(len(statistics.min_raw), len(statistics.max_raw), 1)
+    is_as_stored = 2 * chunk.total_uncompressed_size >= length * chunk.num_values
+    return length if length < _UNCUT_STATISTIC_BYTES or is_as_stored else None
 
 
 def _counts(times: pa.Array) -> Any:
@@ -116,6 +127,8 @@ class Reader:
         dictionary_bytes = chunk.data_page_offset - _start(chunk)
         has_many = chunk.total_compressed_size - dictionary_bytes > 1.5 * chunk.num_values
         is_sampled = has_many or "DICTIONARY" not in encodings
+        if has_many and "DELTA_BYTE_ARRAY" not in encodings and (length := _usual_length(chunk)):
+            return length, length
         self.fetch(index)
         file = self.reopened(read_dictionary=None if is_sampled else [leaf])
         for batch in file.reader.iter_batches(64 if is_sampled else 1024, [index], [leaf], False):

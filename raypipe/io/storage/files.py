@@ -31,6 +31,7 @@ COMPRESSIONS = {
     ".xz": "xz",
 }
 REMOTE_READ_BYTES = 4 << 20
+_SMALL_BYTES = 64 << 10  # a local file of this size is read with one call
 _REQUESTS_AT_ONCE = 16
 # What a network mount says once its own retries are over. The file is not to blame.
 _MOUNT_ERRORS = (errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN)
@@ -206,7 +207,8 @@ class File:
     @property
     def extension(self) -> str:
         """The extension that says what the file holds, whether or not it is compressed."""
-        stem, extension = os.path.splitext(self._name)
+        stem, dot, last = self._name.rpartition("/")[2].lstrip(".").rpartition(".")
+        extension = dot and dot + last
         if extension == ".tgz":
             return ".tar"
         return os.path.splitext(stem)[1] if extension in COMPRESSIONS else extension
@@ -224,7 +226,8 @@ class File:
         descriptor = os.open(place.path, os.O_RDONLY)
 
         def check() -> None:
-            if self.version and local_file_differs(listed, os.fstat(descriptor)):
+            facts = place.path, self.size, self.modified, self.version
+            if self.version and local_file_differs(*facts, os.fstat(descriptor)):
                 raise changed(place.shown) from None
 
         try:
@@ -240,9 +243,30 @@ class File:
         finally:
             os.close(descriptor)
 
-    @contextlib.contextmanager
-    def open(self) -> Iterator[tuple[IO[bytes], Any]]:
+    def _read_small(self) -> bytes | None:
+        """A small local file's bytes. None if anything is amiss, which `open_raw` will explain."""
+        path = self.location.path
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                data, status = os.read(descriptor, self.size), os.fstat(descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return None
+        differs = local_file_differs(path, self.size, self.modified, self.version, status)
+        return None if differs or len(data) != self.size else data
+
+    def open(self) -> contextlib.AbstractContextManager[tuple[IO[bytes], Any]]:
         """The content, decompressed, and the stored file under it, which tells how far it is."""
+        is_small = self.size <= _SMALL_BYTES and self.version and self.location.is_local
+        if is_small and not self.compression and (data := self._read_small()) is not None:
+            raw = pa.BufferReader(data)
+            return contextlib.nullcontext((raw, raw))
+        return self._open_stream()
+
+    @contextlib.contextmanager
+    def _open_stream(self) -> Iterator[tuple[IO[bytes], Any]]:
         with self.open_raw() as raw:
             if self.compression is None or not self.size:
                 yield raw, raw

@@ -107,7 +107,8 @@ class Listing:
             if entry.is_folder or (not entry.size and below.endswith(FOLDER_MARKER)):
                 continue
             parts = below.split("/")
-            if entry.is_file and _matches(parts, patterns):
+            is_plain = not patterns and len(parts) == 1 and not below.startswith((".", "_"))
+            if entry.is_file and (is_plain or _matches(parts, patterns)):
                 by_name = patterns and patterns[-1] != "**" and not _matches(parts[:-1], patterns)
                 file = File(self.base / below, entry.size, entry.modified, below, entry.version)
                 (self.named if by_name else self.inside).append(file)

@@ -7,7 +7,7 @@ import stat
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from pyarrow import fs as pafs
 
@@ -128,13 +128,6 @@ def _entry(info: Any) -> Entry:
     return Entry(info.path, info.is_file, is_folder, info.size or 0, info.mtime_ns)
 
 
-class _Inode(NamedTuple):
-    host: str
-    device: int
-    number: int
-    listed_at: int
-
-
 class LocalStore(Store):
     """It lists for itself, because Arrow does not tell a file's inode."""
 
@@ -184,17 +177,18 @@ def _local_entry(path: str, status: os.stat_result, now: int) -> Entry:
     )
 
 
-def local_file_differs(listed: Entry, opened: os.stat_result) -> bool:
+def local_file_differs(
+    path: str, size: int, modified: int | None, version: Any, opened: os.stat_result
+) -> bool:
     """Whether an open file is not the one that was listed, as it then was."""
-    inode = _Inode(*listed.version)
-    is_touched = opened.st_mtime_ns != listed.modified
-    if opened.st_size != listed.size:
+    host, device, inode, listed_at = version
+    is_touched = opened.st_mtime_ns != modified
+    if opened.st_size != size:
         return True
-    if (inode.host, inode.device) == (_HOST, opened.st_dev):
-        return is_touched or opened.st_ino != inode.number
+    if host == _HOST and device == opened.st_dev:
+        return is_touched or bool(opened.st_ino != inode)
     # Another machine may have a copy of its own, with the time at which that was made.
-    is_newer = opened.st_ctime_ns > inode.listed_at
-    return is_touched and is_newer and UPLOADED_FOLDER not in listed.path
+    return is_touched and opened.st_ctime_ns > listed_at and UPLOADED_FOLDER not in path
 
 
 def store_of(filesystem: Any) -> Store:
