@@ -44,18 +44,6 @@ from raypipe.support import gc
 MOST_RESTARTS = 5
 
 
-class _Receiver(dict[str, Any]):  # until the driver loop takes `Outputs.receive`
-    def __init__(self, outputs: Outputs) -> None:
-        super().__init__(dict.fromkeys(outputs.sinks))
-        self._outputs = outputs
-
-    def __call__(self, name: str, key: Any, message: Any) -> int:
-        return self._outputs.receive(name, key, message)
-
-    def __getitem__(self, name: str) -> Any:
-        return self._outputs._jobs[name].driver_state.types
-
-
 class Run:
     def __init__(self, dag: Dag, settings: Settings, name: str | None = None) -> None:
         self._written_dag = self._dag = annotate(dag)
@@ -221,7 +209,7 @@ class Run:
                 self.split_index,
                 self._executor,
                 self._settings,
-                _Receiver(self._outputs),
+                self._outputs.receive,
                 self._checkpoint,
                 self.log,
             )
@@ -273,8 +261,6 @@ class Run:
     def _commit(self) -> None:
         assert self._driver_loop is not None
         run_metrics = self._driver_loop.run_metrics
-        for name, parts in getattr(run_metrics, "parts", {}).items():  # goes with _Receiver
-            self._outputs._received[name] = [(key, ([part], None)) for key, part in parts]
         self._overlaps.refuse_loss(self._failed_from, run_metrics.bad_files)
         self._outputs.prepare(self, self._columns_into)
         # What failed is on record before the output is visible.

@@ -1,1 +1,1 @@
-"""Sources, output formats and the commit."""
+"""The protocols of sources and sinks, and those that are built in."""

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import InitVar, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -211,11 +211,6 @@ class Materialized(Read):
     held: Sequence[tuple[Any, int, int]] = field(default=())  # a handle, its rows and its bytes
     earlier_splits: Sequence[InputSplit] = field(default=(), metadata={"stored_as": "splits"})
     data: KnownColumns = field(default_factory=dict)
-    splits: InitVar[Any] = None  # until its one caller says `earlier_splits`
-
-    def __post_init__(self, splits: Any) -> None:
-        if isinstance(splits, list):
-            object.__setattr__(self, "earlier_splits", splits)
 
     def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         return self.data
@@ -226,7 +221,7 @@ class Materialized(Read):
     def for_workers(self) -> Read:
         return replace(self, held=(), earlier_splits=())
 
-    def splits(self, scan: Scan) -> Sequence[InputSplit]:  # type: ignore[misc]  # noqa: F811
+    def splits(self, scan: Scan) -> Sequence[InputSplit]:
         """The earlier splits come first and give no rows: they are there to be pointed to."""
         earlier = [replace(split, size=0, records=0, detail=None) for split in self.earlier_splits]
         return earlier + [

@@ -223,11 +223,3 @@ class CountRows(Operation):
 
     def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str]:
         return frozenset()
-
-
-def __getattr__(name: str) -> Any:  # until every import has moved
-    moved = {"Write": "file_sink FileSink", "Part": "parts Part", "writing": "files writing"}
-    if name not in moved:
-        raise AttributeError(name)
-    module, new = moved[name].split()
-    return getattr(__import__(f"raypipe.io.storage.{module}", fromlist=[new]), new)

@@ -1,7 +1,7 @@
 """What a source is: a snapshot, cut into splits on the driver, each of which a worker reads."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 from raypipe.data.block import Chunk
@@ -77,8 +77,6 @@ class InputSplit:
     def reduce_many(cls, splits: Sequence[Any]) -> tuple[Any, ...]:
         """How to pickle a list of splits of this class."""
         return list, (list(splits),)
-
-    file: Any = field(default=None, kw_only=True)  # until every user has moved to `label`
 
 
 class InputSplits(list[InputSplit]):
@@ -244,9 +242,3 @@ class Read(Operation, Source):
     def for_workers(self) -> "Read":
         """A copy without the data that its splits carry."""
         return self
-
-
-def __getattr__(name: str) -> Any:  # until every import has moved
-    if name != "FileSource":
-        raise AttributeError(name)
-    return __import__("raypipe.io.storage.file_source", fromlist=[name]).FileSource

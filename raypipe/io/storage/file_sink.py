@@ -20,12 +20,8 @@ from raypipe.io.storage.parts import NO_COLUMNS, Message
 from raypipe.operator.operation import Operation
 
 
-class Write(Operation):  # until format 1's table has the new name
-    pass
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FileSink(Write, Sink):
+class FileSink(Operation, Sink):
     """A job's `state` is its staging folder, and its `driver_state` a `FileCommitter`."""
 
     format: Format

@@ -4,7 +4,6 @@ import re
 
 from raypipe.io.storage.files import File
 
-ERROR = "WrongFormat"
 _HEAD_BYTES = 2048
 _SAVE_AS_CSV = "save the sheet as CSV"
 _NO_READER = "read it with read_files or read_with"

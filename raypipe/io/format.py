@@ -1,8 +1,0 @@
-"""Moved. This goes once every import has."""
-
-import importlib
-import sys
-
-from raypipe.io.storage.file_format import *  # noqa: F403
-
-sys.modules[__name__] = importlib.import_module("raypipe.io.storage.file_format")
