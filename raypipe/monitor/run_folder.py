@@ -11,12 +11,12 @@ import os
 import time
 import uuid
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import islice, takewhile
 
 from raypipe.errors import SourceError
 from raypipe.failures.records import FAILURES_FILE
-from raypipe.io.storage.files import Location, locate
+from raypipe.io.storage.files import Location
 from raypipe.monitor.page import report_page
 from raypipe.monitor.report import PAGE_FILE, REPORT_FILE, VERSION, Report
 
@@ -140,13 +140,3 @@ def folder_of(run_dir: Location, run_id: str) -> Location:
     """Where an action's record is now."""
     moved = (folder for folder in _action_folders(run_dir) if folder.path.endswith(f"-{run_id}"))
     return next(moved, run_dir)
-
-
-def last_to_write(run_dir: Location, outputs: Collection[Location]) -> Location:
-    """The record of the newest action that wrote to one of these outputs, or else the latest."""
-    names = {name for output in outputs for name in (output.shown, output.identity)}
-    for folder, report in records(run_dir):
-        local = (locate(path).identity for path in report.outputs if "://" not in path)
-        if not names.isdisjoint([*report.outputs, *local]):
-            return folder
-    return run_dir
