@@ -140,3 +140,24 @@ def test_retries_are_bounded_when_no_row_is_to_blame(on_ray, tmp_path, monkeypat
     (tmp_path / "a.bin").write_text("x")
     with pytest.raises(rp.ResourceError, match=r"lost its worker 3 times in a row on .*a\.bin"):
         rp.read_with(Deadly(), tmp_path / "a.bin").collect()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("deaths", [1, 2])
+def test_planning_calls_are_retried_as_often_as_tasks(on_ray, tmp_path, monkeypatch, deaths):
+    def die_at_first(value):
+        if (so_far := len(list(tmp_path.iterdir()))) < deaths:
+            (tmp_path / str(so_far)).touch()
+            os._exit(1)
+        return value
+
+    def prepare(plan, split_index, planner):
+        assert planner.map(die_at_first, [(7,)]) == [7]
+
+    monkeypatch.setattr("raypipe.driver.executors.setbacks.MOST_SETBACKS", 2)
+    monkeypatch.setattr("raypipe.driver.scheduling.preparing.prepare", prepare)
+    if deaths == 1:
+        assert rp.range(3).count() == 3
+    else:
+        with pytest.raises(rp.ResourceError, match="2 workers were lost while preparing files"):
+            rp.range(3).count()
