@@ -76,10 +76,6 @@ class TaskSpec:
     track_each_row: bool = False
     poisoned: Mapping[tuple[int, int], PoisonRow] = field(default_factory=dict)  # by step and row
 
-    @property
-    def window(self) -> RecomputeSpec | None:
-        return self.recompute
-
     def handles(self) -> list[Any]:
         """Those of every block that the task may read."""
         return [handle for some in (*self.inputs, *self.side_inputs.values()) for handle in some]

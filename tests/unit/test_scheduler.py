@@ -7,7 +7,7 @@ import pytest
 
 import raypipe as rp
 from benchmarks.simulate import simulate
-from raypipe.actors.task import pipeline
+from raypipe.actors.task import steps as running_steps
 from raypipe.data import shuffle_block
 from raypipe.driver.executors import selection
 from raypipe.driver.executors.base import Died, Ready, Replied
@@ -170,7 +170,7 @@ def test_a_fault_breaks_an_invariant(unreliable, monkeypatch, owner, name, fault
 def test_a_checksum_depends_on_the_rows_and_not_on_their_batches(unreliable, monkeypatch, step):
     def checksum(rows, gathered):
         sent = []
-        monkeypatch.setattr(pipeline, "_GATHER_TO_COMBINE", (gathered, 1 << 20))
+        monkeypatch.setattr(running_steps, "_GATHER_TO_COMBINE", (gathered, 1 << 20))
         monkeypatch.setattr(shuffle.Shuffle, "first_inputs", lambda s: sent.extend(*s._sides) or [])
         keyed = rows.with_column("k", rp.col("id") % 7)
         reducer = rp.Reducer(lambda key: 0, lambda n, row: n + 1, merge=lambda a, b: a + b)
