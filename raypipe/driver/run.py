@@ -62,7 +62,7 @@ class Run:
         self._began = time.monotonic()
         self._snapshots: dict[str, Any] = {}  # by the name of each source
         self._early_events: list[tuple[str, str, dict[str, Any]]] | None = []
-        self._held = contextlib.ExitStack()
+        self._exit_stack = contextlib.ExitStack()
         self._has_recorded_failures = False
         self._executor: Executor | None = None
         self._driver_loop: DriverLoop | None = None
@@ -93,12 +93,12 @@ class Run:
 
     def results(self, fetch: bool = True) -> Generator[tuple[BlockRef, list[ShuffleBlock]]]:
         """Carry the run out, giving what its `Collect` sink, if it has one, is sent."""
-        with stopping_on_sigterm(), self._held:
+        with stopping_on_sigterm(), self._exit_stack:
             self._open_record()
             try:
                 self._check_and_plan()
                 self._start()
-                yield from self._conduct(fetch)
+                yield from self._execute(fetch)
                 self._commit()
             except OverBudget as over:
                 error = self._end(over)
@@ -182,7 +182,7 @@ class Run:
         if settings.run_dir is not None:
             with writing(self._run_dir):
                 given = self._run_dir
-                self._run_dir = run_folder.claim(given, report, self._held)
+                self._run_dir = run_folder.claim(given, report, self._exit_stack)
                 report.run_dir = run_folder.shown(self._run_dir)
                 siblings = [sibling for _, sibling in run_folder.siblings(given, report)]
         self._monitor = Monitor(report, self._run_dir, settings.progress, settings.quiet, siblings)
@@ -196,7 +196,7 @@ class Run:
         for event, level, details in early:
             self.log(event, level, **details)
 
-    def _conduct(self, fetch: bool) -> Iterator[tuple[BlockRef, list[ShuffleBlock]]]:
+    def _execute(self, fetch: bool) -> Iterator[tuple[BlockRef, list[ShuffleBlock]]]:
         assert self._executor is not None
         streams = any(isinstance(sink.op, Collect) and sink.op.streams for sink in self._dag.sinks)
         for _ in range(MOST_RESTARTS + 1):
@@ -215,12 +215,12 @@ class Run:
             )
             kept, delivered = [], False
             try:
-                for held, shuffle_blocks in self._driver_loop.results(self._tick, fetch):
+                for block_ref, shuffle_blocks in self._driver_loop.results(self._tick, fetch):
                     if streams:
                         delivered = True
-                        yield held, shuffle_blocks
+                        yield block_ref, shuffle_blocks
                     else:
-                        kept.append((replace(held), shuffle_blocks))
+                        kept.append((replace(block_ref), shuffle_blocks))
                 yield from kept
                 return
             except Diverged as diverged:

@@ -4,14 +4,10 @@ Where Arrow cannot give Python's answer (an overflow, mixed types, a division by
 is evaluated row by row in Python, so that only the bad rows fail. Null goes through operators.
 """
 
-import functools
-import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-import numpy as np
 import pyarrow as pa
 
 from raypipe.data import categories
@@ -24,89 +20,9 @@ from raypipe.data.known import UNTYPED, KnownColumn, KnownColumns
 from raypipe.errors import GraphError, SchemaError, suggest
 from raypipe.operator.context import Errors, OperatorContext
 from raypipe.transforms.rows import pruning
+from raypipe.transforms.rows.operators import DECLINED, OPERATORS, NotOnArrow
 
 _RUN_ROWS = 64
-
-
-class _NotOnArrow(Exception):
-    pass
-
-
-_DECLINED = (_NotOnArrow, pa.ArrowException, ArithmeticError, TypeError)
-
-
-def _kernel(name: str, *arrays: Any) -> Any:
-    import pyarrow.compute as pc
-
-    return pc.call_function(name, list(arrays))
-
-
-def _numbers(*arrays: Any, floats: bool = False) -> list[Any]:
-    """The operands as int64 or float64. The cast raises if a value would change."""
-    if not all(cols.is_number_type(array.type) for array in arrays):
-        raise _NotOnArrow
-    floats = floats or any(pa.types.is_floating(array.type) for array in arrays)
-    return [array.cast(pa.float64() if floats else pa.int64()) for array in arrays]
-
-
-def _arithmetic(name: str, floats: bool = False) -> Callable[..., Any]:
-    return lambda *arrays: _kernel(name, *_numbers(*arrays, floats=floats))
-
-
-def _floored(python: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    """NumPy's `//` and `%` round as Python's do. Arrow's round toward zero."""
-
-    def run(a: Any, b: Any) -> Any:
-        arrays = [pa.repeat(x, 1) if isinstance(x, pa.Scalar) else x for x in _numbers(a, b)]
-        dividend, divisor = (np.asarray(array.fill_null(1)) for array in arrays)
-        if not divisor.all() or all(isinstance(x, pa.Scalar) for x in (a, b)):
-            raise _NotOnArrow
-        with np.errstate(all="raise"):
-            results = python(dividend, divisor)
-        return pa.array(results, mask=cols.null_mask(arrays[0]) | cols.null_mask(arrays[1]))
-
-    return run
-
-
-def _comparison(name: str) -> Callable[..., Any]:
-    def run(a: Any, b: Any) -> Any:
-        alike = a.type == b.type or (cols.is_text_type(a.type) and cols.is_text_type(b.type))
-        return _kernel(name, *((a, b) if alike else _numbers(a, b)))
-
-    return run
-
-
-def _logic(name: str) -> Callable[..., Any]:
-    return functools.partial(_kernel, name)
-
-
-def _connective(deciding: bool, python: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    def run(a: Any, b: Any) -> Any:
-        if a is not None and b is not None:
-            return python(a, b)
-        return deciding if a is deciding or b is deciding else None
-
-    return run
-
-
-def _invert(value: Any) -> Any:
-    return not value if isinstance(value, bool) else ~value
-
-
-def _by_instant(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def run(a: Any, b: Any) -> Any:
-        are_aware = isinstance(a, datetime) and isinstance(b, datetime) and a.tzinfo and b.tzinfo
-        return compare(by_instant(a), by_instant(b)) if are_aware else compare(a, b)
-
-    return run
-
-
-def _is_in(array: Any, choices: "_Choices") -> Any:
-    import pyarrow.compute as pc
-
-    if not (choices.array is not None and array.type == choices.array.type != pa.float64()):
-        raise _NotOnArrow
-    return pc.if_else(array.is_valid(), pc.is_in(array, choices.array), None)
 
 
 class _Choices:
@@ -119,45 +35,6 @@ class _Choices:
         return f"[{', '.join(sorted(map(repr, self.values)))}]"
 
 
-def _fill_null(a: Any, b: Any) -> Any:
-    if a.type != b.type:
-        raise _NotOnArrow
-    return _kernel("coalesce", a, b)
-
-
-def _in_python(*arrays: Any) -> NoReturn:
-    raise _NotOnArrow
-
-
-class _Operator(NamedTuple):
-    python: Callable[..., Any]
-    arrow: Callable[..., Any]
-    sees_null: bool = False
-
-
-_OPERATORS = {
-    "({} + {})": _Operator(operator.add, _arithmetic("add_checked")),
-    "({} - {})": _Operator(operator.sub, _arithmetic("subtract_checked")),
-    "({} * {})": _Operator(operator.mul, _arithmetic("multiply_checked")),
-    "({} / {})": _Operator(operator.truediv, _arithmetic("divide_checked", floats=True)),
-    "({} // {})": _Operator(operator.floordiv, _floored(operator.floordiv)),
-    "({} % {})": _Operator(operator.mod, _floored(operator.mod)),
-    "({} ** {})": _Operator(operator.pow, _in_python),
-    "-{}": _Operator(operator.neg, _arithmetic("negate_checked")),
-    "abs({})": _Operator(abs, _arithmetic("abs_checked")),
-    "({} == {})": _Operator(_by_instant(operator.eq), _comparison("equal")),
-    "({} != {})": _Operator(_by_instant(operator.ne), _comparison("not_equal")),
-    "({} < {})": _Operator(_by_instant(operator.lt), _comparison("less")),
-    "({} <= {})": _Operator(_by_instant(operator.le), _comparison("less_equal")),
-    "({} > {})": _Operator(_by_instant(operator.gt), _comparison("greater")),
-    "({} >= {})": _Operator(_by_instant(operator.ge), _comparison("greater_equal")),
-    "({} & {})": _Operator(_connective(False, operator.and_), _logic("and_kleene"), True),
-    "({} | {})": _Operator(_connective(True, operator.or_), _logic("or_kleene"), True),
-    "~{}": _Operator(_invert, _logic("invert")),
-    "{}.is_null()": _Operator(lambda a: a is None, _logic("is_null"), True),
-    "{}.fill_null({})": _Operator(lambda a, b: b if a is None else a, _fill_null, True),
-    "{}.is_in({})": _Operator(lambda a, choices: by_instant(a) in choices.values, _is_in),
-}
 _COLUMN, _LITERAL = "column", "literal"
 _ORDERINGS = ("({} < {})", "({} <= {})", "({} > {})", "({} >= {})")
 _RANKS = "\0ranks of "
@@ -308,9 +185,9 @@ class Expression:
             return known[self.columns[0]]
         try:
             kind = self._on_arrow(lambda name: pa.array([], known[name].type)).type
-        except _DECLINED:
+        except DECLINED:
             return UNTYPED
-        keeps_nulls = not any(_OPERATORS[f].sees_null for f, _ in self.program if f in _OPERATORS)
+        keeps_nulls = not any(OPERATORS[f].sees_null for f, _ in self.program if f in OPERATORS)
         return KnownColumn(kind, keeps_nulls and any(c.has_nulls for c in known.values()))
 
     @property
@@ -324,7 +201,7 @@ class Expression:
             found = self._run(
                 bounds,
                 lambda v: v if isinstance(v, _Choices) else _bounds_of_literal(v),
-                lambda form, operands: pruning.apply(form, operands, _OPERATORS[form].python),
+                lambda form, operands: pruning.apply(form, operands, OPERATORS[form].python),
             )
         except OverflowError:  # a time at the very end of Python's range
             return False
@@ -335,7 +212,7 @@ class Expression:
         return self._run(
             lambda name: _on_arrow(cols.exact(column(name))),
             lambda v: v if isinstance(v, _Choices) else _on_arrow(cols.exact([v]))[0],
-            lambda form, operands: _OPERATORS[form].arrow(*operands),
+            lambda form, operands: OPERATORS[form].arrow(*operands),
         )
 
     def _by_categories(self, block: Block) -> tuple["Expression", dict[str, Column]]:
@@ -344,7 +221,7 @@ class Expression:
         for index in range(2, len(program)) if block.is_columnar else ():
             operands = program[index - 2 : index]
             names = [name for form, name in operands if form == _COLUMN]
-            if program[index][0] not in _ORDERINGS or any(f in _OPERATORS for f, _ in operands):
+            if program[index][0] not in _ORDERINGS or any(f in OPERATORS for f, _ in operands):
                 continue
             orders = [categories.of(block.column(name)) for name in names]
             if not (orders and all(orders)) or not (
@@ -376,7 +253,7 @@ class Expression:
         try:
             result = program._on_arrow(column)
             return pa.repeat(result, len(block)) if isinstance(result, pa.Scalar) else result, block
-        except _DECLINED:
+        except DECLINED:
             pass
         values, block = context.values(block, self.columns)
         ranks = self._by_categories(block)[1]
@@ -412,12 +289,12 @@ def _bounds_of_literal(value: Any) -> Bounds | None:
 
 def _on_arrow(column: Column) -> Any:
     if isinstance(column, list) or pa.types.is_null(column.type):
-        raise _NotOnArrow
+        raise NotOnArrow
     return column
 
 
 def _on_lists(form: str, operands: list[list[Any]]) -> list[Any]:
-    python, _, sees_null = _OPERATORS[form]
+    python, _, sees_null = OPERATORS[form]
     if sees_null:
         return [python(*values) for values in zip(*operands)]
     if len(operands) == 1:

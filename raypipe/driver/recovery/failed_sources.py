@@ -133,8 +133,10 @@ def sources_of(
                 for key, file in source.files.items()
                 if key in lines
             }
-            held = kept[report.run_id].sources[index] if report.run_id in kept else None
-            yield ChosenRows(source=_readable(source, held, run_dir, filesystem), lines=chosen)
+            in_process = kept[report.run_id].sources[index] if report.run_id in kept else None
+            yield ChosenRows(
+                source=_readable(source, in_process, run_dir, filesystem), lines=chosen
+            )
 
 
 def _load(run_dir: Location, failing: set[str]) -> _Record:
@@ -158,13 +160,13 @@ def _load(run_dir: Location, failing: set[str]) -> _Record:
     return stored
 
 
-def _readable(source: _Source, held: Read | None, run_dir: Location, filesystem: Any) -> Read:
-    if isinstance(held, Materialized):
+def _readable(source: _Source, in_process: Read | None, run_dir: Location, filesystem: Any) -> Read:
+    if isinstance(in_process, Materialized):
         raise SourceError(
             "Rows that failed after materialize() cannot be read again. See rp.read_failures."
         )
-    if held is not None:
-        return held
+    if in_process is not None:
+        return in_process
     if source.recipe is None:
         raise SourceError(
             f"{source.name} held rows or code of the process that ran it. Only there, while its "

@@ -19,9 +19,9 @@ from raypipe.io.source import InputSplit, Planner, Read, Source
 from raypipe.plan.stages import Plan, Pool, Stage
 
 MOST_UNIT_BYTES = 128 << 20
-_AWAITED_UNIT_BYTES = 8 << 20
+_AWAITED_TASK_BYTES = 8 << 20
 _WORTH_A_WORKER_BYTES = 1 << 20
-_MOST_UNIT_SPLITS = 2000
+_MOST_TASK_SPLITS = 2000
 
 
 def count_records(source: Source, split: InputSplit) -> int:
@@ -154,10 +154,10 @@ class SplitIndex:
 
     def units(self, plan: Plan, workers: Mapping[Pool, int]) -> list[TaskInput]:
         return [
-            unit
+            task_input
             for step, splits in self.by_step.items()
             for stage in [plan.stages[plan.steps[step].stage]]
-            for unit in _pack(
+            for task_input in _pack(
                 plan, stage, [p for p in splits if p.records != 0], workers[stage.pool]
             )
         ]
@@ -171,8 +171,8 @@ def _pack(plan: Plan, stage: Stage, splits: list[InputSplit], workers: int) -> l
     ends = list(accumulate(split.weight for split in splits))
     total = ends[-1]
     is_awaited = plan.root(stage.id).limits or any(plan.edges[e].awaited for e in stage.outputs)
-    count = math.ceil(total / (_AWAITED_UNIT_BYTES if is_awaited else MOST_UNIT_BYTES))
-    count = max(count, math.ceil(len(splits) / _MOST_UNIT_SPLITS))
+    count = math.ceil(total / (_AWAITED_TASK_BYTES if is_awaited else MOST_UNIT_BYTES))
+    count = max(count, math.ceil(len(splits) / _MOST_TASK_SPLITS))
     # A user's function can be slow on any amount of data.
     if total > _WORTH_A_WORKER_BYTES or any(plan.steps[step].op.functions for step in stage.steps):
         count = math.ceil(count / workers) * workers
