@@ -47,7 +47,7 @@ class Session:
         try:
             for step in steps:
                 self._functions.check(step)
-            self._build([(step, {}) for step in steps if not step.sides])
+            self._build([(step, {}) for step in steps if not step.side_inputs])
         except BaseException:
             self.close()
             raise
@@ -55,10 +55,10 @@ class Session:
     def _build(self, steps: list[tuple[StepSpec, Mapping[tuple[str, str], Block]]]) -> None:
         if self._streams and self._has_classes:
             self._streams.before_constructors()
-        for step, sides in steps:
+        for step, side_inputs in steps:
             if step not in self._functions:
                 with self._profiler.setting_up(step.id):
-                    self._functions.build(step, sides)
+                    self._functions.build(step, side_inputs)
         if self._streams:
             self._streams.reseed()
 
@@ -92,13 +92,13 @@ class Session:
         plan = self._job.plan
         for step in (plan.steps[index] for index in plan.stages[spec.stage].steps):
             if step not in self._functions:
-                sides = {
+                side_inputs = {
                     key: blocks.concat(
                         [p.block for h in spec.side_inputs[edge] for p in shuffle_blocks.fetch(h)]
                     )
-                    for key, edge in step.sides.items()
+                    for key, edge in step.side_inputs.items()
                 }
-                self._build([(step, sides)])
+                self._build([(step, side_inputs)])
 
         def loop_for(step: StepSpec, record: Callable[[FailureBatch], None]) -> RowLoop:
             return RowLoop(step, self._functions.of(step), spec, self._marker, record, self._node)

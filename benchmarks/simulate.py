@@ -18,12 +18,13 @@ import raypipe as rp
 from raypipe.actors.protocol import AdvanceRequest, BlockMetadata, TaskMetrics, TaskResult
 from raypipe.driver.executors.base import Ready, Replied, WorkerEvent
 from raypipe.driver.loop import DriverLoop
-from raypipe.driver.scheduling.split_index import MOST_UNIT_BYTES, SplitIndex
+from raypipe.driver.scheduling.split_index import MOST_TASK_BYTES, SplitIndex
 from raypipe.driver.settings import Settings
 from raypipe.io.sink import CountRows
 from raypipe.io.source import InputSplit
+from raypipe.plan.cutting import cut
 from raypipe.plan.node import Dag, Node, annotate
-from raypipe.plan.stages import DEFAULT_POOL, Plan, Pool, cut
+from raypipe.plan.stages import DEFAULT_POOL, Plan, Pool
 
 SENT_BYTES = 32 << 20  # by each block, when there is a shuffle
 
@@ -88,7 +89,7 @@ def simulate(workers: int, blocks: int, shuffles: bool, call_seconds: float = 0.
     dataset = rp.range(1).map(dict)
     dataset = dataset.shuffle(seed=0) if shuffles else dataset
     plan = cut(annotate(Dag([Node(CountRows(), (dataset._node,))])))
-    split_index, block = SplitIndex(), InputSplit(None, MOST_UNIT_BYTES - 1)
+    split_index, block = SplitIndex(), InputSplit(None, MOST_TASK_BYTES - 1)
     source: Any = plan.steps[0].op
     split_index.add(0, source, [replace(block, start=index) for index in range(blocks)])
     split_index.identify(0, None)

@@ -12,6 +12,9 @@ import pytest
 
 from scripts import loopback
 
+# The fixtures and helpers that start Ray, a server or another process.
+_STARTING = {"ray_session", "server", "run_script", "start_script", "run_command", "start_command"}
+
 
 def pytest_configure(config: pytest.Config) -> None:
     if not loopback.is_isolated() and "LOOPBACK_TRIED" not in os.environ:
@@ -26,6 +29,18 @@ def pytest_configure(config: pytest.Config) -> None:
             del os.environ[name]
     os.environ.update(loopback.NO_REPORTS, HOME=str(home), RAY_TMPDIR=str(home))
     os.environ["RAYPIPE_CHECK_INVARIANTS"] = "1"  # the programs that tests start inherit it
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """A test is slow if it is marked so, or by what it uses."""
+    for item in items:
+        is_on_ray = item.get_closest_marker("repeated_on_ray") or item.path.parent.name == "cluster"
+        if is_on_ray or _STARTING.intersection(_names_in(item)):
+            item.add_marker(pytest.mark.slow)
+
+
+def _names_in(item: pytest.Item) -> list[str]:
+    return [*item.fixturenames, *item.function.__code__.co_names]
 
 
 def restart_on_loopback(config: pytest.Config) -> None:

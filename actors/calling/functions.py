@@ -54,14 +54,16 @@ class Functions:
     def check(self, step: StepSpec) -> None:
         for role, function in step.op.functions.items():
             with _setting_up(step, function):
-                datasets = [name for owner, name in step.sides if owner == role]
+                datasets = [name for owner, name in step.side_inputs if owner == role]
                 function.check_signature(step.op.arguments(role), datasets)
 
-    def build(self, step: StepSpec, sides: Mapping[tuple[str, str], Block]) -> None:
+    def build(self, step: StepSpec, side_inputs: Mapping[tuple[str, str], Block]) -> None:
         built: dict[str, Any] = {}
         for role, function in step.op.functions.items():
             with _setting_up(step, function):
-                datasets = {name: b.copy().rows() for (r, name), b in sides.items() if r == role}
+                datasets = {
+                    name: b.copy().rows() for (r, name), b in side_inputs.items() if r == role
+                }
                 for name, fn in step.op.methods(role, self._make(step, function, datasets)).items():
                     built[name] = self._callable(fn, function.is_class)
         # A retry works on a copy of the row, and only a dict brings back what it changed inside.

@@ -59,8 +59,8 @@ class Pipeline:
         self.root = next(iter(self._steps.values()))
         self._filters = self._pushed_filters()
         self._choose_forms()
-        self._union_sides = {
-            edge.id: edge.side
+        self._union_inputs = {
+            edge.id: edge.input_index
             for edge in (plan.edges[output_buffer.slot] for output_buffer in self.output_buffers)
             if edge.kind is EdgeKind.STREAM and plan.root(edge.target or 0).op.concatenates
         }
@@ -135,7 +135,7 @@ class Pipeline:
         for running in self._steps.values():
             yield from self._flow(self._hand_on(running, running.drain()))
 
-    def settle(self) -> TaskMetrics:
+    def flush(self) -> TaskMetrics:
         """Finish what the writers have staged, and start new metrics."""
         for running in self._steps.values():
             if isinstance(running, Writing) and running.writer:
@@ -229,10 +229,10 @@ class Pipeline:
                 shared = len(running.output_buffers) > 1 or running.children
                 as_it_is = isinstance(step.op, Collect) and not self._job.remote
                 block = output if as_it_is else output.compact()
-                if output_buffer.slot in self._union_sides:
+                if output_buffer.slot in self._union_inputs:
                     # Rows of different sides may share a place, and must not share a random draw.
-                    side = self._union_sides[output_buffer.slot]
-                    block = block.with_origins(orig.salted(block.origins, side))
+                    input_index = self._union_inputs[output_buffer.slot]
+                    block = block.with_origins(orig.salted(block.origins, input_index))
                 output_buffer.add(ShuffleBlock(block.copy() if shared else block))
                 yield None
             for child in running.children:

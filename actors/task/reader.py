@@ -116,7 +116,7 @@ class TaskReader:
         if self._salts:
             orig.identify(block.origins, self._salts[start >> INDEX_BITS])
         if self._whole_rows:
-            self._whole_rows.note(block, start, stop)
+            self._whole_rows.add_batch(block, start, stop)
         if self._ranks_rows:
             block = self._ranked(block, start)
         self._pipeline.add_time(self._root, self.batch_began)

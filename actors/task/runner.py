@@ -204,7 +204,7 @@ class TaskRunner:
 
     def _flush(self) -> Reply:
         result, blocks = self._empty(self._buffers, self._progress.covered)
-        result.flushed, result.metrics = True, self._pipeline.settle()
+        result.flushed, result.metrics = True, self._pipeline.flush()
         result.outputs += self._stored
         self._stored, self._failures, self._reported_batches = [], 0, 0
         self._covered_at_flush = self._progress.covered

@@ -44,7 +44,7 @@ class WholeRows:
         self._chunk, self._first, self._passed = Chunk(0, Block.empty().slice), -1, -1
         self._loaded: tuple[int, Block] = (-1, Block.empty())
 
-    def note(self, block: Block, start: int, stop: int) -> None:
+    def add_batch(self, block: Block, start: int, stop: int) -> None:
         if len(block):
             self._batches.append((int(block.origins[-1, orig.PLACE]), start, stop))
 

@@ -15,10 +15,10 @@ from raypipe.driver.run import Run
 from raypipe.errors import GraphError, InitError, RaypipeError
 from raypipe.failures import post_mortem
 from raypipe.monitor.report import Report
+from raypipe.plan.cutting import cut
 from raypipe.plan.explain import explain
 from raypipe.plan.node import Dag, Node, annotate
 from raypipe.plan.optimizer import rewrite
-from raypipe.plan.stages import cut
 
 _last_report: list[Report] = []
 

@@ -98,16 +98,16 @@ def node(
     name = options.pop("name", None) or ""
     if not all(isinstance(given, HasNode) for given in inputs):
         raise GraphError(f"{op.kind} takes datasets.")
-    sides: dict[tuple[str, str], Node] = {}
+    side_inputs: dict[tuple[str, str], Node] = {}
     plain: dict[str, Captured] = {}
     for role, given in functions.items():
         is_object = role == "reducer" and not isinstance(given, Captured)
         function = Captured(given) if is_object else capture(given)
         datasets = {k: v._node for k, v in function.values.items() if isinstance(v, HasNode)}
-        sides |= {(role, key): side for key, side in datasets.items()}
+        side_inputs |= {(role, key): side_input for key, side_input in datasets.items()}
         values = {key: value for key, value in function.values.items() if key not in datasets}
         plain[role] = replace(function, values=values)
     op = replace(op, functions=plain) if plain else op
     _check_options(op, options)
     step_options = StepOptions(**options)
-    return Node(op, tuple(given._node for given in inputs), sides, str(name), step_options)
+    return Node(op, tuple(given._node for given in inputs), side_inputs, str(name), step_options)

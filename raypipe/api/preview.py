@@ -17,7 +17,9 @@ _ASIDE = {"progress": False, "quiet": True, "run_dir": None, "checkpoint": None,
 
 
 def _needs_all_rows(node: Node) -> bool:
-    captures = any(not isinstance(side.op, MemorySource) for side in node.sides.values())
+    captures = any(
+        not isinstance(side_input.op, MemorySource) for side_input in node.side_inputs.values()
+    )
     return captures or isinstance(node.op, Exchange | Repartition)
 
 

@@ -52,7 +52,7 @@ class DriverLoop:
         self._settings, self._checkpoint, self._log = settings, checkpoint, log
         workers = checkpoint.workers(executor.workers) if checkpoint else executor.workers
         restored = checkpoint.committed_ranges() if checkpoint else ()
-        self.scheduler = Scheduler(plan, workers, split_index.units(plan, workers), restored)
+        self.scheduler = Scheduler(plan, workers, split_index.task_inputs(plan, workers), restored)
         self.execution = self.scheduler.execution
         self.run_metrics = RunMetrics(plan, split_index, self.execution.ordered_outputs, on_message)
         self._budgets = Budgets(plan, split_index, settings.max_failures)

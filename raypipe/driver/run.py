@@ -36,9 +36,9 @@ from raypipe.monitor import run_folder, runs
 from raypipe.monitor.monitor import Monitor
 from raypipe.monitor.report import Progress, Report, Snapshot
 from raypipe.monitor.run_name import default_name
+from raypipe.plan.cutting import cut
 from raypipe.plan.node import Dag, annotate
 from raypipe.plan.optimizer import rewrite
-from raypipe.plan.stages import cut
 from raypipe.support import gc
 
 MOST_RESTARTS = 5
@@ -360,7 +360,7 @@ class Run:
                 self._outputs.abort(self.log)
             if self._checkpoint:
                 if isinstance(error, OverBudget | SourceError) and self._driver_loop:
-                    self._checkpoint.forget_failures(self._plan)
+                    self._checkpoint.forget_failures()
                 self._checkpoint.end()
 
     def _count_into_report(self) -> Snapshot | None:

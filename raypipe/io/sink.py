@@ -221,5 +221,5 @@ class Collect(Operation):
 class CountRows(Operation):
     kind = "count"
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str]:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str]:
         return frozenset()

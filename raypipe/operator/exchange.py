@@ -50,11 +50,13 @@ class Exchange(Operation):
         """Whether `send` merges rows, so that its output depends on how its input was batched."""
         return False
 
-    def prepare(self, block: Block, context: OperatorContext, side: int) -> Iterable[Block]:
+    def prepare(self, block: Block, context: OperatorContext, input_index: int) -> Iterable[Block]:
         """Work on each small batch, while it is in the cache, before it is gathered to send."""
         yield block.compact()
 
-    def send(self, block: Block, context: OperatorContext, side: int) -> Iterable[ShuffleBlock]:
+    def send(
+        self, block: Block, context: OperatorContext, input_index: int
+    ) -> Iterable[ShuffleBlock]:
         """Give rows their buckets. Where rows are merged, it yields a `CombinedBlock`."""
         raise NotImplementedError
 
@@ -94,7 +96,7 @@ class Exchange(Operation):
         """Called on the driver, once every side has been sent."""
         return ShuffleStats()
 
-    def may_broadcast(self, side: int) -> bool:
+    def may_broadcast(self, input_index: int) -> bool:
         """Whether the other side can be cut anywhere, if each part is given all of this one."""
         return False
 

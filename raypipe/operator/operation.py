@@ -60,11 +60,11 @@ class Operation:
         """The functions, by role, that a built function provides."""
         return {role: built}
 
-    def named_columns(self, side: int = 0) -> Sequence[str]:
+    def named_columns(self, input_index: int = 0) -> Sequence[str]:
         """Columns that at least one row of this input must have."""
         return ()
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str] | None:
         """The input columns needed to give the `wanted` output columns. None means all."""
         use = self.row_uses.get("fn")
         return use.needs(wanted) if use and use.shape else None
@@ -96,11 +96,11 @@ class Operation:
         """Whether it only leaves rows out, so that the report can count those from the rest."""
         return False
 
-    def guards(self, side: int) -> bool:
+    def guards(self, input_index: int) -> bool:
         """Whether a row lost on the way to this input would change other rows."""
         return False
 
-    def can_replay(self, side: int) -> bool:
+    def can_replay(self, input_index: int) -> bool:
         """Whether rows that enter this input later add to its output, and change none of it."""
         return self.row_wise
 

@@ -39,7 +39,7 @@ def _step_text(plan: Plan, step: StepSpec) -> str:
         notes.append(f"columns: {shortlist(sorted(columns), 12) or 'none'}")
     for edge in (plan.edges[edge] for edge in step.edges):
         if edge.target is not None:
-            verb = "captured by" if edge.kind is EdgeKind.SIDE else f"{edge.kind.value} to"
+            verb = "captured by" if edge.kind is EdgeKind.SIDE_INPUT else f"{edge.kind.value} to"
             notes.append(f"{verb} stage {edge.target + 1}")
     return step.name + (f"  ({'; '.join(notes)})" if notes else "")
 

@@ -17,7 +17,7 @@ class Expectation(NamedTuple):
     """A column that a step names, and that some row must therefore have."""
 
     step: str
-    side: int
+    input_index: int
     column: str
 
 
@@ -26,7 +26,7 @@ class Node:
     op: Operation
     inputs: tuple["Node", ...] = ()
     # Captured datasets, by the role of the function and the name of its argument.
-    sides: Mapping[tuple[str, str], "Node"] = field(default_factory=dict)
+    side_inputs: Mapping[tuple[str, str], "Node"] = field(default_factory=dict)
     name: str = ""
     options: StepOptions = field(default_factory=StepOptions)
 
@@ -43,9 +43,9 @@ class Node:
         nodes = {node: index for index, node in enumerate(in_order([self]))}
         flat: list[Any] = [
             (
-                vars(node) | {"inputs": (), "sides": {}},
+                vars(node) | {"inputs": (), "side_inputs": {}},
                 [nodes[n] for n in node.inputs],
-                {k: nodes[n] for k, n in node.sides.items()},
+                {k: nodes[n] for k, n in node.side_inputs.items()},
             )
             for node in nodes
         ]
@@ -53,16 +53,16 @@ class Node:
 
     @property
     def parents(self) -> tuple["Node", ...]:
-        return (*self.inputs, *self.sides.values())
+        return (*self.inputs, *self.side_inputs.values())
 
     @property
     def default_name(self) -> str:
         label = self.op.label()
         return f"{self.op.kind} [{label[:80]}]" if label else self.op.kind
 
-    def input_needs(self, wanted: frozenset[str] | None, side: int) -> frozenset[str] | None:
+    def input_needs(self, wanted: frozenset[str] | None, input_index: int) -> frozenset[str] | None:
         """The columns of one input that it takes to give the `wanted` ones. None means all."""
-        needs = self.op.needs(wanted, side)
+        needs = self.op.needs(wanted, input_index)
         if needs is None or self.options.path_column:
             return None
         return needs.union(expectation.column for expectation in self.expected)
@@ -70,9 +70,9 @@ class Node:
 
 def _unpickled(data: bytes) -> Node:
     nodes: list[Node] = []
-    for fields, inputs, sides in pickle.loads(data):
+    for fields, inputs, side_inputs in pickle.loads(data):
         fields["inputs"] = tuple(nodes[index] for index in inputs)
-        fields["sides"] = {key: nodes[index] for key, index in sides.items()}
+        fields["side_inputs"] = {key: nodes[index] for key, index in side_inputs.items()}
         nodes.append(Node(**fields))
     return nodes[-1]
 
@@ -102,9 +102,9 @@ class Dag:
         # Each use of a node: the consumer, and which input it is there, or None if captured.
         self.uses: dict[Node, list[tuple[Node, int | None]]] = {node: [] for node in self.nodes}
         for node in self.nodes:
-            for side, parent in enumerate(node.inputs):
-                self.uses[parent].append((node, side))
-            for parent in node.sides.values():
+            for input_index, parent in enumerate(node.inputs):
+                self.uses[parent].append((node, input_index))
+            for parent in node.side_inputs.values():
                 self.uses[parent].append((node, None))
 
     def leading_to(self, test: Callable[[Node], bool]) -> set[Node]:
@@ -124,9 +124,9 @@ class Dag:
         for node in reversed(self.nodes):
             needs = [
                 None
-                if side is None or (user.op.row_takers() and not by_functions)
-                else user.input_needs(wanted[user], side)
-                for user, side in self.uses[node]
+                if input_index is None or (user.op.row_takers() and not by_functions)
+                else user.input_needs(wanted[user], input_index)
+                for user, input_index in self.uses[node]
             ]
             known = [columns for columns in needs if columns is not None]
             wanted[node] = frozenset().union(*known) if needs and known == needs else None
@@ -141,8 +141,10 @@ class Dag:
         for node in self.nodes:
             current = node
             if any(new[parent] is not parent for parent in node.parents):
-                sides = {key: new[side] for key, side in node.sides.items()}
-                current = replace(node, inputs=tuple(new[n] for n in node.inputs), sides=sides)
+                side_inputs = {key: new[side_input] for key, side_input in node.side_inputs.items()}
+                current = replace(
+                    node, inputs=tuple(new[n] for n in node.inputs), side_inputs=side_inputs
+                )
             new[node] = change(node, current)
         sinks = [new[sink] for sink in self.sinks]
         return None if sinks == list(self.sinks) else Dag(sinks, self.idle)
@@ -160,9 +162,9 @@ def annotate(dag: Dag) -> Dag:
 
     def annotated(node: Node, current: Node) -> Node:
         expected = frozenset(
-            Expectation(names[node], side, column)
-            for side in range(max(1, len(node.inputs)))
-            for column in node.op.named_columns(side)
+            Expectation(names[node], input_index, column)
+            for input_index in range(max(1, len(node.inputs)))
+            for column in node.op.named_columns(input_index)
         )
         return replace(current, name=names[node], expected=expected, strict=node in strict)
 
@@ -179,10 +181,12 @@ def _strict_nodes(dag: Dag) -> set[Node]:
     for index, node in enumerate(dag.nodes):
         feeding = [above[parent] for parent in node.inputs]
         main = functools.reduce(or_, feeding, 0)
-        captured = functools.reduce(or_, (above[side] for side in node.sides.values()), 0)
+        captured = functools.reduce(
+            or_, (above[side_input] for side_input in node.side_inputs.values()), 0
+        )
         strict |= captured & ~main
-        for side in filter(node.op.guards, range(len(feeding))):
-            strict |= feeding[side] & ~feeding[1 - side]
+        for input_index in filter(node.op.guards, range(len(feeding))):
+            strict |= feeding[input_index] & ~feeding[1 - input_index]
         above[node] = main | captured | 1 << index
     only_guarded: set[Node] = set()
     for node in reversed(dag.nodes):

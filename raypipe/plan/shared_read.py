@@ -14,7 +14,7 @@ class SharedRead(Step):
 
     kind = "shared_read"
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str] | None:
         return wanted
 
     def apply(self, block: Block, loop: OperatorContext) -> Iterable[Block]:

@@ -32,10 +32,10 @@ class AggregateByKey(Keyed):
     def combines(self) -> bool:
         return True
 
-    def named_columns(self, side: int = 0) -> Sequence[str]:
+    def named_columns(self, input_index: int = 0) -> Sequence[str]:
         return [*self.keys, *(a.column for a in self.aggregates.values() if a.column is not None)]
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str]:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str]:
         return frozenset(self.named_columns())
 
     def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
@@ -49,7 +49,7 @@ class AggregateByKey(Keyed):
     def is_divisible(self) -> bool:
         return bool(self.keys)  # with none, a range that was sent nothing gives a row too
 
-    def prepare(self, block: Block, context: OperatorContext, side: int) -> Iterable[Block]:
+    def prepare(self, block: Block, context: OperatorContext, input_index: int) -> Iterable[Block]:
         block = block.select(self.named_columns()).compact()
         lists = {n: c for n, c in block.columns().items() if isinstance(c, list)}
         plain = {n: plain_scalars(c) for n, c in lists.items()}
@@ -60,7 +60,9 @@ class AggregateByKey(Keyed):
                 _, block = context.check(doubts[0], block, doubts[1])
         yield block.compact()
 
-    def send(self, block: Block, context: OperatorContext, side: int) -> Iterable[ShuffleBlock]:
+    def send(
+        self, block: Block, context: OperatorContext, input_index: int
+    ) -> Iterable[ShuffleBlock]:
         heads = block.select(self.keys)
         groups = self.group_if_repeated(heads)
         if groups is None:

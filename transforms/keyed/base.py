@@ -43,7 +43,7 @@ class Keyed(Exchange):
     def label(self) -> str:
         return super().label() or shortlist(self.keys, 3)
 
-    def named_columns(self, side: int = 0) -> Sequence[str]:
+    def named_columns(self, input_index: int = 0) -> Sequence[str]:
         return self.keys
 
     def key_columns(self, block: Block) -> list[Column]:
@@ -61,7 +61,7 @@ class Keyed(Exchange):
         groups = self.group(block)
         return None if groups.total > max(0.75 * len(block), _FEW_KEYS) else groups
 
-    def prepare(self, block: Block, context: OperatorContext, side: int) -> Iterable[Block]:
+    def prepare(self, block: Block, context: OperatorContext, input_index: int) -> Iterable[Block]:
         yield with_usable_keys(block.compact(), self.keys, context)
 
     def shuffle_block(self, block: Block) -> ShuffleBlock:
@@ -69,7 +69,9 @@ class Keyed(Exchange):
             block, buckets_of(keying.stable_hashes(self.key_columns(block), len(block)))
         )
 
-    def send(self, block: Block, context: OperatorContext, side: int) -> Iterable[ShuffleBlock]:
+    def send(
+        self, block: Block, context: OperatorContext, input_index: int
+    ) -> Iterable[ShuffleBlock]:
         yield self.shuffle_block(block)
 
     def read(

@@ -28,10 +28,10 @@ class Distinct(Keyed):
     def only_drops_rows(self) -> bool:
         return True
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str] | None:
         return wanted.union(self.keys) if self.keys and wanted is not None else None
 
-    def prepare(self, block: Block, context: OperatorContext, side: int) -> Iterable[Block]:
+    def prepare(self, block: Block, context: OperatorContext, input_index: int) -> Iterable[Block]:
         yield with_usable_keys(block.compact(), self.keys or block.names(), context)
 
     def group(self, block: Block) -> Groups:
@@ -43,7 +43,9 @@ class Distinct(Keyed):
         hashes = keying.content_hashes(block.columns().values(), len(block))
         return ShuffleBlock(block, buckets_of(hashes))
 
-    def send(self, block: Block, context: OperatorContext, side: int) -> Iterable[ShuffleBlock]:
+    def send(
+        self, block: Block, context: OperatorContext, input_index: int
+    ) -> Iterable[ShuffleBlock]:
         groups = self.group_if_repeated(block)
         if groups is None:
             yield self.shuffle_block(block)

@@ -1,6 +1,5 @@
 """`group_by_reducer`: fold each key's rows with the user's functions."""
 
-import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, groupby
@@ -15,7 +14,7 @@ from raypipe.data import origins as orig
 from raypipe.data.block import CACHE_ROWS, VALUE_ROWS, Block, Chunk
 from raypipe.data.buffers import from_indexes
 from raypipe.data.columns import Column
-from raypipe.data.keys import Groups, canonical
+from raypipe.data.keys import Groups
 from raypipe.data.known import UNTYPED, KnownColumns
 from raypipe.data.origins import Ints
 from raypipe.data.shuffle_block import ShuffleBlock
@@ -26,8 +25,8 @@ from raypipe.functions.row_syntax import Gives
 from raypipe.functions.unpacked import Unpacked, unpacked_arguments
 from raypipe.operator.context import Errors, Members, OperatorContext, survivors
 from raypipe.operator.rows import row_batches, with_python_values
-from raypipe.support import pickling
 from raypipe.transforms.keyed.base import Keyed, with_usable_keys
+from raypipe.transforms.keyed.merging import merger, neutrality_test
 from raypipe.transforms.keyed.oversize import Rows, in_runs
 
 # Columns of ours, with names that no user's column has.
@@ -126,7 +125,7 @@ class GroupByReducer(Keyed):
             super().provider(role) if role in self.functions else (self.functions["reducer"], role)
         )
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str] | None:
         uses = [use for use in self.row_uses.values() if use]
         if len(uses) < len(self.row_uses):
             return None
@@ -140,13 +139,13 @@ class GroupByReducer(Keyed):
             check_call(method, ARGUMENTS[name], [])
         return methods
 
-    def named_columns(self, side: int = 0) -> Sequence[str]:
+    def named_columns(self, input_index: int = 0) -> Sequence[str]:
         return () if "key" in self.functions else self.keys
 
     def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
         return {"key" if n == KEY else n: inputs[0].get(n, UNTYPED) for n in self.keys}
 
-    def prepare(self, block: Block, context: OperatorContext, side: int) -> Iterable[Block]:
+    def prepare(self, block: Block, context: OperatorContext, input_index: int) -> Iterable[Block]:
         if block.is_columnar:
             block = with_python_values(block, block.names(), context)
         for batch in self._with_keys(block, context) if context.function("key") else [block]:
@@ -162,7 +161,9 @@ class GroupByReducer(Keyed):
         ):
             yield batch.with_columns({KEY: keys})
 
-    def send(self, block: Block, context: OperatorContext, side: int) -> Iterable[ShuffleBlock]:
+    def send(
+        self, block: Block, context: OperatorContext, input_index: int
+    ) -> Iterable[ShuffleBlock]:
         groups = self.group_if_repeated(block) if self.merges else None
         if groups is not None:
             indexes, counts = groups.order(), groups.counts()
@@ -192,7 +193,7 @@ class GroupByReducer(Keyed):
 
     def _can_merge(self, firsts: Block, context: OperatorContext) -> NDArray[np.bool_]:
         """For each key, whether it may be folded in parts. If not, one worker folds it all."""
-        test = _neutrality_test(context.function("init"), context.function("merge"))
+        test = neutrality_test(context.function("init"), context.function("merge"))
         verdicts, errors = context.attempt(
             test, orig.salted(firsts.origins, -2), self._init_keys(firsts)
         )
@@ -311,7 +312,7 @@ class GroupByReducer(Keyed):
                 [None] if i in errors else states[cuts[i] : cuts[i + 1]] for i in range(len(starts))
             ]
             states, failed = context.attempt(
-                _merger(context.function("merge")), heads.origins, lists
+                merger(context.function("merge")), heads.origins, lists
             )
             errors |= failed
             kept = survivors(len(heads), errors)
@@ -352,47 +353,6 @@ def _with_unmerged_together(
             np.concatenate([c[~m] for c, m in zip(codes, stays)]),
         ],
     )
-
-
-def _are_equal(a: Any, b: Any) -> bool:
-    """Whether two states can be shown to be equal. Their class need not define equality."""
-    with contextlib.suppress(Exception):
-        if a == b:
-            return True
-    with contextlib.suppress(Exception):
-        return canonical(a) == canonical(b) or pickling.dumps(a) == pickling.dumps(b)
-    return False
-
-
-def _neutrality_test(init: Any, merge: Any) -> Callable[[Any], bool]:
-    """Each part begins with `init`, so merging two first states must give the same one again."""
-    neutral: list[Any] = []  # the last one that was, as most keys begin alike
-
-    def is_neutral(key: Any) -> bool:
-        try:
-            state = init(key)
-        except Exception:  # folding its rows will report it
-            return False
-        if neutral and _are_equal(state, neutral[0]):
-            return True
-        try:
-            merged = merge(cols.copy_value(state), cols.copy_value(state))
-        except Exception:  # it has no meaning for no rows, as with a mean
-            merged = state
-        neutral[:] = [cols.copy_value(state)] * _are_equal(merged, state)
-        return bool(neutral)
-
-    return is_neutral
-
-
-def _merger(merge: Callable[[Any, Any], Any]) -> Callable[[list[Any]], Any]:
-    def merge_all(states: list[Any]) -> Any:
-        merged = states[0]
-        for state in states[1:]:
-            merged = merge(merged, state)
-        return merged
-
-    return merge_all
 
 
 def _with_results(heads: Block, results: list[Any]) -> Block:

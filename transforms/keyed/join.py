@@ -59,29 +59,29 @@ class Join(Keyed):
     def label(self) -> str:
         return f"{self.how} on {super().label()}"
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
-        if side == 1 and self.how in ("semi", "anti"):
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str] | None:
+        if input_index == 1 and self.how in ("semi", "anti"):
             return frozenset(self.keys)
         # Which columns get the suffix depends on what both sides have.
         if wanted is None or not all(map(self.may_be_input_column, wanted)):
             return None
         return wanted.union(self.keys)
 
-    def may_broadcast(self, side: int) -> bool:
-        return self.how == "inner" or (side == 1 and self.how != "outer")
+    def may_broadcast(self, input_index: int) -> bool:
+        return self.how == "inner" or (input_index == 1 and self.how != "outer")
 
     def may_be_input_column(self, name: str) -> bool:
         return not name.endswith(SUFFIX)
 
-    def can_replay(self, side: int) -> bool:
-        return side == 0 and self.how != "outer"
+    def can_replay(self, input_index: int) -> bool:
+        return input_index == 0 and self.how != "outer"
 
     @property
     def only_drops_rows(self) -> bool:
         return self.how in ("semi", "anti")
 
-    def guards(self, side: int) -> bool:
-        return self.how == "outer" or (side == 1 and self.how in ("left", "anti"))
+    def guards(self, input_index: int) -> bool:
+        return self.how == "outer" or (input_index == 1 and self.how in ("left", "anti"))
 
     def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
         left, right = inputs

@@ -88,13 +88,13 @@ class Sort(Keyed):
     def combines(self) -> bool:
         return self.first is not None
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str] | None:
         return None if wanted is None else wanted.union(self.keys)
 
     def limited_to(self, rows: int) -> "Sort":
         return replace(self, first=rows) if rows and rows != self.first else self
 
-    def prepare(self, block: Block, context: OperatorContext, side: int) -> Iterable[Block]:
+    def prepare(self, block: Block, context: OperatorContext, input_index: int) -> Iterable[Block]:
         block = with_python_values(block.compact(), self.keys, context)
         for name in self.keys:
             if values := ordering.doubtful_values(block.column(name)):
@@ -112,7 +112,9 @@ class Sort(Keyed):
         ways = [(str(i), "descending" if d else "ascending") for i, d in enumerate(self.descending)]
         return np.asarray(pc.sort_indices(table, ways)).astype(np.int64)
 
-    def send(self, block: Block, context: OperatorContext, side: int) -> Iterable[ShuffleBlock]:
+    def send(
+        self, block: Block, context: OperatorContext, input_index: int
+    ) -> Iterable[ShuffleBlock]:
         yield self.shuffle_block(block if self.first is None else self._best(block, self.first))
 
     def arranged(self, shuffle_block: ShuffleBlock) -> ShuffleBlock:

@@ -11,7 +11,7 @@ from raypipe.operator.operation import Operation
 class Routing(Operation):
     is_routing = True
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str] | None:
         return wanted
 
 

@@ -41,10 +41,10 @@ class Sample(Step):
     def label(self) -> str:
         return f"{self.high - self.low:.4g}"
 
-    def named_columns(self, side: int = 0) -> Sequence[str]:
+    def named_columns(self, input_index: int = 0) -> Sequence[str]:
         return self.by
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str] | None:
         return None if wanted is None else wanted.union(self.by)
 
     @property
@@ -74,7 +74,7 @@ class Shuffle(Exchange):
 
     seed: int
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str] | None:
         return wanted
 
     @property
@@ -87,7 +87,9 @@ class Shuffle(Exchange):
     def _draws(self, block: Block) -> Hashes:
         return _draws(orig.identities(block.origins), self.kind, self.seed)
 
-    def send(self, block: Block, context: OperatorContext, side: int) -> Iterable[ShuffleBlock]:
+    def send(
+        self, block: Block, context: OperatorContext, input_index: int
+    ) -> Iterable[ShuffleBlock]:
         yield ShuffleBlock(block, buckets_of(self._draws(block)))
 
     def receive(

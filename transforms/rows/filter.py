@@ -67,10 +67,10 @@ class Where(Step):
     def label(self) -> str:
         return repr(self.condition)
 
-    def named_columns(self, side: int = 0) -> Sequence[str]:
+    def named_columns(self, input_index: int = 0) -> Sequence[str]:
         return self.condition.columns
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str] | None:
         return None if wanted is None else wanted.union(self.condition.columns)
 
     def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:

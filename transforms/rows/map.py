@@ -33,10 +33,10 @@ class ColumnStep(Step):
     def arguments(self, role: str) -> int:
         return 1 if self.inputs is None else len(self.inputs)
 
-    def named_columns(self, side: int = 0) -> Sequence[str]:
+    def named_columns(self, input_index: int = 0) -> Sequence[str]:
         return self.inputs or ()
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str] | None:
         if self.gives_rows:
             use = self.row_uses.get("fn")
             return use and use.needs(wanted)

@@ -20,7 +20,7 @@ class Projection(Step):
     def label(self) -> str:
         return shortlist(self.names, 3)
 
-    def named_columns(self, side: int = 0) -> Sequence[str]:
+    def named_columns(self, input_index: int = 0) -> Sequence[str]:
         return self.names
 
     def lets_filter_pass(self, columns: Sequence[str]) -> bool:
@@ -38,7 +38,7 @@ class Select(Projection):
     def leaves_alone(self, column: str) -> bool:
         return column in self.names
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str]:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str]:
         return frozenset(self.names)
 
     def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
@@ -52,7 +52,7 @@ class Select(Projection):
 class Drop(Projection):
     kind = "drop"
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str] | None:
         return wanted
 
     def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
@@ -71,7 +71,7 @@ class Rename(Projection):
     def leaves_alone(self, column: str) -> bool:
         return column not in self.names + self.new_names
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str] | None:
         return None if wanted is None else wanted.union(self.names, self.new_names)
 
     def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:

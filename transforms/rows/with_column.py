@@ -20,10 +20,10 @@ class WithColumn(Step):
     def label(self) -> str:
         return self.column
 
-    def named_columns(self, side: int = 0) -> Sequence[str]:
+    def named_columns(self, input_index: int = 0) -> Sequence[str]:
         return self.value.columns
 
-    def needs(self, wanted: frozenset[str] | None, side: int = 0) -> frozenset[str] | None:
+    def needs(self, wanted: frozenset[str] | None, input_index: int = 0) -> frozenset[str] | None:
         return None if wanted is None else (wanted - {self.column}).union(self.value.columns)
 
     def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:

@@ -27,9 +27,9 @@ class FailureFile:
     def __init__(self, plan: Plan, split_index: SplitIndex) -> None:
         self._plan, self._split_index = plan, split_index
         self._spool: IO[bytes] | None = None
-        self._settled: list[tuple[int, Key, int]] = []  # a stage, a committed range and an offset
+        self._committed: list[tuple[int, Key, int]] = []  # a stage, a committed range and an offset
         self._raised: dict[Kind, Raised | None] = {}
-        self._unshown: list[tuple[int, bool]] = []  # an offset, and whether it is settled
+        self._unshown: list[tuple[int, bool]] = []  # an offset, and whether it is committed
         self._shown_early: dict[int, set[int]] = defaultdict(set)  # rows' marks, by step
         self.groups = FailureGroups(
             plan, split_index, _LIVE_COUNTING_BYTES
@@ -37,20 +37,20 @@ class FailureFile:
 
     def add(self, stage: int, key: Key, batches: list[FailureBatch]) -> None:
         """Failures that count."""
-        self._settled.append((stage, key, self._store(batches, True)))
+        self._committed.append((stage, key, self._store(batches, True)))
 
     def hold(self, batches: list[FailureBatch]) -> int:
         """Failures of a task that has yet to flush, and will then send them again. See `load`."""
         return self._store(batches, False)
 
-    def _store(self, batches: list[FailureBatch], is_settled: bool) -> int:
+    def _store(self, batches: list[FailureBatch], is_committed: bool) -> int:
         for batch in batches:
             kind = self._plan.steps[batch.cause.step].name, *batch.cause[1:]
             self._raised[kind] = earliest([self._raised.get(kind), batch.raised])
         self._spool = self._spool or tempfile.TemporaryFile()  # noqa: SIM115 - see `close`
         offset = self._spool.seek(0, 2)
         pickle.dump(batches, self._spool, 5)
-        self._unshown.append((offset, is_settled))
+        self._unshown.append((offset, is_committed))
         return offset
 
     def load(self, offset: int) -> list[FailureBatch]:
@@ -62,11 +62,11 @@ class FailureFile:
     def news(self) -> Iterator[Any]:
         """The JSON of failures that were not given out before, not even by an earlier attempt."""
         unshown, self._unshown = self._unshown, []
-        for offset, is_settled in unshown:
+        for offset, is_committed in unshown:
             for batch in self.load(offset):
                 shown, marks = self._shown_early[batch.cause.step], orig.marks(batch.origins)
                 new = batch.keep([mark not in shown for mark in marks.tolist()]) if shown else batch
-                (shown.difference_update if is_settled else shown.update)(marks.tolist())
+                (shown.difference_update if is_committed else shown.update)(marks.tolist())
                 if len(new.details):
                     yield buffers.content(self.groups.add(new))
 
@@ -75,7 +75,7 @@ class FailureFile:
         counting_bytes = _HURRIED_COUNTING_BYTES if in_a_hurry else math.inf
         self.groups = FailureGroups(self._plan, self._split_index, counting_bytes)
         self.groups.located = []
-        for *_, offset in sorted(self._settled):
+        for *_, offset in sorted(self._committed):
             batches = self.load(offset)
             lines = cols.concat(list(map(self.groups.add, batches)))
             places = np.concatenate(list(map(places_of, batches)))

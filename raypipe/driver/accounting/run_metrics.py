@@ -134,8 +134,10 @@ class RunMetrics:
 
     def _needed_along(self, route: Route, committed_range: CommittedRange) -> float | None:
         ranks = [
-            self._ordered_outputs[ordered_output].needed_up_to((*sides, *committed_range.key))
-            for ordered_output, sides in route
+            self._ordered_outputs[ordered_output].needed_up_to(
+                (*input_indexes, *committed_range.key)
+            )
+            for ordered_output, input_indexes in route
         ]
         known = [rank for rank in ranks if rank is not None]
         is_known = known == ranks or BEFORE_EVERY_RANK in known

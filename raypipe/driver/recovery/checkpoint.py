@@ -179,7 +179,7 @@ class Checkpoint:
         if count:
             self._log("saved work is reused", checkpoint=self._root.shown, rows_read=rows)
 
-    def forget_failures(self, plan: Plan) -> None:
+    def forget_failures(self) -> None:
         """Have the next attempt try again what failed."""
         self._saved.remove(lambda done: bool(done.metrics.failures or done.metrics.bad_files))
 

@@ -60,9 +60,9 @@ def _main_inputs(node: Node) -> tuple[Node, ...]:
 def _examine(dag: Dag, failing: Node) -> _Step:
     refusals, reached = [], {failing}
     for node in dag.nodes:
-        for user, side in dag.uses[node] if node in reached else ():
+        for user, input_index in dag.uses[node] if node in reached else ():
             reached.add(user)
-            if side is None or not user.op.can_replay(side):
+            if input_index is None or not user.op.can_replay(input_index):
                 refusals.append(f"its rows feed {user.name}, whose output they would have changed")
     above = {failing}
     for node in reversed(dag.nodes):

@@ -53,7 +53,7 @@ class SavedRanges:
             whole = any(e.kind is not EdgeKind.STREAM or e.limit is not None for e in edges)
             for file, key, is_own in by_stage[stage.id]:
                 # After a stream, a key is which input it is of, its parent's key, and two numbers.
-                parents = (stale[edge.source] for edge in edges if edge.side == key[0])
+                parents = (stale[edge.source] for edge in edges if edge.input_index == key[0])
                 if is_own or whole or any(key[1:-2] in keys for keys in parents):
                     stale[stage.id][key] = file
             if edges or stale[stage.id]:

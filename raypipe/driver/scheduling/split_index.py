@@ -18,7 +18,7 @@ from raypipe.errors import SourceError
 from raypipe.io.source import InputSplit, Planner, Read, Source
 from raypipe.plan.stages import Plan, Pool, Stage
 
-MOST_UNIT_BYTES = 128 << 20
+MOST_TASK_BYTES = 128 << 20
 _AWAITED_TASK_BYTES = 8 << 20
 _WORTH_A_WORKER_BYTES = 1 << 20
 _MOST_TASK_SPLITS = 2000
@@ -152,7 +152,7 @@ class SplitIndex:
         was_read = split.first_line is None and split.number - 1 in self.lines
         return self.first_line(split.number) if was_read else split.first_line or 1
 
-    def units(self, plan: Plan, workers: Mapping[Pool, int]) -> list[TaskInput]:
+    def task_inputs(self, plan: Plan, workers: Mapping[Pool, int]) -> list[TaskInput]:
         return [
             task_input
             for step, splits in self.by_step.items()
@@ -171,7 +171,7 @@ def _pack(plan: Plan, stage: Stage, splits: list[InputSplit], workers: int) -> l
     ends = list(accumulate(split.weight for split in splits))
     total = ends[-1]
     is_awaited = plan.root(stage.id).limits or any(plan.edges[e].awaited for e in stage.outputs)
-    count = math.ceil(total / (_AWAITED_TASK_BYTES if is_awaited else MOST_UNIT_BYTES))
+    count = math.ceil(total / (_AWAITED_TASK_BYTES if is_awaited else MOST_TASK_BYTES))
     count = max(count, math.ceil(len(splits) / _MOST_TASK_SPLITS))
     # A user's function can be slow on any amount of data.
     if total > _WORTH_A_WORKER_BYTES or any(plan.steps[step].op.functions for step in stage.steps):

@@ -22,8 +22,8 @@ class StageState:
     def __init__(self, plan: Plan, stage: Stage) -> None:
         self.stage = stage
         inputs = [plan.edges[edge] for edge in stage.inputs]
-        self.inputs = [edge for edge in inputs if edge.kind is not EdgeKind.SIDE]
-        self.side_inputs = [edge for edge in inputs if edge.kind is EdgeKind.SIDE]
+        self.inputs = [edge for edge in inputs if edge.kind is not EdgeKind.SIDE_INPUT]
+        self.side_inputs = [edge for edge in inputs if edge.kind is EdgeKind.SIDE_INPUT]
         self.barriers = [edge for edge in inputs if edge.kind is EdgeKind.SHUFFLE]
         self.outputs = [plan.edges[edge] for edge in stage.outputs]
         self.ready: list[TaskState] = []  # a heap

@@ -157,7 +157,7 @@ class ExecutionState:
                 task.input.regrouping.outputs.append(block)
                 continue
             edge = self.plan.edges[output.slot]
-            if edge.kind in (EdgeKind.SHUFFLE, EdgeKind.SIDE):
+            if edge.kind in (EdgeKind.SHUFFLE, EdgeKind.SIDE_INPUT):
                 self.collected[edge.id].append(block)
             elif edge.id not in self.ordered_outputs:
                 self.queued[edge.id] += output.size
@@ -168,7 +168,9 @@ class ExecutionState:
 
     def _stream(self, edge: Edge, block: BlockRef, rows: int) -> None:
         assert edge.target is not None
-        made = TaskInput(edge.target, (edge.side, *block.key), block.output.size, (), [[block]])
+        made = TaskInput(
+            edge.target, (edge.input_index, *block.key), block.output.size, (), [[block]]
+        )
         made.queued_on, made.stop = edge.id, rows if rows < block.output.rows else END
         self._add_inputs([made])
 
@@ -293,7 +295,7 @@ class ExecutionState:
         for edge in state.inputs:
             if not (state.cancelled or self._is_exhausted(edge)):
                 key, task = self.stages[edge.source].frontier
-                firsts.append(((edge.side, *key), task))
+                firsts.append(((edge.input_index, *key), task))
         return Frontier(*min(firsts, key=lambda first: first[0], default=(AFTER_ALL, None)))
 
     def _is_unneeded(self, state: StageState, awaiting_columns: Collection[int]) -> bool:

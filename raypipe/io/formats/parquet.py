@@ -44,7 +44,7 @@ class ParquetSource(FileSource):
 
     columns: tuple[str, ...] | None = None
 
-    def named_columns(self, side: int = 0) -> Sequence[str]:
+    def named_columns(self, input_index: int = 0) -> Sequence[str]:
         return self.columns or ()
 
     def check_listing(self, listing: Listing, files: list[File]) -> None:

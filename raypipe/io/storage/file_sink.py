@@ -38,7 +38,7 @@ class FileSink(Operation, Sink):
     def label(self) -> str:
         return self.folder.shown.rstrip("/").rpartition("/")[2]
 
-    def named_columns(self, side: int = 0) -> Sequence[str]:
+    def named_columns(self, input_index: int = 0) -> Sequence[str]:
         return self.partition_by
 
     def stored_schema(self, types: Mapping[str, pa.DataType]) -> pa.Schema:

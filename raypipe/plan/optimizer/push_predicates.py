@@ -9,9 +9,9 @@ def _filters_after(dag: Dag, node: Node) -> list[Any]:
     """The conditions that every row meets next, in the same task."""
     found = []
     while len(dag.uses[node]) == 1:
-        ((node, side),) = dag.uses[node]
+        ((node, input_index),) = dag.uses[node]
         condition = node.op.predicate
-        if side is None or condition is None or node.options.asks_for_resources:
+        if input_index is None or condition is None or node.options.asks_for_resources:
             break
         if not condition._is_test:  # then `&` would not mean "and"
             break

@@ -128,7 +128,7 @@ def test_a_stopped_run_does_not_read_a_huge_file_to_number_its_lines(tmp_path, m
     monkeypatch.setattr(failure_file.FailureFile, "close", lambda self: seen.append(self))
     rp.read_jsonl(path).map(fail_tens).count(max_failures=1.0, split_bytes=500, executor="local")
     (file,) = seen
-    batches = [batch for *_, offset in file._settled for batch in file.load(offset)]
+    batches = [batch for *_, offset in file._committed for batch in file.load(offset)]
     file._split_index.lines.clear()
     file._split_index._first_lines.clear()
     for counting_bytes, expected in (0, [1, 11, 21, 31] + [None] * 6), (2000, range(1, 100, 10)):
