@@ -1,9 +1,9 @@
 """The tight loops that call a function on many rows, and keep the errors that it raises."""
 
-import time
 import traceback
 from collections.abc import Callable, Sequence
 from itertools import islice
+from time import perf_counter
 from typing import Any
 
 from raypipe.data import columns as cols
@@ -28,52 +28,51 @@ def call_each(
     results: list[Any],
     arguments: Sequence[Arguments],
     errors: Errors,
-    count: int | None = None,
+    most_seconds: float | None = None,
 ) -> None:
-    """Append the results of the next `count` calls, or of all, with None where one raised.
+    """Append each call's result, or None where it raised.
 
-    A loop, unlike `map`, cannot mistake a function's StopIteration for the end of the rows.
+    With `most_seconds` it stops early once the results are large or have taken that long, which it
+    tells from a sample. A loop, unlike `map`, cannot mistake a function's StopIteration for the end
+    of the rows.
     """
-    calls = islice(arguments[0] if len(arguments) == 1 else zip(*arguments), count)
+    width = len(arguments)
+    calls = iter(arguments[0]) if width == 1 else zip(*arguments)
+    count, size, began = 1, 0, perf_counter()
     while True:
+        due = len(results) + count
+        some = calls if most_seconds is None else islice(calls, count)
         try:
-            if len(arguments) == 1:
-                for value in calls:
+            if width == 1:
+                for value in some:
                     results.append(fn(value))
-            elif len(arguments) == 2:
-                for first, second in calls:
+            elif width == 2:
+                for first, second in some:
                     results.append(fn(first, second))
             else:
-                for values in calls:
+                for values in some:
                     results.append(fn(*values))
-            return
+            if most_seconds is None or len(results) < due:
+                return
+            last = results[-1]
         except (Exception, SystemExit) as error:
             hold(errors, len(results), error)
             results.append(None)
+            if most_seconds is None:
+                continue
+            last = results[-2:][0]
         except KeyboardInterrupt as interrupt:
             vars(interrupt)["errors"] = errors  # for `failures_kept_on_interrupt`
             raise
-
-
-def call_until_large(
-    most_seconds: float,
-    fn: Callable[..., Any],
-    results: list[Any],
-    arguments: Sequence[Arguments],
-    errors: Errors,
-) -> None:
-    """Like `call_each` on iterators, but it stops once the results are large or have taken long."""
-    count, size, began = 1, 0, time.perf_counter()
-    while size < _MOST_RUN_BYTES:
-        due = len(results) + count
-        call_each(fn, results, arguments, errors, count)
-        seconds = time.perf_counter() - began
-        if len(results) < due or seconds > most_seconds:
-            return
-        each = cols.value_size(results[-1])
+        each = len(last) if type(last) is str else cols.value_size(last)
         size += each * count
-        count = _UNMEASURED_CALLS if each < 1 << 16 else (_MOST_RUN_BYTES >> 2) // each + 1
-        count = 1 if seconds > _SLOW_CALL_SECONDS * len(results) else count
+        seconds = perf_counter() - began
+        if size >= _MOST_RUN_BYTES or seconds > most_seconds:
+            return
+        if seconds > _SLOW_CALL_SECONDS * len(results):
+            count = 1
+        else:
+            count = _UNMEASURED_CALLS if each < 1 << 16 else (_MOST_RUN_BYTES >> 2) // each + 1
 
 
 def forget_frames(errors: Errors) -> None:

@@ -12,7 +12,7 @@ from raypipe.actors import left_out
 from raypipe.actors.calling.caller import Caller
 from raypipe.actors.calling.failure_site import FailureSite, shown_rows
 from raypipe.actors.calling.functions import Built
-from raypipe.actors.calling.plain_loops import call_each, call_until_large, forget_frames
+from raypipe.actors.calling.plain_loops import call_each, forget_frames
 from raypipe.actors.crash_marker import CrashMarker
 from raypipe.actors.protocol import TaskSpec
 from raypipe.data import origins as orig
@@ -105,7 +105,7 @@ class RowLoop:
         block, start = calls.block, 0
         arguments: list[Arguments] = list(map(iter, calls.arguments))
         most = self._options.concurrency * _RUN_CALLS_PER_SLOT if isinstance(fn, Awaited) else None
-        loop = functools.partial(call_until_large, self.most_run_seconds)
+        loop = functools.partial(call_each, most_seconds=self.most_run_seconds)
         while start < len(block):
             some = [islice(values, most) for values in arguments] if most else arguments
             origins = block.origins[start:][:most]

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
-from operator import iadd, itemgetter
+from operator import iadd, itemgetter, length_hint
 from types import NoneType
 from typing import Any
 
@@ -332,6 +332,8 @@ def value_size(value: Any, depth: int = 4) -> int:
     kind = type(value)
     if kind in IMMUTABLE:
         return sys.getsizeof(value)
+    if kind is tuple and len(value) < 16 and IMMUTABLE.issuperset(map(type, value)):
+        return 56 + 32 * len(value) + sum(map(length_hint, value))  # a row function's usual result
     if not (depth and kind in (dict, list, tuple, set) and value):
         held = getattr(kind, "nbytes", None) and value.nbytes  # arrays and tensors
         return held + 100 if type(held) is int else sys.getsizeof(value)

@@ -31,7 +31,7 @@ def stopping(owner, method, after):
 
 
 def run_jobs(how):
-    import jobs
+    import jobs  # noqa: I001 - the release has these modules, and this checkout does not
     from raypipe.driver.checkpoint import Checkpoint
 
     from raypipe.actors.task import Task
