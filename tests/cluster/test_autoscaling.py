@@ -70,7 +70,7 @@ def test_a_job_gets_nodes_from_zero_and_gives_them_back(scaling, tmp_path):
 def test_what_no_type_of_node_has_is_an_error(scaling, tmp_path):
     script = """
         import raypipe as rp
-        from raypipe.driver import autoscaling
+        from raypipe.driver.executors.ray import autoscaling
 
         autoscaling._NO_LAUNCH_SECONDS = {}
         rp.range(3).map(dict, gpus=1, accelerator_type="H100").collect()

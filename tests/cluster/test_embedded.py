@@ -64,7 +64,7 @@ def test_it_stays_on_loopback_and_out_of_the_home(tmp_path, new_user, way):
     script = f"""
         import os, time
         import raypipe as rp
-        from raypipe.core import ray_private
+        from raypipe.support import ray_private
 
         {WAYS[way]}
         home = rp.range(1).map(lambda row: print("said") or {{"home": os.environ["HOME"]}})
