@@ -100,9 +100,9 @@ def fetch(url, **headers):
 @needs("chromium")
 def test_a_browser_sees_the_run_and_its_page(cluster, end_job, page, tmp_path):
     log = tmp_path / "run" / "log.jsonl"
-    wait_until(
-        lambda: log.exists() and re.search(r"hottest.*KeyError.*worst", log.read_text(), re.S), 120
-    )
+    # Ray's viewer loads a log once, so every line that is looked for must be there by then.
+    awaited = re.compile(r'"left":"\d.*hottest.*KeyError.*worst', re.S)
+    wait_until(lambda: log.exists() and awaited.search(log.read_text()), 120)
     token = {"Authorization": f"Bearer {cluster.token_file.read_text()}"}
     assert page.request.post(f"{cluster.dashboard_url}/api/authenticate", headers=token).ok
     jobs = fetch(f"{cluster.dashboard_url}/api/jobs/", **token)
@@ -130,7 +130,10 @@ def test_a_browser_sees_the_run_and_its_page(cluster, end_job, page, tmp_path):
         r'WARNING rows failing stage="map \[ToEuros\]" error=KeyError count=\d+ '
         r"first=orders/00.jsonl:5 reason='CHF' paths=.orders/\d\d.jsonl, ",
     ):
+        # Only the lines in view are in the page.
+        page.get_by_label("Keyword").fill(line.split()[1])
         expect(body).to_contain_text(re.compile(line), timeout=30_000)
+    page.get_by_label("Keyword").clear()
     screenshot(page, "dashboard-log.png", 720)
 
     # The page is open from before the end, and is never reloaded by hand.
@@ -149,7 +152,7 @@ def test_a_browser_sees_the_run_and_its_page(cluster, end_job, page, tmp_path):
     times = [0, *(event["seconds"] for event in events if event["event"] == "progress")]
     assert max(b - a for a, b in pairwise([*times, report.seconds])) <= 10
     page.reload()
-    page.get_by_label("Keyword").fill("rows failed")  # only the lines in view are in the page
+    page.get_by_label("Keyword").fill("rows failed")
     group = report.failures[0]
     logged = f'rows failed stage="{group.stage}" error=KeyError count={group.count} '
     expect(body).to_contain_text(logged, timeout=30_000)
