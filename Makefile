@@ -27,7 +27,7 @@ demo: $(VENV)/.has-demo
 test: setup
 	$(OFFLINE) $(BIN)/python -m pytest $(ARGS)
 
-# The tests that start no process, server or Ray.
+# The tests that start no process, server or Ray, and do not take seconds.
 quick: setup
 	$(OFFLINE) $(BIN)/python -m pytest -m "not slow" $(ARGS)
 

@@ -13,7 +13,16 @@ import pytest
 from scripts import loopback
 
 # The fixtures and helpers that start Ray, a server or another process.
-_STARTING = {"ray_session", "server", "run_script", "start_script", "run_command", "start_command"}
+_STARTING = {
+    "ray_session",
+    "server",
+    "run_script",
+    "start_script",
+    "run_command",
+    "start_command",
+    "run_example",
+    "page",
+}
 
 
 def pytest_configure(config: pytest.Config) -> None:

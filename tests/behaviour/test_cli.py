@@ -51,6 +51,7 @@ def invoke(*words):
 
 
 @pytest.mark.parametrize("job", JOBS)
+@pytest.mark.slow
 def test_run_then_look_at_the_latest_run(raypipe, tmp_path, job):
     done = raypipe("run", job, "--max-failures", "25%", "--log-format", "json")
     assert done.returncode == 0, done.stderr
@@ -90,6 +91,7 @@ def test_a_script_gets_its_arguments(raypipe):
         ("explain", "pass", 1, "ran no action"),
     ],
 )
+@pytest.mark.slow
 def test_a_scripts_own_ending(raypipe, tmp_path, command, source, code, said):
     (tmp_path / "own.py").write_text(source)
     done = raypipe(command, "own.py")

@@ -61,6 +61,7 @@ def test_mypy_passes_the_samples_the_examples_and_a_typed_program(errors):
     assert {name: found for name, found in errors.items() if found and name != "mistakes"} == {}
 
 
+@pytest.mark.slow
 def test_the_typed_program_runs(tmp_path):
     correct.main(tmp_path, lazy=False)
 

@@ -47,6 +47,7 @@ def out(filesystem):
     return f"{container}/out"
 
 
+@pytest.mark.slow
 def test_write_append_overwrite_and_read(executor, filesystem, out):
     def write(rows, mode):
         dataset = rp.range(rows).with_column("k", rp.col("id") % 2)
@@ -62,6 +63,7 @@ def test_write_append_overwrite_and_read(executor, filesystem, out):
     assert sum(info.is_file for info in left) == 2
 
 
+@pytest.mark.slow
 def test_appends_at_the_same_time_all_land(filesystem, out):
     def append(number):
         rows = rp.from_items([{"id": number}])

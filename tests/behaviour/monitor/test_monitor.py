@@ -219,6 +219,7 @@ def test_overlapping_runs_share_the_terminal_and_give_it_back(tmp_path, monkeypa
 
 
 @pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not on PATH")
+@pytest.mark.slow
 def test_a_real_terminal_shows_progress_and_keeps_prints(tmp_path):
     job = """
         import os, time

@@ -94,6 +94,7 @@ def test_an_interrupt_in_process_loses_no_failure(step, limit):
     assert failed_lines(report.run_dir) == list(range(1, 6402, 10))
 
 
+@pytest.mark.slow
 def test_rows_that_turn_slow_within_a_batch_do_not_hide_its_failures(executor, tmp_path):
     shown = tmp_path / "failures.jsonl"
 
@@ -146,6 +147,7 @@ class Broken:
 
 
 @pytest.mark.parametrize("run_dir", ["run", None])
+@pytest.mark.slow
 def test_a_rerun_that_fails_at_the_start_replaces_the_page(tmp_path, run_dir):
     options = {"run_dir": run_dir and tmp_path / run_dir, "max_failures": 5, "executor": "local"}
     for error, rerun in [
@@ -237,6 +239,7 @@ def test_a_record_on_s3_is_current_and_is_moved_aside(bucket):  # noqa: F811
     assert again.rows_written == 200
 
 
+@pytest.mark.slow
 def test_a_submitted_job_prints_its_status_even_while_one_call_holds_it_up(monkeypatch, capfd):
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
     printed = []

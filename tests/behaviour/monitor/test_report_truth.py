@@ -63,6 +63,7 @@ def test_time_lost_to_timeouts_counts(executor):
     assert slowest.hot_lines[0].source.startswith("time.sleep(60")
 
 
+@pytest.mark.slow
 def test_a_first_import_does_not_count(executor, tmp_path):
     name = f"slow_to_import_{executor}"
     (tmp_path / f"{name}.py").write_text("import time\ntime.sleep(2)\n")
@@ -77,6 +78,7 @@ def test_a_first_import_does_not_count(executor, tmp_path):
     assert rp.last_report().bottleneck.name == "map [nap]"
 
 
+@pytest.mark.slow
 def test_the_hottest_line_is_not_just_where_the_gil_is_let_go(executor):
     def work(row):
         total = sum(range(150_000))
@@ -115,6 +117,7 @@ def test_an_async_steps_hottest_line_is_the_one_it_awaits(executor):
 
 
 @pytest.mark.parametrize("shape", ["own pool", "limit", "union"])
+@pytest.mark.slow
 def test_the_share_done_follows_the_slow_step(executor, monkeypatch, shape):
     seen = []
     monkeypatch.setattr(Monitor, "due", lambda self: True)

@@ -73,6 +73,7 @@ def unbroken(name):
 
 @pytest.mark.parametrize("when", ["early", "late", "done", "installed"])
 @pytest.mark.parametrize("name", jobs.KEPT)
+@pytest.mark.slow
 def test_a_checkpoint_resumes_with_its_saved_work(unpack, name, when):
     folder = unpack(f"{name}-{when}")
     early = jobs.ROWS if name == "others" else 80  # which began with its other sources
@@ -108,6 +109,7 @@ def test_a_migrated_checkpoint_pickles_only_users_values(unpack, name, monkeypat
 
 
 @pytest.mark.parametrize("name, when", [("join", "early"), ("shuffle", "early")])
+@pytest.mark.slow
 def test_a_migration_may_end_after_any_change_to_a_file(unpack, name, when, monkeypatch, tmp_path):
     folder, states = unpack(f"{name}-{when}"), []
 
@@ -183,6 +185,7 @@ def test_a_checkpoint_resumes_on_ray(unpack, name, ray_session):
 
 @pytest.mark.parametrize("when", ["early", "late"])
 @pytest.mark.parametrize("name", jobs.REDONE)
+@pytest.mark.slow
 def test_work_that_cannot_be_mixed_with_new_work_is_done_again(unpack, name, when):
     folder = unpack(f"{name}-{when}")
     resume(name, folder)

@@ -90,6 +90,7 @@ BEFORE = {
 
 @pytest.mark.parametrize("before", BEFORE)
 @pytest.mark.parametrize("name", NOISY)
+@pytest.mark.slow
 def test_halves_that_are_run_apart_are_disjoint_and_complete(name, before, executor, tmp_path):
     source = BEFORE[before](rp.read_jsonl(write(tmp_path, "a", range(6000))))
     rows = source.map_batches(NOISY[name], batch_size=300)

@@ -198,6 +198,7 @@ def test_a_cycle_is_told_from_the_nodes_that_wait_on_it():
     ]
 
 
+@pytest.mark.slow
 def test_ten_thousand_nodes_need_no_recursion(tmp_path):
     chain = {f"n{n}": {"op": "map", "fn": dict, "input": f"n{n + 1}"} for n in range(10_000)}
     chain["out"] = {"op": "write_jsonl", "input": "n0", "folder": tmp_path / "out"}

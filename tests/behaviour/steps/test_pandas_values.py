@@ -139,6 +139,7 @@ def levels(request, tmp_path, executor):
     return rp.read_parquet(tmp_path / "a.parquet")
 
 
+@pytest.mark.slow
 def test_ordered_categoricals_keep_their_order(levels, many_readers):
     many_readers(8000)
     steps = [

@@ -182,6 +182,7 @@ def test_an_action_inside_an_iteration_shares_the_workers(on_ray):
     assert counts == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_slow_call_is_logged_with_its_step_and_row(executor, tmp_path):
     def dawdle(row):
         time.sleep(3.5 * (row["id"] == 70))
