@@ -168,11 +168,15 @@ class GroupByReducer(Keyed):
         if groups is not None:
             indexes, counts = groups.order(), groups.counts()
             merging = self._can_merge(self._keys_at(block, groups.firsts()), context)
-            is_folded = np.repeat(merging, counts)
-            left = [indexes[~is_folded]]
+            left = [indexes[:0]]
+            if not merging.all():
+                is_folded = np.repeat(merging, counts)
+                left, indexes, counts = [indexes[~is_folded]], indexes[is_folded], counts[merging]
             if merging.any():
-                indexes, counts = indexes[is_folded], counts[merging]
                 partials, errors, folded = self._fold(block, indexes, counts, context)
+                if len(folded) == len(block) and not errors:  # gathering origins is slow
+                    yield self.combined(partials, block.origins, groups.codes)
+                    return
                 started = survivors(len(partials), errors)
                 sizes = np.asarray(partials.column(ROWS))
                 merged = block.origins.take(
