@@ -99,6 +99,12 @@ class CheckpointError(GraphError):
     __module__ = "raypipe"
 
 
+class MissingExtraError(RaypipeError, ImportError):
+    """A call needs a library that comes with one of raypipe's extras."""
+
+    __module__ = "raypipe"
+
+
 def suggest(name: object, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or lists them when none is near."""
     names = sorted(map(str, choices))

@@ -222,4 +222,5 @@ def test_pillow_is_needed_only_by_the_image_functions(tmp_path):
     """
     result = run_script(script, tmp_path, check=False)
     assert result.stdout == "[2.]\n"
-    assert "ImportError: image functions need Pillow: pip install pillow" in result.stderr
+    assert "MissingExtraError: an image function needs raypipe's 'images' extra" in result.stderr
+    assert 'pip install ".[images]"' in result.stderr

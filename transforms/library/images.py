@@ -2,11 +2,12 @@
 
 import io
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from raypipe.support.extras import require
 
 Resampling = Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
 
@@ -27,19 +28,19 @@ def decode_image(data: bytes, mode: str | None = "RGB") -> NDArray[Any]:
         >>> rp.transforms.decode_image(Path("a.png").read_bytes()).shape
         (2, 4, 3)
     """
-    pillow = _pillow()
+    pillow = _pillow("Image")
     try:
-        image = pillow.Image.open(io.BytesIO(data))
+        image = pillow.open(io.BytesIO(data))
     except pillow.UnidentifiedImageError:
         # Pillow's message holds only the address of a buffer.
         raise pillow.UnidentifiedImageError(f"these {len(data):,} bytes are not an image") from None
     with image:
-        pillow.ImageOps.exif_transpose(image, in_place=True)
+        _pillow("ImageOps").exif_transpose(image, in_place=True)
         if mode is None and image.mode == "P":  # its values are indexes, not colours
             mode = "RGBA" if image.has_transparency_data else "RGB"
         elif mode in ("L", "LA", "RGB", "RGBA") and image.mode.startswith("I;16"):
             # Pillow would clip 16 bits to 8, and so turn nearly everything white.
-            image = pillow.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            image = pillow.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         return np.atleast_3d(np.array(image if mode in (None, image.mode) else image.convert(mode)))
 
 
@@ -60,7 +61,7 @@ def resize(
         >>> rp.transforms.resize(np.zeros((8, 8, 3), np.uint8), (2, 4)).shape
         (2, 4, 3)
     """
-    pillow = _pillow().Image
+    pillow = _pillow("Image")
     pixels = np.asarray(image)
     if pixels.ndim not in (2, 3):
         raise ValueError(f"an image has 2 or 3 dimensions, but this has shape {pixels.shape}")
@@ -89,10 +90,5 @@ def resize(
     return result.reshape(height, width, *pixels.shape[2:]).astype(pixels.dtype)
 
 
-def _pillow() -> ModuleType:
-    try:
-        import PIL.Image
-        import PIL.ImageOps
-    except ImportError as error:
-        raise ImportError("image functions need Pillow: pip install pillow", name="PIL") from error
-    return PIL
+def _pillow(module: str) -> Any:
+    return require(f"PIL.{module}", "images", "an image function")

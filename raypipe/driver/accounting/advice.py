@@ -12,7 +12,9 @@ from raypipe.monitor.report import Report, StepStats
 
 # When these are raised before any row has passed, the step is likelier at fault than the row.
 _MISTAKES = frozenset(["TypeError", "AttributeError"])
-_BUGS = frozenset(["NameError", "UnboundLocalError", "ImportError", "ModuleNotFoundError"])
+_BUGS = frozenset(
+    ["NameError", "UnboundLocalError", "ImportError", "ModuleNotFoundError", "MissingExtraError"]
+)
 _ENOUGH_TO_TELL_ROWS = 20
 
 
