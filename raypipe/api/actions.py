@@ -14,12 +14,14 @@ from raypipe.data.block import Block
 from raypipe.driver.run import Run
 from raypipe.errors import GraphError, InitError, RaypipeError
 from raypipe.failures import post_mortem
+from raypipe.io.sink import Overtaken
 from raypipe.monitor.report import Report
 from raypipe.plan.cutting import cut
 from raypipe.plan.explain import explain
 from raypipe.plan.node import Dag, Node, annotate
 from raypipe.plan.optimizer import rewrite
 
+_MOST_ATTEMPTS = 20  # of an incremental run, while others commit before it
 _last_report: list[Report] = []
 
 
@@ -110,9 +112,15 @@ def new_run(dag: Dag, options: Mapping[str, Any], name: str | None = None) -> Ru
 
 
 def run_to_end(dag: Dag, options: Mapping[str, Any], name: str | None = None) -> Report:
-    started = new_run(dag, options, name)
-    for _ in started.results():
-        pass
+    for attempts_left in reversed(range(_MOST_ATTEMPTS)):
+        started = new_run(dag, options, name)
+        try:
+            for _ in started.results():
+                pass
+            break
+        except Overtaken:
+            if not attempts_left:
+                raise
     return started.report
 
 

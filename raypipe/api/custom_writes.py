@@ -67,6 +67,7 @@ class CustomWrites(Writes):
         name: str | None = None,
         *,
         compression: TextCompression | None = None,
+        incremental: bool = False,
         max_failures: float = ...,
     ) -> Report | LazyWrite: ...
     @registry.write
@@ -84,14 +85,15 @@ class CustomWrites(Writes):
         name: str | None = None,
         *,
         compression: TextCompression | None = None,
+        incremental: bool = False,
         **options: Unpack[RunOptions],
     ) -> Report | LazyWrite:
         """Write a folder of parts in a format of your own. It is written whole or not at all.
 
         Args:
             writer: An instance of a subclass of `rp.Writer`.
-            folder, mode, schema, partition_by, rows_per_file, lazy, filesystem, name: As in
-                `write_parquet`.
+            folder, mode, schema, partition_by, rows_per_file, lazy, filesystem, name, incremental:
+                As in `write_parquet`.
             compression: "gzip", "zstd" or "bz2". By default none.
             **options: See `rp.options`.
 
@@ -109,7 +111,7 @@ class CustomWrites(Writes):
         write = folder_sink(
             format, locate(folder, filesystem), mode, schema, partition_by, rows_per_file
         )
-        return self._write(write, lazy, name, options)
+        return self._write(write, lazy, name, options, incremental)
 
     @overload
     def write_sink(
@@ -118,15 +120,28 @@ class CustomWrites(Writes):
         *,
         lazy: Literal[False] = False,
         name: str | None = None,
+        incremental: bool = False,
         **options: Unpack[RunOptions],
     ) -> Report: ...
     @overload
     def write_sink(
-        self, sink: Sink, *, lazy: Literal[True], name: str | None = None, max_failures: float = ...
+        self,
+        sink: Sink,
+        *,
+        lazy: Literal[True],
+        name: str | None = None,
+        incremental: bool = False,
+        max_failures: float = ...,
     ) -> LazyWrite: ...
     @overload
     def write_sink(
-        self, sink: Sink, *, lazy: bool, name: str | None = None, max_failures: float = ...
+        self,
+        sink: Sink,
+        *,
+        lazy: bool,
+        name: str | None = None,
+        incremental: bool = False,
+        max_failures: float = ...,
     ) -> Report | LazyWrite: ...
     @registry.write
     @action
@@ -136,6 +151,7 @@ class CustomWrites(Writes):
         *,
         lazy: bool = False,
         name: str | None = None,
+        incremental: bool = False,
         **options: Unpack[RunOptions],
     ) -> Report | LazyWrite:
         """Write to a sink of your own, which commits once, when every row has been staged.
@@ -143,6 +159,7 @@ class CustomWrites(Writes):
         Args:
             sink: An instance of a subclass of `rp.Sink`.
             lazy, name: As in `write_parquet`.
+            incremental: As in `write_parquet`. The sink needs `appending` and `taken`.
             **options: See `rp.options`.
 
         Returns:
@@ -166,4 +183,4 @@ class CustomWrites(Writes):
         """
         from raypipe.io.adapters import WriteSink
 
-        return self._write(WriteSink(sink=sink), lazy, name, options)
+        return self._write(WriteSink(sink=sink), lazy, name, options, incremental)

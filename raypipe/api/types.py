@@ -28,7 +28,7 @@ Schema = Mapping[str, Any] | pa.Schema
 Outputs = Annotated[Names | Mapping[str, Tensor | None], InYaml.TENSORS]
 BatchFormat = Literal["numpy", "pandas", "arrow"]
 JoinKind = Literal["inner", "left", "outer", "semi", "anti"]
-WriteMode = Literal["error", "overwrite", "append"]
+WriteMode = Literal["error", "overwrite", "append", "overwrite_partitions"]
 TextCompression = Literal["gzip", "zstd", "bz2"]
 ParquetCompression = Literal["snappy", "zstd", "gzip", "lz4", "brotli", "none"]
 
@@ -111,6 +111,7 @@ class WriteOptions(RunOptions, total=False):
 
     filesystem: Any
     name: str | None
+    incremental: bool
 
 
 class LazyWriteOptions(TypedDict, total=False):
@@ -118,4 +119,5 @@ class LazyWriteOptions(TypedDict, total=False):
 
     filesystem: Any
     name: str | None
+    incremental: bool
     max_failures: float

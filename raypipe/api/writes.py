@@ -29,6 +29,7 @@ from raypipe.io.storage.files import Location, locate
 from raypipe.monitor.report import Report
 from raypipe.operator.operation import Operation
 from raypipe.operator.options import check_count
+from raypipe.plan import increments
 from raypipe.plan.node import Dag
 
 
@@ -46,6 +47,8 @@ def folder_sink(
     ):
         if given is not None and given not in known:
             raise GraphError(f"There is no {what} {given!r} here. {suggest(given, known)}")
+    if mode == "overwrite_partitions" and not partition_by:
+        raise GraphError('mode="overwrite_partitions" needs partition_by=.')
     if rows_per_file is not None:
         check_count("rows_per_file", rows_per_file, 1)
     return FileSink(
@@ -62,13 +65,21 @@ class Writes(arguments.HasNode):
     __slots__ = ()
 
     def _write(
-        self, write: Operation, lazy: bool, name: str | None, options: Mapping[str, Any]
+        self,
+        write: Operation,
+        lazy: bool,
+        name: str | None,
+        options: Mapping[str, Any],
+        incremental: bool = False,
     ) -> Report | LazyWrite:
-        if not lazy:
-            return actions.run_to_end(Dag([arguments.node(write, [self], {"name": name})]), options)
-        if for_run := {key: value for key, value in options.items() if key != "max_failures"}:
-            raise GraphError(f"A lazy write takes no {next(iter(for_run))}=. Options go to rp.run.")
-        return LazyWrite(arguments.node(write, [self], {"name": name, **options}))
+        if lazy and (for_run := [key for key in options if key != "max_failures"]):
+            raise GraphError(f"A lazy write takes no {for_run[0]}=. Options go to rp.run.")
+        node = arguments.node(write, [self], {"name": name, **(options if lazy else {})})
+        if incremental not in (True, False):
+            raise GraphError(f"incremental= is True or False, not {incremental!r:.80}.")
+        if incremental:
+            node = increments.incremental_write(node)
+        return LazyWrite(node) if lazy else actions.run_to_end(Dag([node]), options)
 
     @overload
     def write_parquet(
@@ -109,6 +120,7 @@ class Writes(arguments.HasNode):
         name: str | None = None,
         *,
         compression: ParquetCompression | None = None,
+        incremental: bool = False,
         max_failures: float = ...,
     ) -> Report | LazyWrite: ...
     @registry.write
@@ -125,13 +137,15 @@ class Writes(arguments.HasNode):
         name: str | None = None,
         *,
         compression: ParquetCompression | None = None,
+        incremental: bool = False,
         **options: Unpack[RunOptions],
     ) -> Report | LazyWrite:
         """Write a folder of Parquet parts with one schema. It is written whole or not at all.
 
         Args:
             folder: A path or URI.
-            mode: What to do where there is an output already: "error", "overwrite" or "append".
+            mode: What to do where there is an output already: "error", "overwrite", "append", or
+                "overwrite_partitions", which replaces just the partitions that get rows.
             schema: The types of some or all columns, such as `{"id": int}`, or an Arrow schema.
             partition_by: Columns to make `key=value` folders of.
             rows_per_file: The most rows in a part.
@@ -139,6 +153,8 @@ class Writes(arguments.HasNode):
             filesystem: A pyarrow or fsspec file system.
             name: Its name in reports.
             compression: "snappy", "zstd", "gzip", "lz4", "brotli" or "none".
+            incremental: Whether to read only the input files that this output has not taken yet,
+                and append their rows. The same commit records them as taken.
             **options: See `rp.options`.
 
         Returns:
@@ -152,7 +168,7 @@ class Writes(arguments.HasNode):
         write = folder_sink(
             format, locate(folder, filesystem), mode, schema, partition_by, rows_per_file
         )
-        return self._write(write, lazy, name, options)
+        return self._write(write, lazy, name, options, incremental)
 
     @overload
     def write_jsonl(
@@ -196,6 +212,7 @@ class Writes(arguments.HasNode):
         *,
         compression: TextCompression | None = None,
         nan: Literal["keep", "null"] = "keep",
+        incremental: bool = False,
         max_failures: float = ...,
     ) -> Report | LazyWrite: ...
     @registry.write
@@ -213,13 +230,14 @@ class Writes(arguments.HasNode):
         *,
         compression: TextCompression | None = None,
         nan: Literal["keep", "null"] = "keep",
+        incremental: bool = False,
         **options: Unpack[RunOptions],
     ) -> Report | LazyWrite:
         """Write a folder of JSON Lines parts. It is written whole or not at all.
 
         Args:
-            folder, mode, schema, partition_by, rows_per_file, lazy, filesystem, name: As in
-                `write_parquet`.
+            folder, mode, schema, partition_by, rows_per_file, lazy, filesystem, name, incremental:
+                As in `write_parquet`.
             compression: "gzip", "zstd" or "bz2". By default none.
             nan: "null" writes NaN and the infinities as null, since strict parsers refuse them.
             **options: See `rp.options`.
@@ -235,7 +253,7 @@ class Writes(arguments.HasNode):
         write = folder_sink(
             format, locate(folder, filesystem), mode, schema, partition_by, rows_per_file
         )
-        return self._write(write, lazy, name, options)
+        return self._write(write, lazy, name, options, incremental)
 
     @overload
     def write_csv(
@@ -276,6 +294,7 @@ class Writes(arguments.HasNode):
         name: str | None = None,
         *,
         compression: TextCompression | None = None,
+        incremental: bool = False,
         max_failures: float = ...,
     ) -> Report | LazyWrite: ...
     @registry.write
@@ -292,13 +311,14 @@ class Writes(arguments.HasNode):
         name: str | None = None,
         *,
         compression: TextCompression | None = None,
+        incremental: bool = False,
         **options: Unpack[RunOptions],
     ) -> Report | LazyWrite:
         """Write a folder of CSV parts with one header. It is written whole or not at all.
 
         Args:
-            folder, mode, schema, partition_by, rows_per_file, lazy, filesystem, name: As in
-                `write_parquet`.
+            folder, mode, schema, partition_by, rows_per_file, lazy, filesystem, name, incremental:
+                As in `write_parquet`.
             compression: "gzip", "zstd" or "bz2". By default none.
             **options: See `rp.options`.
 
@@ -315,4 +335,4 @@ class Writes(arguments.HasNode):
         write = folder_sink(
             format, locate(folder, filesystem), mode, schema, partition_by, rows_per_file
         )
-        return self._write(write, lazy, name, options)
+        return self._write(write, lazy, name, options, incremental)

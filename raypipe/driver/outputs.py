@@ -1,6 +1,6 @@
 """All of a run's sinks: each is committed on its own, once every one is staged and prepared."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,7 @@ from raypipe.data.known import KnownColumns
 from raypipe.driver.recovery.checkpoint import Checkpoint
 from raypipe.driver.scheduling.tasks import Key
 from raypipe.errors import OutputError
-from raypipe.io.sink import Sink, WriteJob
+from raypipe.io.sink import Sink, Taken, WriteJob
 from raypipe.io.source import Planner, Source
 from raypipe.plan.node import Dag
 
@@ -23,10 +23,13 @@ class Outputs:
         self._received: dict[str, list[tuple[Key, Any]]] = {}
         self._prepared: dict[str, Sequence[Any]] = {}
 
-    def begin(self, job_id: str, run_dir: str, checkpoint: Checkpoint | None) -> None:
+    def begin(
+        self, job_id: str, run_dir: str, checkpoint: Checkpoint | None, replays: str | None
+    ) -> None:
         is_kept = True
         for name, sink in self.sinks.items():
             job = WriteJob(job_id, None, name, run_dir, checkpoint is not None, self._sources)
+            job.replays = replays
             if checkpoint and sink.is_committed(job):
                 self._committed_earlier.add(name)
             elif checkpoint:
@@ -53,17 +56,27 @@ class Outputs:
         self._received[name].append((key, message))
         return self.sinks[name].receive(self._jobs[name], message)
 
-    def prepare(self, planner: Planner, columns_into: Callable[[str], KnownColumns]) -> None:
+    def prepare(
+        self,
+        planner: Planner,
+        columns_into: Callable[[str], KnownColumns],
+        taken: Mapping[str, Taken],
+    ) -> None:
         for name, job in self._jobs.items():
+            job.taken = taken.get(name)
             if name not in self._committed_earlier:
                 messages = [m for _, m in sorted(self._received[name], key=lambda pair: pair[0])]
                 columns = partial(columns_into, name)
                 self._prepared[name] = self.sinks[name].prepare(job, messages, planner, columns)
 
     def commit(self) -> None:
-        for name, messages in self._prepared.items():
+        # Any of the incremental ones may have the run start again, which would double the others.
+        for name, messages in sorted(self._prepared.items(), key=self._is_plain):
             self.sinks[name].commit(self._jobs[name], messages)
             self._committed.add(name)
+
+    def _is_plain(self, prepared: tuple[str, Any]) -> bool:
+        return self._jobs[prepared[0]].taken is None
 
     def abort(self, log: Callable[..., None]) -> None:
         """Throw away what is staged for the sinks that this run has not committed."""

@@ -19,6 +19,7 @@ from raypipe.driver.loop import DriverLoop, OverBudget
 from raypipe.driver.outputs import Outputs
 from raypipe.driver.recovery import failed_sources, replay, saved_splits
 from raypipe.driver.recovery.checkpoint import Checkpoint
+from raypipe.driver.recovery.increment import Increment
 from raypipe.driver.scheduling import preparing
 from raypipe.driver.scheduling.split_index import SplitIndex
 from raypipe.driver.scheduling.state import Diverged
@@ -28,7 +29,7 @@ from raypipe.driver.sigterm import stopping_on_sigterm
 from raypipe.errors import GraphError, OutputError, RaypipeError, ResourceError, SourceError
 from raypipe.failures.records import FailureGroup
 from raypipe.io.column_types import TypeClash
-from raypipe.io.sink import Collect, Sink
+from raypipe.io.sink import Collect, Overtaken, Sink
 from raypipe.io.source import Read, Source
 from raypipe.io.storage.files import Location, locate, writing
 from raypipe.io.storage.overlaps import Overlaps
@@ -46,6 +47,7 @@ MOST_RESTARTS = 5
 
 class Run:
     def __init__(self, dag: Dag, settings: Settings, name: str | None = None) -> None:
+        self._given_dag = dag
         self._written_dag = self._dag = annotate(dag)
         self._settings = settings
         self.split_bytes = settings.split_bytes
@@ -68,6 +70,7 @@ class Run:
         self._driver_loop: DriverLoop | None = None
         self._checkpoint: Checkpoint | None = None
         self._replay: replay.Replay | None = None
+        self._increment: Increment | None = None
 
     def _choose_run_dir(self, run_id: str) -> Location:
         settings = self._settings
@@ -118,13 +121,20 @@ class Run:
                     self._snapshots[node.name] = taken
 
     def _check_and_plan(self) -> None:
-        settings, dag = self._settings, self._dag
+        settings, increment = self._settings, None
         self._job_id = self.report.run_id
+        if any(sink.incremental for sink in self._dag.sinks):
+            increment = Increment(self._given_dag)
+            self._written_dag = self._dag = increment.dag
+        dag = self._dag
         self._take_snapshots()
         if settings.replay is not None:
             self._replay = replay.Replay(locate(settings.replay), dag, self._snapshots, self.log)
             self._job_id, self._dag = self._replay.job, self._replay.dag
-            self._outputs = Outputs(self._dag)
+        elif increment:
+            with gc.paused():
+                self._increment, self._dag = increment, increment.narrow(self._snapshots, self.log)
+        self._outputs = Outputs(self._dag)
         # A replay's copies of one source differ in the rows that they give, so none are shared.
         self._dag, rewrites = rewrite(self._dag, settings.optimize and not self._replay)
         outcomes = {name: "changed" if fired else "unchanged" for name, fired in rewrites.items()}
@@ -132,8 +142,9 @@ class Run:
         self._plan = cut(self._dag)
         if settings.checkpoint is not None and not self._replay:
             root = locate(settings.checkpoint)
+            which = increment.digest() if increment else ""
             self._checkpoint = Checkpoint(
-                root, dag, self._plan, self._snapshots, settings.split_bytes, self.log
+                root, dag, self._plan, self._snapshots, settings.split_bytes, self.log, which
             )
             self._job_id = self._checkpoint.job
 
@@ -142,7 +153,8 @@ class Run:
         self.report.executor, reason = selection.choose(settings, self._dag, self._snapshots)
         if checkpoint:
             checkpoint.begin()
-        self._outputs.begin(self._job_id, self.report.run_dir, checkpoint)
+        replays = self._replay.replayed_job if self._replay else None
+        self._outputs.begin(self._job_id, self.report.run_dir, checkpoint, replays)
         self._log_early_events(executor=self.report.executor, reason=reason)
         self._executor = selection.start(self.report, plan.pools, settings, self._monitor)
         sources = [(step, step.op) for step in plan.steps if isinstance(step.op, Read)]
@@ -262,7 +274,9 @@ class Run:
         assert self._driver_loop is not None
         run_metrics = self._driver_loop.run_metrics
         self._overlaps.refuse_loss(self._failed_from, run_metrics.bad_files)
-        self._outputs.prepare(self, self._columns_into)
+        read = self._plan, self.split_index, run_metrics.unread_splits
+        taken = self._increment.taken(*read) if self._increment else {}
+        self._outputs.prepare(self, self._columns_into, taken)
         # What failed is on record before the output is visible.
         self._record_failures()
         if run_metrics.failed and self._outputs.sinks:
@@ -316,7 +330,7 @@ class Run:
     def _end(self, error: BaseException | None) -> BaseException:
         """Let go of everything and write the report. Gives the error to show."""
         report, driver_loop, last = self.report, self._driver_loop, None
-        stopped = isinstance(error, KeyboardInterrupt | GeneratorExit)
+        stopped = isinstance(error, KeyboardInterrupt | GeneratorExit | Overtaken)
         report.status = "succeeded" if error is None else "stopped" if stopped else "failed"
         try:
             try:
@@ -356,7 +370,7 @@ class Run:
             for problem in self._executor.close(at_once) if self._executor else ():
                 self.log("close() raised", "warning", reason=problem)
         finally:
-            if error is None or self._checkpoint is None:
+            if error is None or self._checkpoint is None or isinstance(error, Overtaken):
                 self._outputs.abort(self.log)
             if self._checkpoint:
                 if isinstance(error, OverBudget | SourceError) and self._driver_loop:

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -82,7 +82,13 @@ class ReadSource(Read):
         return int.from_bytes(hashlib.blake2b(data, digest_size=6).digest())
 
     def versions(self, snapshot: Any) -> dict[str, Any]:
-        return {WHOLE_SNAPSHOT: self._version(snapshot)}
+        _, inputs = self.since(snapshot, {}) or (None, {})
+        each = {name: self._version(version) for name, version in inputs.items()}
+        return each | {WHOLE_SNAPSHOT: self._version(snapshot)}
+
+    def since(self, snapshot: Any, taken: Mapping[str, Any]) -> tuple[Any, dict[str, Any]] | None:
+        with _calling(self.source, "since", SourceError):
+            return self.source.since(snapshot, taken)
 
     def splits(self, scan: Scan) -> Sequence[InputSplit]:
         with _calling(self.source, "splits", SourceError):
@@ -168,6 +174,7 @@ class WriteSink(Operation, Sink):
     commit = _forwarded("commit")
     abort = _forwarded("abort")
     is_committed = _forwarded("is_committed")
+    taken = _forwarded("taken")
     local_paths = _forwarded("local_paths")
     staged = _forwarded("staged")
     reset = _forwarded("reset")
@@ -176,6 +183,7 @@ class WriteSink(Operation, Sink):
     committed_by = _forwarded("committed_by")
     encode_message = _forwarded("encode_message")
     decode_message = _forwarded("decode_message")
+    replaces_rows = _forwarded_property("replaces_rows")
     takes_columns = _forwarded_property("takes_columns")
     groups_rows = _forwarded_property("groups_rows")
     only_reads_rows = _forwarded_property("only_reads_rows")

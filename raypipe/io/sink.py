@@ -7,9 +7,27 @@ from typing import Any, ClassVar
 from raypipe.data import encoding
 from raypipe.data.block import Block, Row
 from raypipe.data.known import KnownColumns
+from raypipe.errors import GraphError, OutputError
 from raypipe.io.source import Planner, Source
 from raypipe.operator.context import OperatorContext
 from raypipe.operator.operation import Operation
+
+
+class Overtaken(OutputError):
+    """Another incremental run has committed first. This one starts again with what is left."""
+
+
+@dataclass(frozen=True)
+class Taken:
+    """An output's record of the inputs that it has taken. To a sink it is only bytes."""
+
+    before: bytes | None  # what `Sink.taken` gave when this run began
+    after: bytes  # what it must give once this run has committed
+
+    def check(self, present: bytes | None) -> None:
+        """Raise Overtaken unless the output's record is still the one that the run began with."""
+        if present != self.before:
+            raise Overtaken("Another run has written to this output since this one began.")
 
 
 @dataclass
@@ -24,6 +42,8 @@ class WriteJob:
         has_checkpoint: Whether what is staged must outlive this process.
         sources: What the job reads.
         driver_state: For the sink's own use on the driver.
+        taken: In `prepare` and `commit` of an incremental write, the record to store.
+        replays: In a replay, the id of the job whose failed rows these are.
 
     Example:
         >>> rp.WriteJob("0123456789ab").state is None
@@ -37,6 +57,8 @@ class WriteJob:
     has_checkpoint: bool = False
     sources: Sequence[Source] = ()
     driver_state: Any = None
+    taken: Taken | None = None
+    replays: str | None = None
 
     def for_workers(self) -> "WriteJob":
         return WriteJob(self.id, self.state)
@@ -145,10 +167,31 @@ class Sink:
         raise NotImplementedError(f"{type(self).__name__} has no is_committed()")
 
     def appending(self) -> "Sink | None":
-        """A sink whose commit adds to this one's rows, for `replay=`. None refuses a replay."""
+        """A sink whose commit adds to this one's rows, for `replay=` and `incremental=True`.
+
+        None refuses both.
+        """
         return None
 
+    def taken(self) -> bytes | None:
+        """The record that the latest incremental commit stored, or None if the output is empty.
+
+        A sink that has this and `appending` can be written with `incremental=True`. Its `commit`
+        then finds `job.taken` set. In the one step that publishes the rows, and only if no other
+        commit comes between, it must call `job.taken.check(self.taken())` and store
+        `job.taken.after`. There may be no messages. The record takes about 10 bytes for each file.
+
+        A commit without `job.taken` keeps the record if it adds rows, and drops it if it replaces
+        them all. For an output that has rows and no record, raise `untracked(destination)`.
+        """
+        raise GraphError(f"incremental=True needs a sink with taken(): {type(self).__name__}.")
+
     # The rest is for sinks that have to do more, as that of files does.
+
+    @property
+    def replaces_rows(self) -> bool:
+        """Whether it was asked to overwrite, which `incremental=True` contradicts."""
+        return False
 
     @property
     def takes_columns(self) -> bool:
@@ -205,6 +248,13 @@ class Sink:
 
     def decode_message(self, data: bytes) -> Any:
         return encoding.decode(data, list[Any])[0]
+
+
+def untracked(destination: str) -> OutputError:
+    return OutputError(
+        f"{destination} holds rows that no incremental run wrote, so it is not known which inputs "
+        "they came from, and they could be doubled.\n  Write to a new output, or remove this one."
+    )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -186,6 +186,24 @@ class Source:
         """The columns that its rows will have, as far as that is known without reading them."""
         return {}
 
+    def since(self, snapshot: Any, taken: Mapping[str, Any]) -> tuple[Any, dict[str, Any]] | None:
+        """What is new, for a write with `incremental=True`. None refuses such a write.
+
+        Raise if something that was taken has changed, or would be given again under a new name.
+
+        Args:
+            snapshot: What `snapshot` has just given. It is never older than `taken`.
+            taken: Every entry that earlier runs into this output gave, also for other sources.
+
+        Returns:
+            A snapshot of only what is new, which `splits` is then given; and the entries to add to
+            `taken` or to replace there, which are none if nothing is new. An entry is a name that
+            no other data has, and plain data in which tuples come back as lists. There may be one
+            for each input, or one for a whole table, such as `{"delta <id>": 17}`. An entry that
+            is named as a split is left out if that input was a bad file and gave no row.
+        """
+        return None
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Read(Operation, Source):

@@ -37,6 +37,8 @@ class Node:
     wanted: frozenset[str] | None = None
     # In a replay, the columns that each input had in the first run, if names depend on those.
     input_names: Sequence[Sequence[str]] = ()
+    # Whether it is a write that takes only new input, or a source that gives only that.
+    incremental: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With its functions by value, and as a flat list, since a chain of steps may be long."""
@@ -54,6 +56,11 @@ class Node:
     @property
     def parents(self) -> tuple["Node", ...]:
         return (*self.inputs, *self.side_inputs.values())
+
+    @property
+    def main_inputs(self) -> tuple["Node", ...]:
+        """Those whose rows go on through it. Others, like a join's right side, are read whole."""
+        return self.inputs if self.op.concatenates else self.inputs[:1]
 
     @property
     def default_name(self) -> str:
@@ -91,6 +98,15 @@ def in_order(ends: Iterable[Node]) -> list[Node]:
             stack.append((node, True))
             stack += [(parent, False) for parent in reversed(node.parents)]
     return order
+
+
+def main_path(sinks: Sequence[Node]) -> list[Node]:
+    """The sinks and all that lead to them by main inputs, each after its parents."""
+    nodes, found = in_order(sinks), set(sinks)
+    for node in reversed(nodes):
+        if node in found:
+            found.update(node.main_inputs)
+    return list(filter(found.__contains__, nodes))
 
 
 class Dag:

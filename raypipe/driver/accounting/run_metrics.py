@@ -59,6 +59,7 @@ class RunMetrics:
         self.rows_read: Counter[int] = Counter()  # by source step
         self.passed = [0.0] * len(plan.stages)  # the weight of each stage's committed input
         self.bad_files: dict[str, BadFile] = {}
+        self.unread_splits: set[int] = set()  # of bad files, those that gave no record at all
         self.bytes_written = 0
         self.source_bytes = {  # by stage
             plan.steps[step].stage: sum(split.size for split in splits)
@@ -179,6 +180,8 @@ class RunMetrics:
             for split, position, error, message in metrics.bad_files:
                 if position <= last:
                     self._add_bad_file(root.op.kind, split, error, message)
+                if not position & orig.INDEX_MASK:
+                    self.unread_splits.add(split)
         return True
 
     def _add_bad_file(self, reader: str, split: int, error: str, message: str) -> None:

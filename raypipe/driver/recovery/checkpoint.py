@@ -51,9 +51,10 @@ class Checkpoint:
         snapshots: Mapping[str, Any],
         split_bytes: int | None,
         log: Callable[..., None],
+        increment: str = "",
     ) -> None:
         self._root, self._dag, self._plan, self._log = root, dag, plan, log
-        self.folder = root / _action_name(dag)
+        self.folder = root / (_action_name(dag) + increment)
         self._saved = SavedRanges(self.folder, plan, log)
         self.shuffle_blocks = self._saved.blocks
         self.file = self.folder / "job.json"

@@ -24,7 +24,7 @@ from raypipe.monitor import run_folder
 from raypipe.monitor.report import Report
 from raypipe.operator.exchange import Exchange
 from raypipe.operator.operation import Operation
-from raypipe.plan.node import Dag, Node, in_order
+from raypipe.plan.node import Dag, Node, in_order, main_path
 from raypipe.plan.stages import Plan
 
 NAME = "replay.json"
@@ -50,11 +50,6 @@ class _Record(msgspec.Struct):
 
 def _sources(dag: Dag) -> list[Node]:
     return [node for node in dag.nodes if isinstance(node.op, Source)]
-
-
-def _main_inputs(node: Node) -> tuple[Node, ...]:
-    """Those whose rows go on through it. Others, such as a join's right side, are read whole."""
-    return node.inputs if node.op.concatenates else node.inputs[:1]
 
 
 def _examine(dag: Dag, failing: Node) -> _Step:
@@ -102,7 +97,7 @@ def record(
             if label and (identity := split.identity):
                 paths[label] = identity
                 if WHOLE_SNAPSHOT in own:
-                    own[identity] = own[WHOLE_SNAPSHOT]
+                    own.setdefault(identity, own[WHOLE_SNAPSHOT])
     steps = {name: _examine(dag, nodes[name]) for name in failing}
     for name, step in steps.items() if replayed else ():
         # Its rows had missed only some outputs, and must not go to the others a second time.
@@ -140,6 +135,7 @@ class Replay:
         self._run_dir = run_dir = _last_to_write(run_dir, ends)
         report = Report.load(run_dir)
         self.job = report.run_id
+        self.replayed_job: str | None = None
         if report.status != "succeeded":
             self._refuse(f"that run {report.status}, and wrote nothing. Run the job again instead")
         if report.bad_files:
@@ -172,6 +168,7 @@ class Replay:
         self._record = stored = msgspec.json.decode((self._run_dir / NAME).read(), type=_Record)
         # By the job and not the run, since a checkpoint lets several runs report the same job.
         self.job = fingerprint.digest(("replay", stored.job))[:12]
+        self.replayed_job = stored.job
         if stored.version > VERSION:
             self._refuse("it was written by a newer raypipe")
         inputs = [fingerprint.describe_inputs(n, snapshots[n.name]) for n in _sources(dag)]
@@ -228,12 +225,8 @@ class Replay:
     def _copy(self, dag: Dag, sinks: list[Node], lines: Lines) -> tuple[Node, ...]:
         """A copy of the sinks' graph. Sources on their main path give only `lines`."""
         numbers = {node: number for number, node in enumerate(_sources(dag))}
-        on_path = set(sinks)
-        for node in reversed(in_order(sinks)):
-            if node in on_path:
-                on_path.update(_main_inputs(node))
         main: dict[Node, Node] = {}
-        for node in filter(on_path.__contains__, in_order(sinks)):
+        for node in main_path(sinks):
             op = node.op
             if node in numbers:
                 assert isinstance(op, Read)
@@ -249,7 +242,7 @@ class Replay:
                 op = appending
             elif not op.can_replay(0):
                 self._refuse(f"{node.name} now stands between the rows and their output")
-            own = _main_inputs(node)
+            own = node.main_inputs
             inputs = [*map(main.__getitem__, own), *node.inputs[len(own) :]]
             names = self._record.joins.get(node.name, ())
             # A column may well be missing from every one of the few rows.

@@ -10,8 +10,8 @@ remote         reading and writing a remote file so that any request can be trie
 lock           one job at a time in a folder, on any of them
 process        whether the process that left a file still runs
 
-Reading: `file_source`, with listing, found_outputs, partitions, hive, table_formats and
-wrong_format.
+Reading: `file_source`, with listing, found_outputs, partitions, hive, table_formats,
+wrong_format and new_files.
 Writing: `file_sink`, with file_format, part_writer, parts, part_names, manifest and commit.
 `overlaps` keeps a job's inputs, outputs and records from harming each other.
 """

@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING
 import msgspec
 import pyarrow as pa
 
-from raypipe.errors import OutputError, shortlist
+from raypipe.errors import CheckpointError, OutputError, shortlist
 from raypipe.io.column_types import ColumnTypes, Witness
+from raypipe.io.sink import WriteJob, untracked
 from raypipe.io.storage import manifest, part_names, process
 from raypipe.io.storage.files import Location, writing
 from raypipe.io.storage.listing import FOLDER_MARKER
 from raypipe.io.storage.lock import LAPSED_PREFIX, Lapsed, Lock, exclusively
-from raypipe.io.storage.manifest import PART, PENDING_PREFIX, Manifest
+from raypipe.io.storage.manifest import PENDING_PREFIX, Manifest, job_of
 from raypipe.io.storage.part_writer import empty_part
 from raypipe.io.storage.parts import Part
 from raypipe.io.storage.table_formats import table_at
@@ -59,11 +60,6 @@ def _rename_to_new(source: str, target: str) -> bool:
 def _rename(source: Location, target: Location) -> None:
     target.make_parent()
     os.replace(source.path, target.path)
-
-
-def _job_of(name: str) -> str | None:
-    part = PART.search(name)
-    return part["job"] if part else None
 
 
 def _cut_off(names: Iterable[str]) -> set[str]:
@@ -105,8 +101,20 @@ class FileCommitter:
 
     def committed_by(self) -> str | None:
         with writing(self.folder):
-            current = manifest.read_latest(self.folder, self.folder.names())
+            current = self._latest()
         return current.commits.get(self.job) if current else None
+
+    def taken(self) -> bytes | None:
+        with writing(self.folder):
+            current = None if self.folder.info().is_file else self._latest()
+            if current is None and self._check()[2]:
+                raise untracked(self.folder.shown)
+        if current and current.has_rows and current.taken is None:
+            raise untracked(self.folder.shown)
+        return current.taken if current else None
+
+    def _latest(self) -> Manifest | None:
+        return manifest.read_latest(self.folder, self.folder.names())
 
     def begin(self, keep: bool, check: bool) -> None:
         """Refuse a folder that the commit would refuse, and make the staging folder."""
@@ -119,7 +127,7 @@ class FileCommitter:
                 self._remove_abandoned()
 
     def _take_types(self, current: Manifest | None) -> None:
-        if current and current.has_rows and self.write.mode == "append":
+        if current and current.has_rows and self.write.keeps_output:
             for name, kind in current.types().items():
                 self.types.add(name, kind, [Witness(kind, None)])
 
@@ -136,8 +144,8 @@ class FileCommitter:
         with contextlib.suppress(OSError):
             self.staging.remove()
 
-    def _check(self) -> tuple[Manifest | None, Collection[str]]:
-        """The present manifest and files. Raises unless the mode allows writing over them."""
+    def _check(self) -> tuple[Manifest | None, Collection[str], list[str]]:
+        """The manifest, all files, and others' files. Raises unless the mode may write here."""
         shown, mode = self.folder.shown, self.write.mode
         if self.folder.info().is_file:
             raise OutputError(f"{shown} is a file. An output is a folder of parts.")
@@ -149,7 +157,7 @@ class FileCommitter:
             if not (current and name == manifest.NAME)
             and not name.startswith((_OURS, f".{_OURS}", f".{manifest.NAME}"))
             and not name.endswith(FOLDER_MARKER)
-            and not ((job := _job_of(name)) and (current or job in cut_off))
+            and not ((job := job_of(name)) and (current or job in cut_off))
         )
         if mode == "error" and (current or others):
             raise OutputError(
@@ -157,42 +165,42 @@ class FileCommitter:
             )
         if others and (kind := table_at(self.folder, lambda at, name: (at / name).exists())):
             raise OutputError(f"{shown} is {kind} table, whose readers would not see these rows.")
-        if others and (mode == "overwrite" or any(map(_job_of, others))):
+        if others and (self.write.replaces_rows or any(map(job_of, others))):
             raise OutputError(
                 f"{shown} holds files that are not part of a raypipe output, so it is left alone: "
                 f"{shortlist(others, 3)}."
             )
         layout = (self.write.format.name, list(self.write.partition_by))
-        if mode == "append" and current and (current.format, current.partition_by) != layout:
+        if self.write.keeps_output and current and (current.format, current.partition_by) != layout:
             raise OutputError(
                 f"{shown} holds {current.format} with partition_by={current.partition_by}. "
-                "What is appended must be the same."
+                "What is added must be the same."
             )
-        return current, names
+        return current, names, others
 
     def refuse_new_columns(self, current: Manifest | None = None) -> None:
-        if self.write.mode == "append" and self.write.partition_by:
+        if self.write.keeps_output and self.write.partition_by:
             with writing(self.folder):
                 current = current or manifest.read(self.folder)
             if current and current.has_rows:
                 part_names.refuse_new_columns(self.write, current, self.types.types)
 
-    def commit(self, parts: list[Part], run_dir: str) -> None:
+    def commit(self, parts: list[Part], job: WriteJob) -> None:
         with writing(self.folder):
             is_new = self._beside and not self.folder.exists()
-            if not (is_new and self._replace_folder(parts, run_dir, _rename_to_new)):
-                self._publish(parts, run_dir)
+            if not (is_new and self._replace_folder(parts, job, _rename_to_new)):
+                self._publish(parts, job)
 
-    def _publish(self, parts: list[Part], run_dir: str) -> None:
-        exclusively(self.folder, lambda lock: self._commit_alone(parts, run_dir, lock))
+    def _publish(self, parts: list[Part], job: WriteJob) -> None:
+        exclusively(self.folder, lambda lock: self._commit_alone(parts, job, lock))
 
-    def _commit_alone(self, parts: list[Part], run_dir: str, lock: Lock) -> None:
+    def _commit_alone(self, parts: list[Part], job: WriteJob, lock: Lock) -> None:
         names = self.folder.names()
         landed = manifest.read_latest(self.folder, names)
         if landed and self.job in landed.commits:  # before the lock lapsed
             return self._finish(landed, landed, self.folder.files().keys(), lock)
-        current, present = self._check()
-        appends = self.write.mode == "append"
+        current, present, _ = self._check()
+        appends = self.write.keeps_output
         # The notes of lapses must stay where their jobs will look.
         if self._beside and not appends and not any(n.startswith(LAPSED_PREFIX) for n in present):
 
@@ -201,9 +209,9 @@ class FileCommitter:
                 lock.check()
                 return _exchange(ready, folder)
 
-            if self._replace_folder(parts, run_dir, swap):
+            if self._replace_folder(parts, job, swap):
                 return
-        named, new = self._planned(parts, current if appends else None, run_dir)
+        named, new = self._planned(parts, current if appends else None, job)
         pending = self.folder / f"{PENDING_PREFIX}{self.job}"
         try:
             pending.write(b"")
@@ -220,9 +228,11 @@ class FileCommitter:
             raise
 
     def _planned(
-        self, parts: list[Part], current: Manifest | None, run_dir: str
+        self, parts: list[Part], current: Manifest | None, job: WriteJob
     ) -> tuple[dict[str, Part], Manifest]:
         """The parts by their new names, and the manifest that adds them to `current`."""
+        if job.taken:
+            job.taken.check(current.taken if current else None)
         kept = current.files if current and (current.has_rows or not parts) else {}
         self._take_types(current)
         if current and parts:
@@ -240,22 +250,41 @@ class FileCommitter:
             lambda: empty_part(self.write, self.staging, stored),
         )
         files = kept | {name: part.rows for name, part in named.items()}
-        return named, Manifest(
+        new = Manifest(
             manifest.version_for(files),
             self.write.format.name,
             files,
-            (current.commits if current else {}) | {self.job: run_dir},
+            (current.commits if current else {}) | {self.job: job.run_dir},
             pa.schema(types).serialize().to_pybytes(),
             list(self.write.partition_by),
             self.is_inside_input and (current is None or current.is_inside_input),
+            job.taken.after if job.taken else current.taken if current else None,
+            [*(current.overwrites if current else ())],
+            {**(current.replays if current else {})},
         )
+        if self.write.mode == "overwrite_partitions":
+            new.overwrites.append(self.job)
+        if job.replays in new.commits:
+            new.replays[self.job] = new.replays.get(job.replays, job.replays)
+        self._drop_replaced(new, named)
+        return named, new
+
+    def _drop_replaced(self, new: Manifest, own: Collection[str]) -> None:
+        for name in new.replaced(new.files) if new.overwrites else ():
+            if name in own and new.files[name]:
+                raise CheckpointError(
+                    f"{(self.folder / name).parent.shown} has been overwritten since the run that "
+                    "is replayed, so its rows no longer belong there. Nothing was written."
+                )
+            if name not in own:
+                del new.files[name]
 
     def _replace_folder(
-        self, parts: list[Part], run_dir: str, put: Callable[[str, str], bool]
+        self, parts: list[Part], job: WriteJob, put: Callable[[str, str], bool]
     ) -> bool:
         """Build the whole output and `put` it in place. If that cannot be, all is as it was."""
         ready = self.staging / "ready"
-        named, new = self._planned(parts, None, run_dir)
+        named, new = self._planned(parts, None, job)
         present = ready.files()
         self._move_all(named, ready, present, _rename)
         for name in present.keys() - named.keys():
@@ -300,7 +329,7 @@ class FileCommitter:
         # An overwrite is first among its output's commits. A killed one leaves the old parts.
         clears_all = next(iter(new.commits)) in cut_off
         jobs = cut_off | set(old.commits if old else ())
-        unlisted = ((name, _job_of(name)) for name in present if name not in new.files)
+        unlisted = ((name, job_of(name)) for name in present if name not in new.files)
         with contextlib.suppress(OSError):  # the commit stands, and the next will try again
             self._remove(name for name, job in unlisted if job and (clears_all or job in jobs))
             self._remove(PENDING_PREFIX + job for job in cut_off)

@@ -48,6 +48,15 @@ class FileSink(Operation, Sink):
         return pa.schema(stored) if stored else NO_COLUMNS
 
     @property
+    def keeps_output(self) -> bool:
+        """Whether it adds to the output that is there, whose layout and types then hold."""
+        return self.mode in ("append", "overwrite_partitions")
+
+    @property
+    def replaces_rows(self) -> bool:
+        return self.mode in ("overwrite", "overwrite_partitions")
+
+    @property
     def takes_columns(self) -> bool:
         return self.format.tabular
 
@@ -71,6 +80,9 @@ class FileSink(Operation, Sink):
 
     def appending(self) -> Sink:
         return replace(self, mode="append")
+
+    def taken(self) -> bytes | None:
+        return FileCommitter(self, "").taken()
 
     def begin(self, job: WriteJob) -> Location:
         committer = job.driver_state = FileCommitter(self, job.id)
@@ -116,7 +128,7 @@ class FileSink(Operation, Sink):
         return [(written, types)]
 
     def commit(self, job: WriteJob, messages: Sequence[Message]) -> None:
-        job.driver_state.commit([part for some, _ in messages for part in some], job.run_dir)
+        job.driver_state.commit([part for some, _ in messages for part in some], job)
         job.driver_state.remove_staging()
 
     def abort(self, job: WriteJob) -> None:
@@ -130,7 +142,7 @@ class FileSink(Operation, Sink):
 
     def staged(self, job: WriteJob) -> Staged:
         def is_ours(name: str) -> bool:
-            return bool((part := manifest.PART.search(name)) and part["job"] == job.id)
+            return manifest.job_of(name) == job.id
 
         committer = FileCommitter(self, job.id)
         with writing(self.folder):

@@ -15,7 +15,7 @@ from raypipe.data.known import KnownColumn, KnownColumns, united
 from raypipe.errors import GraphError, SourceError, shortlist
 from raypipe.failures.records import redact
 from raypipe.io.source import InputSplit, Planner, Read, Scan, Source
-from raypipe.io.storage import hive, manifest, partitions, wrong_format
+from raypipe.io.storage import hive, manifest, new_files, partitions, wrong_format
 from raypipe.io.storage.files import File, Location
 from raypipe.io.storage.found_outputs import FoundOutputs
 from raypipe.io.storage.listing import Listing, split_glob
@@ -126,6 +126,11 @@ class FileSource(Read):
 
     def narrowed(self, snapshot: list[File], inputs: Collection[str]) -> list[File]:
         return [f for f in snapshot if f.location.path in inputs or f.location.identity in inputs]
+
+    def since(
+        self, snapshot: list[File], taken: Mapping[str, Any]
+    ) -> tuple[list[File], dict[str, Any]]:
+        return new_files.since(snapshot, taken)
 
     def sizes(self, snapshot: list[File]) -> list[int]:
         return [file.size for file in snapshot]

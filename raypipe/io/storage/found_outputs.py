@@ -7,7 +7,7 @@ from raypipe.errors import SourceError, shortlist
 from raypipe.io.storage import manifest
 from raypipe.io.storage.files import File, Location
 from raypipe.io.storage.listing import Listing
-from raypipe.io.storage.manifest import PART, PENDING_PREFIX, Manifest
+from raypipe.io.storage.manifest import PENDING_PREFIX, Manifest, is_part
 
 _MOST_LISTINGS = 5
 
@@ -15,10 +15,6 @@ _MOST_LISTINGS = 5
 class Found(NamedTuple):
     folder: Location
     manifest: Manifest | None
-
-
-def _is_part(path: str) -> bool:
-    return "part-" in path and bool(PART.search(path))
 
 
 class FoundOutputs:
@@ -30,7 +26,7 @@ class FoundOutputs:
 
     def of(self, file: File) -> Found | None:
         path = file.location.path
-        root = self._roots.get(path.rpartition("/")[0]) if _is_part(path) else None
+        root = self._roots.get(path.rpartition("/")[0]) if is_part(path) else None
         return Found(root, self._manifests[root.path]) if root else None
 
     def is_one(self, folder: Location) -> bool:
@@ -38,7 +34,7 @@ class FoundOutputs:
 
     def look_above(self, listing: Listing) -> None:
         """For a file that was named outright, whose output matters only for its partitions."""
-        if _is_part(listing.base.path) and "=" in listing.base.parent.name:
+        if is_part(listing.base.path) and "=" in listing.base.parent.name:
             self._root_of(listing.base.parent, listing)
 
     def _root_of(self, folder: Location, listing: Listing) -> Location:
@@ -78,7 +74,7 @@ class FoundOutputs:
         return files
 
     def _roots_of(self, files: list[File], listing: Listing) -> list[Location]:
-        parts = {f.location.path.rpartition("/")[0]: f for f in files if _is_part(f.location.path)}
+        parts = {f.location.path.rpartition("/")[0]: f for f in files if is_part(f.location.path)}
         folders = [file.location.parent for file in parts.values()] if files else [listing.base]
         roots = (self._root_of(folder, listing) for folder in folders)
         return list({root.path: root for root in roots}.values())

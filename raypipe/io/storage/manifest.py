@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import msgspec
 import pyarrow as pa
@@ -25,6 +25,21 @@ _COPY_PREFIX = "_raypipe-copy-"
 _SLOW_WRITE_SECONDS = 8  # long enough for a client to have given a request up and sent another
 
 
+def is_part(path: str) -> bool:
+    return "part-" in path and bool(PART.search(path))
+
+
+def job_of(path: str) -> str | None:
+    part = PART.search(path)
+    return part["job"] if part else None
+
+
+def partition_of(name: str) -> str:
+    """A part's folders. Empty text shares its folder with null, and is another partition."""
+    part = PART.search(name)
+    return name[: name.rfind("/") + 1] + ((part and part["empty"]) or "")
+
+
 class Manifest(msgspec.Struct):
     raypipe_output: int  # the format's version
     format: str
@@ -34,10 +49,32 @@ class Manifest(msgspec.Struct):
     partition_by: list[str] = []
     # Whether each job that wrote it read a folder around it, and so can make it again.
     is_inside_input: bool = False
+    taken: bytes | None = None  # the record of incremental writes, which has its own version
+    overwrites: list[str] = []  # the jobs that replaced the partitions that they wrote
+    replays: dict[str, str] = {}  # for each replay, the job that first failed its rows
 
     @property
     def has_rows(self) -> bool:
         return any(self.files.values())
+
+    def turns(self) -> dict[str | None, int]:
+        """Each job's place among the commits. A replay has that of the job that it completes."""
+        turns: dict[str | None, int] = {job: turn for turn, job in enumerate(self.commits)}
+        return turns | {job: turns[first] for job, first in self.replays.items()}
+
+    def overwritten_at(self) -> dict[str, int]:
+        """For each partition that a job has replaced, the turn of the last to do so."""
+        turns, found = self.turns(), dict[str, int]()
+        overwriting = {turns[job] for job in self.overwrites}
+        for name, rows in self.files.items():
+            if rows and (turn := turns.get(job_of(name))) in overwriting:
+                found[partition_of(name)] = max(turn, found.get(partition_of(name), turn))
+        return found
+
+    def replaced(self, names: Iterable[str]) -> list[str]:
+        """Those of these parts whose rows a later job has overwritten, whole or by partition."""
+        turns, latest = self.turns(), self.overwritten_at()
+        return [n for n in names if turns.get(job_of(n), -1) < latest.get(partition_of(n), 0)]
 
     def types(self) -> dict[str, pa.DataType]:
         return fields_of(pa.ipc.read_schema(pa.py_buffer(self.schema)))

@@ -41,8 +41,9 @@ class Overlaps:
         files = source.snapshot(log)
         if not (isinstance(files, list) and files and isinstance(files[0], File)):
             return files
-        folders = [(w.folder, w.mode) for w in self._writes] + [(r, "") for r in self._records]
-        for folder, mode in folders if isinstance(source, FileSource) else ():
+        folders = [(w.folder, w.replaces_rows) for w in self._writes]
+        folders += [(record, False) for record in self._records]
+        for folder, is_replaced in folders if isinstance(source, FileSource) else ():
             assert isinstance(source, FileSource)
             inside = _files_in(folder, files)
             # What lies in a path that was given is read on purpose.
@@ -51,11 +52,11 @@ class Overlaps:
                 files = [file for file in files if id(file) not in dropped]
                 if not files:
                     raise SourceError(f"{name} found no files but its own {folder.shown}.")
-                if mode == "overwrite":
+                if is_replaced:
                     _refuse_unless_remade(folder)
                 log("this job's own files passed over", folder=folder.shown, count=len(inside))
         for write in self._writes:
-            if write.mode == "overwrite" and (inside := _files_in(write.folder, files)):
+            if write.replaces_rows and (inside := _files_in(write.folder, files)):
                 self._replaced.append((name, write.folder, inside))
         return files
 

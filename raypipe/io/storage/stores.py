@@ -76,10 +76,11 @@ class Store:
         now = self.info(listed.path)
         if not now.is_file:
             raise FileNotFoundError(f"{listed.path} was removed")
+        return now.size != listed.size or self.times_differ(now.modified, listed.modified)
+
+    def times_differ(self, one: int | None, other: int | None) -> bool:
         # A listing may round the time where the file's own record does not.
-        rounding = 0 if self.has_folders else 2 * 10**9
-        later = abs((now.modified or 0) - (listed.modified or 0))
-        return now.size != listed.size or later > rounding
+        return abs((one or 0) - (other or 0)) > (0 if self.has_folders else 2 * 10**9)
 
     def can_seek(self, path: str) -> bool:
         """Whether a part of a file can be had without all that comes before it."""

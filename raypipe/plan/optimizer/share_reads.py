@@ -19,11 +19,12 @@ def share_reads(dag: Dag) -> Dag | None:
     """Read the same files, read the same way, once.
 
     A read under a limit may stop early, and a strict one has its own budget, so those stay apart.
+    So does one that gives only the files that are new.
     """
     apart = dag.leading_to(lambda node: node.strict or node.op.row_limit is not None)
     by_paths: dict[tuple[str, ...], list[list[Node]]] = {}
     for node in dag.nodes:
-        if isinstance(node.op, FileSource) and node not in apart:
+        if isinstance(node.op, FileSource) and node not in apart and not node.incremental:
             kinds = by_paths.setdefault(tuple(place.path for place in node.op.locations), [])
             equals = next((reads for reads in kinds if _same(reads[0], node)), None)
             if equals is None:
