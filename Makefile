@@ -5,6 +5,7 @@ VENV ?= .venv
 # The newest that Ray is built for: a command, or a version that uv may download.
 NEWEST_PYTHON ?= 3.14
 PEERS := .bench/peers
+TUPLEX := .bench/tuplex
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # Ray, and some of the peers, contact outside addresses unless they cannot.
@@ -59,13 +60,14 @@ spark: setup
 azurite: | $(BIN)/pip
 	npm install --silent --no-audit --no-fund --prefix $(VENV)/azurite azurite@3.35.0
 
-bench: setup $(PEERS)/.has-peers
-	$(OFFLINE) $(BIN)/python -m benchmarks.run --peers-python $(abspath $(PEERS))/bin/python $(ARGS)
+bench: setup $(PEERS)/.installed $(TUPLEX)/.installed
+	$(OFFLINE) $(BIN)/python -m benchmarks.run --peers-python $(PEERS)/bin/python \
+	  --tuplex-python $(TUPLEX)/bin/python $(ARGS)
 
 setup: $(VENV)/.has-dev
 
-$(BIN)/pip $(PEERS)/bin/pip:
-	$(PYTHON) -m venv $(@:/bin/pip=)
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.has-demo: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing raypipe and the flights data into $(VENV)"
@@ -77,6 +79,7 @@ $(VENV)/.has-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable ".[dev]"
 	@touch $@ $(VENV)/.has-demo
 
-$(PEERS)/.has-peers: benchmarks/peers.txt | $(PEERS)/bin/pip
-	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+.bench/%/.installed: benchmarks/%.txt | setup
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --requirements $<
 	@touch $@

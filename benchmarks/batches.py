@@ -45,9 +45,12 @@ def decode(lines: Iterable[str]) -> Iterator[Row]:
 
 
 def map_rows(operation: MapRows | FlatMap, rows: Iterable[Row], schema: Schema) -> pa.Table:
-    results = _results(operation, rows)
+    return table_of(_results(operation, rows), schema)
+
+
+def table_of(rows: Iterator[Row], schema: Schema) -> pa.Table:
     with gc_paused():
-        chunks = iter(lambda: list(islice(results, CACHE_SIZED)), [])
+        chunks = iter(lambda: list(islice(rows, CACHE_SIZED)), [])
         tables = [_table(chunk, schema) for chunk in chunks]
     return pa.concat_tables(tables or [_table([], schema)]).combine_chunks()
 

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import inspect
 import io
+import json
 import shutil
 import tarfile
 from collections.abc import Callable
@@ -61,7 +62,8 @@ class Input:
 
     def _fingerprint(self, files: int) -> str:
         # With the makers' source in it, an edit to them cannot leave stale files in use.
-        recipe = (SEED, files, self.options, self.copies, inspect.getsource(tables))
+        sources = [inspect.getsource(module) for module in (tables, inspect.getmodule(self.make))]
+        recipe = (SEED, files, self.options, self.copies, sources)
         return hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]
 
     def _write(self, folder: Path, rows: int, files: int) -> None:
@@ -82,6 +84,14 @@ def _json_lines(table: pa.Table) -> bytes:
     return b"".join(encode(batch.to_pylist()) for batch in table.to_batches(1024))
 
 
+def _write_odd_lines(table: pa.Table, path: Path) -> None:
+    """One line in 200 is as another program writes it: spaced, escaped and in another order."""
+    lines = _json_lines(table).splitlines(keepends=True)
+    for index in range(199, len(lines), 200):
+        lines[index] = json.dumps(dict(reversed(json.loads(lines[index]).items()))).encode() + b"\n"
+    path.write_bytes(b"".join(lines))
+
+
 def _write_shard(table: pa.Table, path: Path) -> None:
     with tarfile.open(path, "w") as shard:
         for index, text in enumerate(table["text"].cast(pa.binary()).to_pylist()):
@@ -94,6 +104,7 @@ WRITERS: dict[str, Callable[[pa.Table, Path], object]] = {
     "parquet": pq.write_table,
     "csv": pyarrow.csv.write_csv,
     "jsonl": lambda table, path: path.write_bytes(_json_lines(table)),
+    "odd.jsonl": _write_odd_lines,
     "jsonl.gz": lambda table, path: path.write_bytes(gzip.compress(_json_lines(table), 3)),
     "txt": lambda table, path: path.write_text("\n".join(table["text"].to_pylist()) + "\n"),
     "jpg": lambda table, path: path.write_bytes(table["bytes"][0].as_py()),

@@ -5,13 +5,17 @@ from dataclasses import dataclass, replace
 from benchmarks import functions as fn
 from benchmarks import operations as op
 from benchmarks import tables
+from benchmarks.csv_pipelines import listings
+from benchmarks.everyday import first, quality
+from benchmarks.everyday.case import Case
 from benchmarks.inputs import Input
 from benchmarks.steps import LOADERS, STEPS
 
 ON_RAY = ("raypipe-ray",)
-RAYPIPE = (*ON_RAY, "raypipe-local")
+RAYPIPE = (*ON_RAY, "raypipe-plain", "raypipe-local")
+COMPILING = (*ON_RAY, "raypipe-plain", "raypipe-fresh")
 PEERS = ("ray-data", "daft", "daft-ray", "dask", "spark")
-MAIN_ENGINES = (*RAYPIPE, "hand-written", "ray-data-rows", *PEERS)
+MAIN_ENGINES = (*COMPILING, "raypipe-local", "hand-written", "duckdb", "ray-data-rows", *PEERS)
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,15 @@ MAIN = [
     Job("reduce_500k_keys", PARQUET, _sales_by("user", many_keys=True)),
 ]
 
+CSV = [
+    Job(name, source, op.CsvPipeline(name, infers), writes="csv", engines=(*COMPILING, "tuplex"))
+    for name, source, infers in [
+        ("csv_row_map", _events("csv", 2_000_000), False),
+        ("csv_filter_first", _events("csv", 2_000_000), False),
+        ("csv_cleaning", Input(listings, "csv", 2_000_000), True),
+    ]
+]
+
 IO = [
     Job("read_jsonl", _events("jsonl", 1_000_000), op.Copy()),
     Job("read_csv_schema", _events("csv", 1_000_000), op.Copy()),
@@ -98,7 +111,7 @@ SHAPES = [
 
 STARTUP = [
     Job("script_to_exit", TINY_JSONL, ENRICH, from_script=True,
-        engines=(*ON_RAY, "raypipe-auto", "ray-data", "daft")),
+        engines=(*ON_RAY, "raypipe-auto", "raypipe-auto-plain", "ray-data", "daft")),
     Job("tiny_when_warm", TINY_JSONL, ENRICH),
 ]  # fmt: skip
 
@@ -127,8 +140,20 @@ def _step_jobs(name: str) -> list[Job]:
     return [Job(f"{name}_{size}", sizes[size], op.Step(name), engines=engines) for size in sizes]
 
 
+def _everyday_jobs(cases: list[Case], format: str, rows: int = 1_000_000) -> list[Job]:
+    return [
+        Job(f"{case.name}_{format.removeprefix('odd.')}", Input(case.make, format, rows),
+            op.Everyday(case.name), engines=(*COMPILING, "dask-loop"))
+        for case in cases
+    ]  # fmt: skip
+
+
 GROUPS: dict[str, list[Job]] = {
     "main": [replace(job, engines=MAIN_ENGINES) for job in MAIN],
+    "csv": CSV,
+    "first-jsonl": _everyday_jobs(first.CASES, "odd.jsonl"),
+    "first-parquet": _everyday_jobs(first.CASES, "parquet"),
+    "quality": _everyday_jobs(quality.CASES, "jsonl", rows=40_000),
     "io": IO,
     "relational": RELATIONAL,
     "shapes": SHAPES,

@@ -82,7 +82,22 @@ class Step:
     name: str
 
 
-PythonOperation = MapRows | FlatMap | AddColumn | Reduce
+@dataclass(frozen=True)
+class Everyday:
+    """An entry of `everyday.CASES`. It goes by name, as pickle refuses lambdas."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class CsvPipeline:
+    """An entry of `csv_pipelines.PIPELINES`."""
+
+    name: str
+    infers_schema: bool = False
+
+
+PythonOperation = MapRows | FlatMap | AddColumn | Reduce | Everyday | CsvPipeline
 Operation = PythonOperation | Copy | CountAndMean | Join | Sort | Distinct | Step
 
 

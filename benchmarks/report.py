@@ -11,15 +11,18 @@ from benchmarks.results import Result, Results
 
 SUBJECT = "raypipe-ray"
 LEGEND = f"""\
-Times are seconds, best of the timed runs. `a / b` is a's time over b's, and `raypipe` there is
-`{SUBJECT}`. `busy` is the share of the cores' time in use while `{SUBJECT}` ran, and
-`in functions` the share that its row-wise steps with a function took."""
+Times are seconds: the median of the rounds, ± half the distance from the fastest to the slowest.
+`a / b` is a's median over b's, and `raypipe` there is `{SUBJECT}`. In its last round, `busy` is the
+share of the cores' time in use, `in functions` the share that its row-wise steps with a function
+took, and `compiled` the least share of rows that a function ran as machine code."""
+
+EXTRAS = ("compiled", "busy", "in functions", "peak MB", "against its baseline")
 
 Seconds = dict[str, float]
 
 
 def _fastest_peer(seconds: Seconds) -> float:
-    return min(time for engine, time in seconds.items() if ENGINES[engine].is_peer)
+    return min(time for engine, time in seconds.items() if ENGINES[engine].environment == "peers")
 
 
 RATIOS: dict[str, Callable[[Seconds], float]] = {
@@ -27,6 +30,10 @@ RATIOS: dict[str, Callable[[Seconds], float]] = {
     "ray-data / raypipe": lambda s: s["ray-data"] / s[SUBJECT],
     "ray-data-rows / raypipe": lambda s: s["ray-data-rows"] / s[SUBJECT],
     "fastest peer / raypipe": lambda s: _fastest_peer(s) / s[SUBJECT],
+    "raypipe / duckdb": lambda s: s[SUBJECT] / s["duckdb"],
+    "tuplex / raypipe": lambda s: s["tuplex"] / s[SUBJECT],
+    "raypipe-plain / raypipe": lambda s: s["raypipe-plain"] / s[SUBJECT],
+    "raypipe-fresh / raypipe": lambda s: s["raypipe-fresh"] / s[SUBJECT],
     "raypipe-auto / daft": lambda s: s["raypipe-auto"] / s["daft"],
 }
 GROUP_RATIOS: dict[str, dict[str, Callable[[Seconds], float]]] = {
@@ -82,19 +89,32 @@ def _table(group: str, jobs: list[Job], results: Results) -> str:
                 continue
             row[name] = f"{seen[name][-1]:.2f}"
         rows.append(row | _extras(job, results))
-    if means := {name: f"{geometric_mean(xs):.2f}" for name, xs in seen.items() if len(xs) > 1}:
-        rows.append({"job": "geometric mean"} | means)
-    order = ["job", *ENGINES, *ratios, "busy", "in functions", "peak MB", "against its baseline"]
+    if len(jobs) > 1:
+        rows += _summaries(seen, [results[job.name].get(SUBJECT, Result()) for job in jobs])
+    order = ["job", *ENGINES, *ratios, *EXTRAS]
     columns = [column for column in order if any(column in row for row in rows)]
     lines = [columns, ["---"] + ["--:"] * (len(columns) - 1)]
     lines += [[row.get(column, "") for column in columns] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def _summaries(ratios: dict[str, list[float]], ours: list[Result]) -> list[dict[str, str]]:
+    rows = [
+        {"job": label} | {name: f"{summary(some):.2f}" for name, some in ratios.items() if some}
+        for label, summary in (("geometric mean", geometric_mean), ("least", min))
+    ]
+    if shares := [result.compiled_share for result in ours if result.compiled_share is not None]:
+        compiled = sum(share > 0.5 for share in shares)
+        rows.append({"job": "mostly compiled", "compiled": f"{compiled} of {len(shares)}"})
+    return [row for row in rows if len(row) > 1]
+
+
 def _cell(result: Result, by_engine: dict[str, Result]) -> str:
     if result.seconds is None:
         return "**failed**"
     time = f"{result.seconds:.3f}" if result.seconds < 1 else f"{result.seconds:.2f}"
+    if len(result.times) > 1:
+        time += f" ±{(max(result.times) - min(result.times)) / 2 / result.seconds:.0%}"
     return f"{time} **differs**" if _differs(result, by_engine) else time
 
 
@@ -102,6 +122,8 @@ def _extras(job: Job, results: Results) -> dict[str, str]:
     result = results[job.name].get(SUBJECT, Result())
     baseline = results.get(job.baseline or "", {}).get(SUBJECT, Result())
     cells = {}
+    if result.compiled_share is not None:
+        cells["compiled"] = f"{result.compiled_share:.1%}"
     if result.busy and isinstance(job.operation, PythonOperation):
         cells["busy"] = f"{result.busy:.0%}"
     if result.in_functions and isinstance(job.operation, PythonOperation):

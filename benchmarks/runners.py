@@ -15,6 +15,7 @@ ROOT = Path(__file__).parent.parent
 SCRIPTS = {
     "raypipe-ray": "with_raypipe",
     "raypipe-auto": "with_raypipe",
+    "raypipe-auto-plain": "with_raypipe",
     "ray-data": "with_ray_data",
     "daft": "with_daft",
 }

@@ -65,14 +65,14 @@ def wide(rng: Generator, ids: Ids) -> pa.Table:
 def nested(rng: Generator, ids: Ids) -> pa.Table:
     """A struct within a struct, and a list of structs."""
     count = len(ids)
-    offsets = _offsets(rng.integers(1, 6, size=count))
+    offsets = offsets_of(rng.integers(1, 6, size=count))
     total = offsets[-1].as_py()
-    items = _struct(price=_prices(rng, total), quantity=rng.integers(1, 10, size=total))
-    address = _struct(city=_words(rng, count), floor=rng.integers(20, size=count))
+    items = struct_of(price=_prices(rng, total), quantity=rng.integers(1, 10, size=total))
+    address = struct_of(city=_words(rng, count), floor=rng.integers(20, size=count))
     return pa.table(
         {
             "id": ids,
-            "buyer": _struct(address=address, name=_words(rng, count)),
+            "buyer": struct_of(address=address, name=_words(rng, count)),
             "items": pa.ListArray.from_arrays(offsets, items),
         }
     )
@@ -101,13 +101,13 @@ def _words(rng: Generator, count: int) -> pa.Array:
 
 
 def _phrases(rng: Generator, lengths: Ids, separator: str) -> pa.Array:
-    words = pa.ListArray.from_arrays(_offsets(lengths), _words(rng, int(lengths.sum())))
+    words = pa.ListArray.from_arrays(offsets_of(lengths), _words(rng, int(lengths.sum())))
     return pc.binary_join(words, separator)
 
 
-def _offsets(lengths: Ids) -> pa.Array:
+def offsets_of(lengths: Ids) -> pa.Array:
     return pa.array(np.concatenate([[0], lengths.cumsum()]), pa.int32())
 
 
-def _struct(**fields: Any) -> pa.StructArray:
+def struct_of(**fields: Any) -> pa.StructArray:
     return pa.StructArray.from_arrays(list(fields.values()), names=list(fields))

@@ -9,6 +9,7 @@ from benchmarks.inputs import Files
 from benchmarks.operations import Operation
 
 CORES = len(os.sched_getaffinity(0))
+PYTHON_TYPES = {pa.int64(): int, pa.float64(): float, pa.string(): str}
 
 
 @dataclass(frozen=True)
@@ -29,3 +30,4 @@ class Timing:
     busy: float | None = None
     value: int | None = None  # From a job that writes nothing.
     in_functions: float | None = None  # The share of the cores' time.
+    compiled_share: float | None = None

@@ -20,7 +20,8 @@ def serve(name: str, connection: Connection) -> None:
             value = engine.run(task)
             seconds = time.perf_counter() - start
             in_functions = engine.function_seconds() / (CORES * seconds)
-            connection.send(Timing(seconds, meter.share(), value, in_functions))
+            compiled = engine.compiled_share()
+            connection.send(Timing(seconds, meter.share(), value, in_functions, compiled))
         except Exception as error:
             traceback.print_exc()
             connection.send(f"{type(error).__name__}: {error}")

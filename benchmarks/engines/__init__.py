@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal
 
 from benchmarks.task import Task
 
@@ -20,13 +20,17 @@ class Engine:
         """The workers' time in the last task's steps that call a function, where that is known."""
         return 0.0
 
+    def compiled_share(self) -> float | None:
+        """The least share of rows that any of those steps ran as machine code."""
+        return None
+
 
 @dataclass(frozen=True)
 class Entry:
     module: str
     class_name: str
     arguments: tuple[Any, ...] = ()
-    is_peer: bool = False
+    environment: Literal["own", "peers", "tuplex"] = "own"
 
     def start(self) -> Engine:
         module = import_module(f"{__name__}.{self.module}")
@@ -36,14 +40,20 @@ class Entry:
 
 ENGINES = {
     "raypipe-ray": Entry("on_raypipe", "Raypipe", ("ray",)),
+    "raypipe-plain": Entry("on_raypipe", "Raypipe", ("ray", False)),
+    "raypipe-fresh": Entry("on_raypipe", "RaypipeOnNewActors", ("ray",)),
     "raypipe-local": Entry("on_raypipe", "Raypipe", ("local",)),
     "raypipe-auto": Entry("on_raypipe", "Raypipe", ("auto",)),
+    "raypipe-auto-plain": Entry("on_raypipe", "Raypipe", ("auto", False)),
     "raypipe-cli": Entry("on_command_line", "CommandLine"),
     "hand-written": Entry("on_bare_actors", "BareActors"),
-    "ray-data": Entry("on_ray_data", "RayData", is_peer=True),
-    "ray-data-rows": Entry("on_ray_data", "RayDataByRow", is_peer=True),
-    "daft": Entry("on_daft", "Daft", ("native",), is_peer=True),
-    "daft-ray": Entry("on_daft", "Daft", ("ray",), is_peer=True),
-    "dask": Entry("on_dask", "Dask", is_peer=True),
-    "spark": Entry("on_spark", "Spark", is_peer=True),
+    "duckdb": Entry("on_duckdb", "DuckDB"),
+    "tuplex": Entry("on_tuplex", "Tuplex", environment="tuplex"),
+    "ray-data": Entry("on_ray_data", "RayData", environment="peers"),
+    "ray-data-rows": Entry("on_ray_data", "RayDataByRow", environment="peers"),
+    "daft": Entry("on_daft", "Daft", ("native",), environment="peers"),
+    "daft-ray": Entry("on_daft", "Daft", ("ray",), environment="peers"),
+    "dask": Entry("on_dask", "Dask", environment="peers"),
+    "dask-loop": Entry("on_dask_loop", "DaskLoop", environment="peers"),
+    "spark": Entry("on_spark", "Spark", environment="peers"),
 }

@@ -1,22 +1,24 @@
 """raypipe, written as its manual teaches and given no hints."""
 
+import tempfile
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 import raypipe as rp
 from benchmarks import operations as op
+from benchmarks.csv_pipelines import PIPELINES
 from benchmarks.engines import Engine
 from benchmarks.engines.warm_ray import start_ray
+from benchmarks.everyday import CASES
 from benchmarks.inputs import Files
 from benchmarks.steps import LOADERS, STEPS, Bench
-from benchmarks.task import Task
+from benchmarks.task import CORES, PYTHON_TYPES, Task
 
-PYTHON_TYPES = {pa.int64(): int, pa.float64(): float, pa.string(): str}
 FUNCTION_STEPS = ("map", "filter", "flat_map", "map_batches")
 READERS = {
     "jsonl": "read_jsonl",
+    "odd.jsonl": "read_jsonl",
     "jsonl.gz": "read_jsonl",
     "csv": "read_csv",
     "parquet": "read_parquet",
@@ -27,9 +29,11 @@ READERS = {
 
 
 class Raypipe(Engine):
-    def __init__(self, executor: str) -> None:
-        self.executor = executor
+    def __init__(self, executor: str, optimize: bool = True) -> None:
+        self.options = {"executor": executor, "optimize": optimize}
         self.loaded: Any = None
+        if executor == "ray":
+            _pool().WARM_SECONDS = 3600  # Like the peers' workers, ours wait out the others' turns.
 
     def prepare(self, task: Task) -> None:
         self.loaded = None
@@ -39,20 +43,22 @@ class Raypipe(Engine):
             start_ray(task.object_store_bytes)
 
     def run(self, task: Task) -> int | None:
-        skips = isinstance(task.operation, op.MapRows) and task.operation.skips_failures
-        with rp.options(executor=self.executor, max_failures=0.5 if skips else 0):
+        with rp.options(**self.options, max_failures=0.5 if _skips_failures(task.operation) else 0):
             result = self._build(task)
             if isinstance(result, rp.Dataset):
                 getattr(result, f"write_{task.output_format}")(task.output)
         return result if isinstance(result, int) else None
 
     def function_seconds(self) -> float:
-        report = rp.last_report()
-        return sum(s.seconds for s in report.stages if s.kind in FUNCTION_STEPS) if report else 0.0
+        return sum(stage.seconds for stage in _last_stages(FUNCTION_STEPS))
+
+    def compiled_share(self) -> float | None:
+        stages = _last_stages((*FUNCTION_STEPS, "group_by_reducer"))
+        return min((getattr(stage, "compiled_share", 0.0) for stage in stages), default=None)
 
     def _build(self, task: Task) -> Any:
         operation = task.operation
-        rows = _read(task.source, infers_schema=operation == op.Copy(infers_schema=True))
+        rows = _read(task.source, getattr(operation, "infers_schema", False))
         match operation:
             case op.MapRows(function, keep, timeout=timeout):
                 rows = rows.map(function, timeout=timeout) if timeout else rows.map(function)
@@ -74,9 +80,41 @@ class Raypipe(Engine):
                 return rows.sort(key)
             case op.Distinct(columns):
                 return rows.select(*columns).distinct(*columns)
+            case op.Everyday(name):
+                return CASES[name].apply(rows)
+            case op.CsvPipeline(name):
+                return PIPELINES[name].on_raypipe(rows)
             case op.Step(name):
                 return STEPS[name](rp, Bench(rows, task.source.rows, task.output, self.loaded))
         return rows
+
+
+class RaypipeOnNewActors(Raypipe):
+    """Its actors have started and run a job, but hold no code from an earlier run of this one."""
+
+    def prepare(self, task: Task) -> None:
+        super().prepare(task)
+        _pool().end_idle()
+        with tempfile.TemporaryDirectory() as folder, rp.options(**self.options):
+            rows = rp.range(1_000_000).repartition(4 * CORES).map(lambda row: {"n": row["id"] + 1})
+            rows.write_parquet(f"{folder}/output")
+
+
+def _pool() -> Any:
+    from raypipe.driver.executors.ray import pool  # It imports Ray, which some engines never do.
+
+    return pool
+
+
+def _skips_failures(operation: op.Operation) -> bool:
+    if isinstance(operation, op.MapRows):
+        return operation.skips_failures
+    return isinstance(operation, op.Everyday | op.CsvPipeline)
+
+
+def _last_stages(kinds: tuple[str, ...]) -> list[Any]:
+    report = rp.last_report()
+    return [stage for stage in report.stages if stage.kind in kinds] if report else []
 
 
 def _read(files: Files, infers_schema: bool = False) -> Any:

@@ -1,0 +1,5 @@
+"""Functions as people write them, over dirty tables. Importing them starts nothing."""
+
+from benchmarks.everyday import first, quality
+
+CASES = {case.name: case for case in (*first.CASES, *quality.CASES)}
