@@ -137,29 +137,34 @@ class _Refold:
                     state = add(state, index, row, failed)
             if not self.is_spoiled:
                 return state
+            # Their frames would keep the spoiled state beside the next one.
+            for error in islice(failed.values(), 1, None):
+                traceback.clear_frames(error.__traceback__)
 
     def _add(self, state: Any, index: int, row: Any, failed: Errors) -> Any:
-        def attempt() -> Any:
-            nonlocal row
-            if self.is_spoiled:  # the next pass tries the row again, on a copy of the state
-                return state
-            is_copy = index in self.doubtful
-            given = cols.copy_value(state) if is_copy else state
-            try:
-                return self.call(index, self.reduce, given, row)
-            except (Exception, SystemExit) as error:
-                row = self._row(index)
-                self.failed_tries[index] += 1
-                if not _is_intact(given, self.reduce, error):
-                    self.doubtful.add(index)
-                    self.is_spoiled = not is_copy
-                raise
-
+        # Not a closure, whose variables an error's frames would keep even once they are cleared.
+        attempt = functools.partial(self._attempt, state, index, [row])
         try:
             return self.policy.call(attempt, (), self.failed_tries.get(index, 0))
         except (Exception, SystemExit) as error:
             hold(failed, index, error)
             return state
+
+    def _attempt(self, state: Any, index: int, unused: list[Any]) -> Any:
+        """`unused` has the row until a try has been given it, and may have changed it."""
+        if self.is_spoiled:  # the next pass tries the row again, on a copy of the state
+            return state
+        is_copy = index in self.doubtful
+        given = cols.copy_value(state) if is_copy else state
+        row = unused.pop() if unused else self._row(index)
+        try:
+            return self.call(index, self.reduce, given, row)
+        except (Exception, SystemExit) as error:
+            self.failed_tries[index] += 1
+            if not _is_intact(given, self.reduce, error):
+                self.doubtful.add(index)
+                self.is_spoiled = not is_copy
+            raise
 
     def _probe(self, state: Any, index: int, row: Any, failed: Errors) -> Any:
         """Going on with a spoiled state finds the other bad rows in this pass, not one in each."""

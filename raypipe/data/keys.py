@@ -93,6 +93,8 @@ class Groups(NamedTuple):
 
     def order(self) -> Ints:
         """The indexes that put each group's rows together, still in their order."""
+        if self.total == 1:
+            return np.arange(len(self.codes))
         order = stable_order(self.codes, self.total)
         return np.argsort(self.codes, kind="stable") if order is None else order
 
@@ -162,6 +164,8 @@ def group(columns: Sequence[Column], rows: int) -> Groups:
         return Groups(np.zeros(rows, np.int64), min(1, rows))
     columns = list(map(cols.comparable, columns))
     if found := packed(columns):
+        if found[1] == 1:
+            return group((), rows)
         is_dense = found[1] <= _DENSE_SPREAD * rows
         return _group_dense(*found) if is_dense else _group_by_hash(from_indexes(found[0]))
     if len(columns) == 1:

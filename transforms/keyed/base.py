@@ -78,7 +78,9 @@ class Keyed(Exchange):
         self, sides: Sequence[Rows], context: OperatorContext, detail: Any, most_rows: float
     ) -> Iterator[Chunk]:
         if (held := oversize.fitting(sides, most_rows if self.streams else math.inf)) is not None:
-            yield self.receive(held, context, detail)
+            whole = self.receive(held, context, detail)
+            del held  # which it has most likely copied
+            yield whole
             return
         cutter = functools.partial(self.cutter, detail=detail)
         for part, share in oversize.parts(sides, most_rows, self.keys, cutter):

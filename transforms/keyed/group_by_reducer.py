@@ -241,31 +241,55 @@ class GroupByReducer(Keyed):
 
     @property
     def streams(self) -> bool:
-        return not self.merges
+        return True
 
     def read_one_key(
         self, sides: Sequence[Rows], context: OperatorContext, detail: Any, most_rows: float
     ) -> Iterator[Chunk]:
         def load(start: int, stop: int) -> Block:
             so_far, errors = Block.empty(), dict[int, BaseException]()
-            for block in in_runs(sides[0], most_rows / 2):
-                if not errors:
-                    init = _resuming(so_far.column(STATE)[0]) if len(so_far) else None
-                    whole = np.arange(len(block)), np.array([len(block)])
-                    folded, errors, _ = self._fold(block, *whole, context, init)
-                    so_far = _continued(
-                        so_far, folded.column(STATE), folded.column(ROWS)[0].as_py(), folded
-                    )
-                else:  # `init` raised, which fails every row
-                    so_far = _continued(so_far, [None], len(block), so_far)
-            return self._finish(so_far, np.zeros(1, np.int64), errors, context)
+            for is_partial, alike in groupby(sides[0], _is_partial):
+                runs = in_runs(alike, most_rows / 2)
+                for more in runs if is_partial else [self._fold_in_runs(runs, errors, context)]:
+                    so_far = self._merged(blocks.concat([so_far, more]), errors, context)
+            return self._finish(so_far, np.zeros(len(so_far), np.int64), errors, context)
 
         yield Chunk(1, load)
+
+    def _merged(self, partials: Block, errors: Errors, context: OperatorContext) -> Block:
+        """One key's partial results as one. An error of `merge` is added to `errors`."""
+        sizes = np.asarray(partials.column(ROWS))
+        first = partials.slice(at := int(np.argmax(sizes > 0)), at + 1)
+        states = [state for state, size in zip(cols.to_list(partials.column(STATE)), sizes) if size]
+        if len(states) > 1 and not errors:
+            merge = merger(context.function("merge"))
+            states, failed = context.attempt(merge, self.heads(first).origins, [states])
+            errors |= failed
+        total = from_indexes(sizes.sum(keepdims=True))
+        return first.with_columns({STATE: states[:1] or [None], ROWS: total})
+
+    def _fold_in_runs(
+        self, runs: Iterable[Block], errors: Errors, context: OperatorContext
+    ) -> Block:
+        """The partial result of one key's rows. An error of `init` is added to `errors`."""
+        so_far = Block.empty()
+        for block in runs:
+            if errors and len(so_far):  # `init` raised, which fails every row
+                so_far = _continued(so_far, [None], len(block), so_far)
+                continue
+            init = _resuming(so_far.column(STATE)[0]) if len(so_far) else None
+            whole = np.arange(len(block)), np.array([len(block)])
+            folded, failed, _ = self._fold(block, *whole, context, init)
+            errors |= failed
+            so_far = _continued(
+                so_far, folded.column(STATE), folded.column(ROWS)[0].as_py(), folded
+            )
+        return so_far
 
     def receive(
         self, sides: Sequence[Sequence[Block]], context: OperatorContext, detail: Any
     ) -> Chunk:
-        by_kind = groupby(sides[0], lambda block: block.is_columnar and block.has(STATE))
+        by_kind = groupby(sides[0], _is_partial)
         runs = [(partial, blocks.concat(list(run))) for partial, run in by_kind]
         groups = self.group(blocks.concat([run.select(self.keys) for _, run in runs]))
         codes = np.split(groups.codes, np.cumsum([len(run) for _, run in runs])[:-1])
@@ -328,6 +352,10 @@ class GroupByReducer(Keyed):
             states, errors = context.attempt(finalize, heads.origins, states)
             heads = context.reject(heads, errors, weights)
         return _with_results(heads, states)
+
+
+def _is_partial(block: Block) -> bool:
+    return block.is_columnar and block.has(STATE)
 
 
 def _resuming(state: Any) -> Callable[[Any], Any]:

@@ -136,6 +136,26 @@ def test_refused_rows_hold_no_copies_of_the_state(reduce, tmp_path):
         assert max(int(failure["message"]) for failure in messages) < 10
 
 
+def test_a_spoiled_state_is_let_go_before_the_next_is_folded():
+    states = weakref.WeakSet()
+
+    class Seen:
+        def __init__(self, key):
+            self.ids = []
+            states.add(self)
+
+    def add(seen, row):
+        seen.ids.append(row["id"])
+        if row["id"] % 10 == 9:
+            raise ValueError("refused")
+        seen.large_ones = sum(len(state.ids) > 50 for state in states)
+        return seen
+
+    rows = rp.range(101).with_column("k", 0)
+    folded = rows.group_by_reducer("k", rp.Reducer(Seen, add, lambda seen: seen.large_ones))
+    assert column(folded, "value", max_failures=10, executor="local") == [1]
+
+
 def sizes(seconds_for, in_functions=0.0):
     size, found = BatchSize(None), []
     while sum(found) < 2000:

@@ -95,3 +95,32 @@ def test_an_init_that_raises_fails_the_whole_key_once(hot):
     dataset(rows).group_by_reducer("k", reducer).count(max_failures=1.0)
     (group,) = rp.last_report().failures
     assert (group.count, group.rows) == (1, sum(row["k"] == hot for row in rows))
+
+
+@pytest.mark.parametrize("start", [0, 100], ids=["neutral", "not neutral"])
+def test_a_reducer_with_a_merge_streams_whatever_its_init(hot, start):
+    rows, expected = skewed(hot), {}
+    for row in rows:
+        if row["id"] % 500:
+            expected.setdefault(row["k"], [start] * bool(start)).append(row["id"])
+    reducer = rp.Reducer(lambda k: [start] * bool(start), appends, merge=lambda a, b: a + b)
+    folded = dataset(rows).group_by_reducer("k", reducer)
+    assert bag(column(folded, "value", max_failures=6)) == bag(expected.values())
+
+
+@pytest.mark.parametrize("most_states", [ROWS, 20])
+def test_a_keys_many_partial_results_are_merged_a_few_at_a_time(
+    executor, many_readers, most_states
+):
+    def merge(a, b):
+        if len(a) >= most_states:
+            raise ValueError("too many")
+        return a + b
+
+    many_readers(1500)
+    first, *others = (dataset([{"k": 7, "id": n + i} for i in range(5)]) for n in range(1, 41, 5))
+    rows = first.union(*others)
+    folded = rows.group_by_reducer("k", rp.Reducer(lambda k: [], appends, merge=merge))
+    found = column(folded, "value", max_failures=1.0)
+    assert found == [list(range(1, 41))] * (most_states == ROWS)
+    assert rp.last_report().rows_failed == 40 * (most_states != ROWS)
