@@ -12,7 +12,7 @@ from raypipe.actors import left_out
 from raypipe.actors.calling.caller import Caller
 from raypipe.actors.calling.failure_site import FailureSite, shown_rows
 from raypipe.actors.calling.functions import Built
-from raypipe.actors.calling.plain_loops import call_each, forget_frames
+from raypipe.actors.calling.plain_loops import bites, call_each, call_some, forget_frames
 from raypipe.actors.crash_marker import CrashMarker
 from raypipe.actors.protocol import TaskSpec
 from raypipe.data import origins as orig
@@ -58,7 +58,8 @@ class RowLoop:
     ) -> None:
         self._step, self._options, self._functions = step, step.options, functions
         self._caller, self._record, self._node = Caller(step, spec, marker), record, node
-        # The pipeline sets these two, as they depend on the steps after this one.
+        # The pipeline sets these three, as they depend on the steps around this one.
+        self.takes_json = False  # whether its input's containers are plain dicts and lists
         self.prefers_columns = False
         self.dicts_follow = False  # so this step may as well make them
         # Given a failed row and its place, it adds the columns that were not read.
@@ -81,7 +82,9 @@ class RowLoop:
 
     def unpacked(self, role: str, block: Block) -> Unpacked | None:
         unpacker = self._functions.unpackers.get(role)
-        found = unpacker.for_columns(block.names()) if unpacker and block.is_columnar else None
+        if unpacker and not block.is_columnar:
+            return unpacker.for_dicts(block.rows()) if role == "fn" else None
+        found = unpacker.for_columns(block.names()) if unpacker else None
         if not (found and found.shape):
             return found
         # A column that is handed on is not among its results, which alone are kept as they stood.
@@ -105,7 +108,7 @@ class RowLoop:
         block, start = calls.block, 0
         arguments: list[Arguments] = list(map(iter, calls.arguments))
         most = self._options.concurrency * _RUN_CALLS_PER_SLOT if isinstance(fn, Awaited) else None
-        loop = functools.partial(call_each, most_seconds=self.most_run_seconds)
+        loop = functools.partial(call_some, most_seconds=self.most_run_seconds)
         while start < len(block):
             some = [islice(values, most) for values in arguments] if most else arguments
             origins = block.origins[start:][:most]
@@ -115,7 +118,8 @@ class RowLoop:
             kept = self.reject(block.slice(start, stop), errors)
             if calls.edited is not None:
                 kept = calls.edited.slice(start, stop).keep(survivors(stop - start, errors))
-            yield _without(results, errors), kept
+            yield from bites(_without(results, errors), kept)
+            del results  # before the next are made
             start = stop
 
     def attempt(
@@ -180,8 +184,8 @@ class RowLoop:
     def values(self, block: Block, names: Sequence[str] | None) -> tuple[list[list[Any]], Block]:
         def convert(rows: Block) -> list[list[Any]]:
             if names is None:
-                return [rows.own_rows()]
-            return [snapshots.own_values(rows.column(name)) for name in names]
+                return [rows.own_rows(self.takes_json)]
+            return [snapshots.own_values(rows.column(name), self.takes_json) for name in names]
 
         try:
             return convert(block), block

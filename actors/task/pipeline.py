@@ -94,6 +94,8 @@ class Pipeline:
             running.context.dicts_follow = any(
                 context.dicts_follow or context.needs_dicts for context in contexts
             )
+        for child in self.root.children:
+            child.context.takes_json = self.root.step.op.gives_json
         root = self.root.context
         root.prefers_columns = not (root.dicts_follow or any(r.shows_key_order for r in steps))
 

@@ -112,11 +112,11 @@ class Block:
         rows: list[Row] = self._build_rows("[{}]")
         return rows
 
-    def own_rows(self) -> list[Row]:
+    def own_rows(self, is_json: bool = False) -> list[Row]:
         """Rows that share nothing with the block or each other, for a function or the caller."""
         if isinstance(self.data, list):
-            return snapshots.own_rows(self.data)
-        return self._per_column(snapshots.own_values, self.origins).rows()
+            return snapshots.own_rows(self.data, is_json)
+        return self._per_column(lambda c: snapshots.own_values(c, is_json), self.origins).rows()
 
     def iter_rows(self) -> Iterable[Row]:
         """Rows made one at a time, which is faster when each is dropped before the next."""
@@ -170,10 +170,8 @@ class Block:
 
     def copy(self) -> "Block":
         """A block that shares nothing changeable with this one, objects of any class included."""
-        if isinstance(self.data, list):
-            values = chain.from_iterable(map(dict.values, self.data))
-            if cols.IMMUTABLE.issuperset(map(type, values)):
-                return Block(list(map(dict.copy, self.data)), self.origins)
+        if isinstance(self.data, list) and snapshots.are_flat(self.data):
+            return Block(list(map(dict.copy, self.data)), self.origins)
         return self._per_column(cols.copy_values, self.origins)
 
     def compact(self) -> "Block":

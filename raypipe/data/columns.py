@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
-from operator import iadd, itemgetter, length_hint
+from operator import iadd, itemgetter
 from types import NoneType
 from typing import Any
 
@@ -205,11 +205,14 @@ def types_in(values: Sequence[Any]) -> set[type]:
     return set(kinds[:1] if kinds and kinds.count(kinds[0]) == len(kinds) else kinds)
 
 
-def exact(column: Column) -> Column:
-    """The column as Arrow when its values would come back identical, else as it is."""
+def exact(column: Column, kinds: set[type] | None = None) -> Column:
+    """The column as Arrow when its values would come back identical, else as it is.
+
+    `kinds` is the result of `types_in`, where the caller has it.
+    """
     if not isinstance(column, list):
         return column
-    kinds = types_in(column)
+    kinds = kinds or types_in(column)
     if kinds <= {NoneType}:
         return pa.nulls(len(column))
     first, *others = kinds - {NoneType}
@@ -331,18 +334,19 @@ def value_size(value: Any, depth: int = 4) -> int:
     """Roughly how many bytes a value holds. Long containers are sampled."""
     kind = type(value)
     if kind in IMMUTABLE:
-        return sys.getsizeof(value)
-    if kind is tuple and len(value) < 16 and IMMUTABLE.issuperset(map(type, value)):
-        return 56 + 32 * len(value) + sum(map(length_hint, value))  # a row function's usual result
+        return 48 + len(value) if kind is str or kind is bytes else 32
     if not (depth and kind in (dict, list, tuple, set) and value):
         held = getattr(kind, "nbytes", None) and value.nbytes  # arrays and tensors
         return held + 100 if type(held) is int else sys.getsizeof(value)
     items = value.values() if kind is dict else value
     is_record = len(items) < (256 if kind is dict else 16 if kind is tuple else 5)
     sample = items if is_record else spread(items if kind is list else list(items))
-    total = 0
+    total = 32 * len(sample)
     for item in sample:
-        total += sys.getsizeof(item) if type(item) in IMMUTABLE else value_size(item, depth - 1)
+        if (kind := type(item)) is str:
+            total += 16 + len(item)
+        elif kind is not int and kind is not float:
+            total += value_size(item, depth - 1)
     return 56 + total * len(items) // len(sample)
 
 

@@ -36,8 +36,10 @@ class TooWide(Exception):
     """Dict keys that are data, and would each become a field."""
 
 
-def _with_nulls(values: list[Any], fill: Any) -> tuple[list[Any], pa.Array | None]:
-    if NoneType not in cols.types_in(values):
+def _with_nulls(
+    values: list[Any], kinds: set[type], fill: Any
+) -> tuple[list[Any], pa.Array | None]:
+    if NoneType not in kinds:
         return values, None
     nulls = cols.from_values([value is None for value in values], pa.bool_(), False)
     return [fill if value is None else value for value in values], nulls
@@ -47,8 +49,8 @@ def _offsets(values: list[Any]) -> pa.Array:
     return cols.from_values(list(accumulate(map(len, values), initial=0)), pa.int32(), False)
 
 
-def _lists(values: list[Any], depth: int) -> pa.Array:
-    values, nulls = _with_nulls(values, ())
+def _lists(values: list[Any], kinds: set[type], depth: int) -> pa.Array:
+    values, nulls = _with_nulls(values, kinds, ())
     flat = cols.chained(values)
     if flat and all(type(v) is tuple and len(v) == 2 and type(v[0]) is str for v in flat):
         return _maps(values, nulls, flat, depth)  # how a map column is read
@@ -60,9 +62,9 @@ def _maps(values: list[Any], nulls: pa.Array | None, pairs: list[Any], depth: in
     return pa.MapArray.from_arrays(_offsets(values), keys, items, mask=nulls)
 
 
-def _dicts(values: list[Any], depth: int) -> pa.Array:
-    values, nulls = _with_nulls(values, {})
-    even = even_columns(values) if cols.types_in(values) == {dict} else None
+def _dicts(values: list[Any], kinds: set[type], depth: int) -> pa.Array:
+    values, nulls = _with_nulls(values, kinds, {})
+    even = even_columns(values) if kinds <= {dict, NoneType} else None
     names = even or dict.fromkeys(chain.from_iterable(values))
     if not all(isinstance(name, str) for name in names):
         return _maps(values, nulls, [pair for value in values for pair in value.items()], depth)
@@ -74,7 +76,7 @@ def _dicts(values: list[Any], depth: int) -> pa.Array:
     return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=nulls)
 
 
-def _integers(values: list[Any], depth: int) -> pa.Array:
+def _integers(values: list[Any], kinds: set[type], depth: int) -> pa.Array:
     values = [None if value is None else int(value) for value in values]
     present = [value for value in values if value is not None]
     least, most = min(present), max(present)
@@ -85,30 +87,30 @@ def _integers(values: list[Any], depth: int) -> pa.Array:
     return pa.array(values, pa.uint64() if most >= 2**63 else pa.int64())
 
 
-def _numbers(values: list[Any], depth: int) -> pa.Array:
-    if cols.types_in(values) <= {int, float, NoneType}:  # as in JSON, where 2.0 is often 2
+def _numbers(values: list[Any], kinds: set[type], depth: int) -> pa.Array:
+    if kinds <= {int, float, NoneType}:  # as in JSON, where 2.0 is often 2
         with contextlib.suppress(OverflowError):
             array = cols.from_values(values, pa.float64())
             if not (np.abs(np.frombuffer(array.buffers()[1])) >= 2**53).any():
                 return array
     whole = [int(value) for value in values if isinstance(value, numbers.Integral)]
     if whole and not -(2**53) <= min(whole) <= max(whole) <= 2**53:
-        _integers([max(whole, key=abs)], depth)
+        _integers([max(whole, key=abs)], {int}, depth)
         raise Clash("floats", "integers beyond 2^53")
     return cols.from_values([None if v is None else float(v) for v in values], pa.float64())
 
 
-def _times(values: list[Any], depth: int) -> pa.Array:
+def _times(values: list[Any], kinds: set[type], depth: int) -> pa.Array:
     zones = {value.tzinfo for value in values if value is not None}
-    kinds = [pa.array([datetime.datetime(2000, 1, 1, tzinfo=zone)]).type for zone in zones]
-    return pa.array(values, pa.timestamp(_unit(values), functools.reduce(widen, kinds).tz))
+    zoned = [pa.array([datetime.datetime(2000, 1, 1, tzinfo=zone)]).type for zone in zones]
+    return pa.array(values, pa.timestamp(_unit(values), functools.reduce(widen, zoned).tz))
 
 
 def _unit(values: list[Any]) -> str:
     return "ns" if any(getattr(value, "unit", None) == "ns" for value in values) else "us"
 
 
-def _arrays(values: list[Any], depth: int) -> pa.Array:
+def _arrays(values: list[Any], kinds: set[type], depth: int) -> pa.Array:
     dtypes = {"text" if v.dtype.kind == "U" else str(v.dtype) for v in values if v is not None}
     if len(dtypes) > 1:
         raise Clash(*(f"{dtype} arrays" for dtype in sorted(dtypes)[:2]))
@@ -117,22 +119,22 @@ def _arrays(values: list[Any], depth: int) -> pa.Array:
     return tensors.to_arrow(values)
 
 
-def _decimals(values: list[Any], depth: int) -> pa.Array:
+def _decimals(values: list[Any], kinds: set[type], depth: int) -> pa.Array:
     return pa.array([decimal.Decimal(v) if isinstance(v, int) else v for v in values])
 
 
-def _times_of_day(values: list[Any], depth: int) -> pa.Array:
+def _times_of_day(values: list[Any], kinds: set[type], depth: int) -> pa.Array:
     if any(value is not None and value.tzinfo for value in values):
         raise TypeError("a time of day cannot be stored with its time zone")
     return pa.array(values)
 
 
-def _by_arrow(values: list[Any], depth: int) -> pa.Array:
+def _by_arrow(values: list[Any], kinds: set[type], depth: int) -> pa.Array:
     return pa.array(values)
 
 
 # The first family that covers every value's type converts the column.
-_FAMILIES: list[tuple[Any, Callable[[list[Any], int], pa.Array]]] = [
+_FAMILIES: list[tuple[Any, Callable[[list[Any], set[type], int], pa.Array]]] = [
     (bool | np.bool_, _by_arrow),
     (numbers.Integral, _integers),
     (numbers.Integral | float | np.floating, _numbers),
@@ -144,18 +146,22 @@ _FAMILIES: list[tuple[Any, Callable[[list[Any], int], pa.Array]]] = [
     (np.ndarray, _arrays),
     (datetime.datetime, _times),
     (datetime.time, _times_of_day),
-    (datetime.timedelta, lambda values, depth: pa.array(values, pa.duration(_unit(values)))),
+    (datetime.timedelta, lambda values, *_: pa.array(values, pa.duration(_unit(values)))),
 ]
 
 
 def infer(column: Column, depth: int = 0) -> pa.Array:
     """The column as Arrow. Raises Clash, TooWide, or a value's own error."""
-    column = (isinstance(column, list) and buffers.from_uniform(column)) or cols.exact(column)
     if not isinstance(column, list):
         return column
+    if (array := buffers.from_uniform(column)) is not None:
+        return array
+    found = cols.types_in(column)
+    if not isinstance(array := cols.exact(column, found), list):
+        return array
     if depth > MOST_DEPTH:
         raise ValueError(f"a value is nested more than {MOST_DEPTH} levels deep")
-    kinds = cols.types_in(column) - {NoneType}
+    kinds = found - {NoneType}
     if any(map(cols.is_null_type, kinds)):
         return infer([None if cols.is_null(v) else v for v in column], depth)
     if len(kinds) == 1 and issubclass(next(iter(kinds)), np.number | np.datetime64):
@@ -163,7 +169,7 @@ def infer(column: Column, depth: int = 0) -> pa.Array:
     truths = sum(issubclass(kind, bool | np.bool_) for kind in kinds)
     for family, convert in _FAMILIES if truths in (0, len(kinds)) else ():
         if all(issubclass(kind, family) for kind in kinds):
-            return convert(column, depth + 1)
+            return convert(column, found, depth + 1)
     if len(kinds) == 1:
         is_of_pandas = pandas_types.is_value_type(*kinds)
         return pandas_types.to_arrow(column) if is_of_pandas else pa.array(column)

@@ -4,15 +4,17 @@ The engine changes no value in a block, so rows may share one until a function o
 them. An object that hashes by identity, such as a model or a handle, is always shared.
 """
 
-from itertools import chain
+import gc
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from raypipe.data import columns as cols
 from raypipe.data.columns import IMMUTABLE, Column
 
 _are_immutable = IMMUTABLE.issuperset
+_NOT_IN_JSON = IMMUTABLE - {str, int, float, bool, type(None)}  # as in a folder's key
 
 
 def snapshot(value: Any) -> Any:
@@ -20,9 +22,11 @@ def snapshot(value: Any) -> Any:
     if kind in IMMUTABLE:
         return value
     if kind is dict:
-        if _are_immutable(map(type, value.values())):
-            return value.copy()
-        return {k: v if type(v) in IMMUTABLE else snapshot(v) for k, v in value.items()}
+        copy = value.copy()
+        for key, item in value.items():
+            if type(item) not in IMMUTABLE:
+                copy[key] = snapshot(item)
+        return copy
     if kind is list or kind is tuple:
         return kind(value if _are_immutable(map(type, value)) else map(snapshot, value))
     if kind is np.ndarray and value.dtype != object:
@@ -49,13 +53,28 @@ def can_change(column: Column) -> bool:
     return not cols.is_flat(column)
 
 
-def own_values(column: Column) -> list[Any]:
-    """The column's values, for a function or the caller to keep."""
+def own_values(column: Column, is_json: bool = False) -> list[Any]:
+    """The column's values, for a function or the caller to keep.
+
+    Where its only containers are known to be dicts and lists, msgspec copies them far faster.
+    """
     if isinstance(column, list) and can_change(column):
-        return list(map(snapshot, column))
+        return _copy_json(column) if is_json else list(map(snapshot, column))
     return cols.to_list(column)
 
 
-def own_rows(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    is_flat = _are_immutable(map(type, chain.from_iterable(map(dict.values, rows))))
-    return list(map(dict.copy if is_flat else snapshot, rows))
+def are_flat(rows: list[dict[str, Any]]) -> bool:
+    """Whether no value in these dicts can change. The collector lists their values quickest."""
+    return _are_immutable(map(type, gc.get_referents(*rows)))
+
+
+def own_rows(rows: list[dict[str, Any]], is_json: bool = False) -> list[dict[str, Any]]:
+    # The collector tracks every dict that holds a container.
+    if is_json and any(map(gc.is_tracked, rows)):
+        return _copy_json(rows)
+    return list(map(dict.copy if is_json or are_flat(rows) else snapshot, rows))
+
+
+def _copy_json(values: list[Any]) -> list[Any]:
+    copies: list[Any] = msgspec.to_builtins(values, builtin_types=_NOT_IN_JSON)
+    return copies

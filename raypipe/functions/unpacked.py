@@ -9,6 +9,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
+from operator import contains
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ import pyarrow as pa
 
 from raypipe.data import categories
 from raypipe.data import columns as cols
-from raypipe.data.block import Block
+from raypipe.data.block import Block, Row
 from raypipe.data.columns import Column
 from raypipe.functions import recompile
 from raypipe.functions.row_syntax import Gives, NeedsDict, RowRewriter, Shape
@@ -43,6 +44,7 @@ class Unpacked(NamedTuple):
     fn: Callable[..., Any]
     inputs: tuple[str, ...]
     shape: Shape | None  # None if it gives just what the user's does
+    named: frozenset[str]  # the columns whose values or presence matter to it
 
     def ready(self, block: Block) -> Block:
         """The block with the columns that are handed on as dicts would have left them."""
@@ -167,6 +169,17 @@ class Unpacker:
             code, bound = self._found
             new = rewritten(code, self._source, bound + self._position, present, self._gives)
             self._made[present] = new and Unpacked(
-                recompile.with_code(self._fn, new.code), new.inputs, new.shape
+                recompile.with_code(self._fn, new.code), new.inputs, new.shape, new.named
             )
         return self._made.get(present)
+
+    def for_dicts(self, rows: list[Row]) -> Unpacked | None:
+        """For a function that gives no rows, if all these have the columns that it names.
+
+        Taking those values out is quicker than copying each dict for it.
+        """
+        found = self.for_columns(None)
+        if found is None or found.shape:
+            return None
+        has_all = (all(map(contains, rows, repeat(name))) for name in found.named)
+        return found if all(has_all) else None

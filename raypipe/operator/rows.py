@@ -25,9 +25,9 @@ def row_batches(
             arguments, batch = context.values(batch, None)
             yield Calls(batch, arguments)
         return
-    for batch in unpacked.ready(with_python_values(block, block.names(), context)).batches(
-        VALUE_ROWS
-    ):
+    if block.is_columnar:
+        block = unpacked.ready(with_python_values(block, block.names(), context))
+    for batch in block.batches(VALUE_ROWS):
         columns, batch = context.values(batch, unpacked.inputs)
         edited = unpacked.edited(batch, columns)
         yield Calls(batch, [unpacked_arguments(columns, len(batch))], edited)

@@ -160,6 +160,7 @@ class LineSource(FileSource):
     """A format with one record on each line."""
 
     reads_partitions = True
+    gives_json = True
 
     encoding: str = "utf-8"
 

@@ -178,3 +178,18 @@ def test_only_a_function_that_can_reach_its_results_has_them_copied():
     assert not any(map(has_memory, [words, lambda row: words(row), chunks]))
     remembering = [keeps_in_a_default, lambda row: DEFAULT, functools.cache(words), DEFAULT.append]
     assert all(map(has_memory, [*remembering, functools.partial(chunks, doc={})]))
+
+
+def test_a_copy_of_what_was_read_has_every_value_as_it_was(tmp_path):
+    (tmp_path / "day=2024-02-29").mkdir()
+    line = '{"a": [NaN, 1.0, 36893488147419103232, true, null, "\\ud800"], "b": {"1": {}}}\n'
+    (tmp_path / "day=2024-02-29" / "a.jsonl").write_text(line)
+    rows = rp.read_jsonl(tmp_path)
+    assert repr(rows.map(dict).collect()) == repr(rows.collect())
+
+
+def test_a_filter_on_dicts_sees_which_rows_lack_a_column():
+    rows = rp.from_items([{"a": [1]}, {"a": [2], "b": 1}, {"a": [3], "b": 0}])
+    kept = rows.filter(lambda row: row["a"].pop() and row.get("b", True))
+    for way in WAYS:
+        assert kept.collect(**way) == [{"a": [1]}, {"a": [2], "b": 1}]
