@@ -40,6 +40,12 @@ def _row_builder(width: int, brackets: str) -> Any:
     return eval(compile(f"lambda {keys}lists: {rows}", __file__, "eval"))
 
 
+def rows_of(columns: Mapping[str, Column], length: int, brackets: str = "[{}]") -> Any:
+    if not columns:
+        return [{} for _ in range(length)]
+    return _row_builder(len(columns), brackets)(*columns, map(cols.to_list, columns.values()))
+
+
 def even_columns(rows: list[Row]) -> dict[str, Column] | None:
     """The columns of a list of dicts, if every one has the first one's keys."""
     if not rows or sum(map(len, rows)) != len(rows[0]) * len(rows):
@@ -104,13 +110,12 @@ class Block:
             return self.data
         return even_columns(self.data) or {name: self.column(name) for name in self.names()}
 
+    def columns_to_store(self) -> dict[str, Column]:
+        """Like `columns`, but values may have changed as a typed file would change them."""
+        return self.columns()
+
     def rows(self) -> list[Row]:
-        if isinstance(self.data, list):
-            return self.data
-        if not self.data:
-            return [{} for _ in range(len(self))]
-        rows: list[Row] = self._build_rows("[{}]")
-        return rows
+        return self.data if isinstance(self.data, list) else rows_of(self.data, len(self))
 
     def own_rows(self, is_json: bool = False) -> list[Row]:
         """Rows that share nothing with the block or each other, for a function or the caller."""
@@ -120,11 +125,7 @@ class Block:
 
     def iter_rows(self) -> Iterable[Row]:
         """Rows made one at a time, which is faster when each is dropped before the next."""
-        return self._build_rows("({})") if self.is_columnar and self.data else self.rows()
-
-    def _build_rows(self, brackets: str) -> Any:
-        lists = map(cols.to_list, self.columns().values())
-        return _row_builder(len(self.data), brackets)(*self.data, lists)
+        return self.data if isinstance(self.data, list) else rows_of(self.data, len(self), "({})")
 
     def _per_column(self, change: Callable[[Column], Column], origins: Origins) -> "Block":
         if isinstance(self.data, list):
@@ -186,19 +187,23 @@ class Block:
         parts = self.data.values() if isinstance(self.data, dict) else [self.data]
         return sum(map(cols.size, parts)) + self.origins.nbytes
 
+    @classmethod
+    def joined(cls, blocks: Sequence["Block"], origins: Origins) -> "Block":
+        first = blocks[0].data
+        if all(isinstance(one.data, dict) and one.data.keys() == set(first) for one in blocks):
+            names = blocks[0].names()
+            return Block(
+                {n: cols.concat([one.column(n) for one in blocks]) for n in names}, origins
+            )
+        return Block(list(chain.from_iterable(block.rows() for block in blocks)), origins)
+
 
 def concat(blocks: Sequence[Block]) -> Block:
     blocks = [block for block in blocks if len(block)] or blocks[:1]
     if len(blocks) <= 1:
         return blocks[0] if blocks else Block.empty()
-    origins = orig.concat([block.origins for block in blocks])
-    first = blocks[0].data
-    if all(isinstance(block.data, dict) and block.data.keys() == set(first) for block in blocks):
-        names = blocks[0].names()
-        return Block(
-            {n: cols.concat([block.column(n) for block in blocks]) for n in names}, origins
-        )
-    return Block(list(chain.from_iterable(block.rows() for block in blocks)), origins)
+    kind = next((type(block) for block in blocks if type(block) is not Block), Block)
+    return kind.joined(blocks, orig.concat([block.origins for block in blocks]))
 
 
 def with_categories(made: Block, given: Block) -> Block:

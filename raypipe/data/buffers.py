@@ -20,7 +20,7 @@ _TEXT = pa.string().id
 _MOST_JOINED_CHARS = 1 << 22
 
 
-def _bits(mask: Any) -> pa.Buffer:
+def bits(mask: Any) -> pa.Buffer:
     return pa.py_buffer(np.packbits(np.frombuffer(mask, bool), bitorder="little"))
 
 
@@ -43,7 +43,7 @@ def from_plain(values: Sequence[Any], kind: pa.DataType, has_nulls: bool) -> pa.
         return None
     validity = None
     if has_nulls:
-        validity, fill = _bits(bytes([value is not None for value in values])), "" if is_text else 0
+        validity, fill = bits(bytes([value is not None for value in values])), "" if is_text else 0
         values = [fill if value is None else value for value in values]
     if is_text:
         buffers = _text_buffers(values)
@@ -52,13 +52,14 @@ def from_plain(values: Sequence[Any], kind: pa.DataType, has_nulls: bool) -> pa.
             data = struct.Struct(f"{len(values)}{code}").pack(*values)
         except struct.error as error:
             raise OverflowError(error) from None
-        buffers = [_bits(data) if code == "?" else pa.py_buffer(data)]
+        buffers = [bits(data) if code == "?" else pa.py_buffer(data)]
     return buffers and pa.Array.from_buffers(kind, len(values), [validity, *buffers])
 
 
-def from_indexes(indexes: NDArray[Any]) -> pa.Array:
+def from_indexes(indexes: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
     data = pa.py_buffer(np.ascontiguousarray(indexes, np.int64))
-    return pa.Array.from_buffers(pa.int64(), len(indexes), [None, data])
+    validity = None if valid is None else bits(valid)
+    return pa.Array.from_buffers(pa.int64(), len(indexes), [validity, data])
 
 
 def _floats(values: list[Any]) -> pa.Array | None:

@@ -258,7 +258,7 @@ def take_or_null(column: Column, indexes: NDArray[Any]) -> Column:
     """Like `take`, with null where the index is negative."""
     if isinstance(column, list):
         return [None if i < 0 else column[i] for i in indexes.tolist()]
-    return column.take(pa.array(indexes, mask=indexes < 0))
+    return column.take(buffers.from_indexes(indexes, indexes >= 0))
 
 
 def _holding_all(kinds: set[pa.DataType]) -> pa.DataType | None:

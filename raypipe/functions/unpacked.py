@@ -19,6 +19,7 @@ from raypipe.data import categories
 from raypipe.data import columns as cols
 from raypipe.data.block import Block, Row
 from raypipe.data.columns import Column
+from raypipe.data.settling import TYPES_THROUGH_PYTHON, settled
 from raypipe.functions import recompile
 from raypipe.functions.row_syntax import Gives, NeedsDict, RowRewriter, Shape
 
@@ -27,15 +28,6 @@ _SEE_VARIABLES = frozenset(
     ["locals", "vars", "eval", "exec", "breakpoint", "set_trace", "f_locals", "query", "evaluate"]
 )
 _AWAITS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-# By type id: the type that a column would have after its values had been in dicts.
-_TYPES_THROUGH_PYTHON = {
-    **{kind.id: kind for kind in cols.EXACT_TYPES.values()},
-    **{kind.id: pa.int64() for kind in (pa.int8(), pa.int16(), pa.int32())},
-    **{kind.id: pa.int64() for kind in (pa.uint8(), pa.uint16(), pa.uint32())},
-    pa.float32().id: pa.float64(),
-    pa.large_string().id: pa.string(),
-    pa.large_binary().id: pa.binary(),
-}
 
 
 class Unpacked(NamedTuple):
@@ -83,37 +75,17 @@ def _transposed(names: tuple[str, ...], results: list[Any]) -> dict[str, Column]
     return {name: flat[index :: len(names)] for index, name in enumerate(names)}
 
 
-def _type_through_python(array: pa.Array) -> pa.DataType | None:
-    """The type that would be inferred from its Python values, where that is plain to see."""
-    kind = array.type
-    if array.null_count == len(array):
-        return None
-    if pa.types.is_timestamp(kind) and (kind.tz in (None, "UTC") or "/" in kind.tz):
-        return pa.timestamp("ns" if kind.unit == "ns" else "us", kind.tz)
-    if cols.is_list_type(kind):
-        item = _type_through_python(array.flatten())
-        return None if item is None else pa.list_(item)
-    if pa.types.is_struct(kind):
-        fields = dict(zip(kind.names, map(_type_through_python, array.flatten())))
-        return pa.struct(fields) if fields and None not in fields.values() else None
-    return _TYPES_THROUGH_PYTHON.get(kind.id)
-
-
 def _through_python(column: Column, is_read: bool) -> Column:
-    if isinstance(column, list) or categories.is_ordered(column):
-        return column
-    if column.null_count == len(column):
-        return pa.nulls(len(column))
-    may_be_changed_inside = is_read and not cols.is_flat(column)
-    if not may_be_changed_inside and (kind := _type_through_python(column)) is not None:
-        with contextlib.suppress(pa.ArrowException):  # such as over 2 GB of text
-            return cols.as_type(column, kind)
-    return cols.to_list(column)
+    is_nested = not (
+        isinstance(column, list) or cols.is_flat(column) or categories.is_ordered(column)
+    )
+    may_be_changed_inside = is_read and is_nested and column.null_count < len(column)
+    return cols.to_list(column) if may_be_changed_inside else settled(column)
 
 
 def plain_type(kind: pa.DataType | None) -> pa.DataType | None:
     """The type that a column has once its values have been in dicts, if its own type settles it."""
-    return None if kind is None else _TYPES_THROUGH_PYTHON.get(kind.id)
+    return None if kind is None else TYPES_THROUGH_PYTHON.get(kind.id)
 
 
 class Rewritten(NamedTuple):

@@ -100,9 +100,8 @@ def _infer_one(value: Any) -> None:
 
 def typed_table(block: Block, check: Callable[..., tuple[Any, Block]]) -> tuple[pa.Table, Block]:
     """The block as a table. A value that fits no type goes through `check`, which fails its row."""
-    block = Block(block.columns(), block.origins)
     arrays = {}
-    for name, column in block.columns().items():
+    for name, column in block.columns_to_store().items():
         if not isinstance(name, str):
             raise SchemaError(f"A column's name must be text, not {name!r}.")
         try:
@@ -110,7 +109,7 @@ def typed_table(block: Block, check: Callable[..., tuple[Any, Block]]) -> tuple[
         except TooWide:
             raise _too_wide(name) from None
         except (Clash, ValueError, TypeError, OverflowError, pa.ArrowException) as error:
-            _, kept = check(_infer_one, block, column)
+            _, kept = check(_infer_one, Block(block.columns(), block.origins), column)
             if len(kept) < len(block):
                 return typed_table(kept, check)
             if not isinstance(error, Clash):

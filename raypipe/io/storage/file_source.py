@@ -209,12 +209,12 @@ class FileSource(Read):
             if self.wanted is not None and key not in self.wanted:
                 continue
             value = hive.value(text, kind)
-            if isinstance(block.data, list):
-                plain = {key: value.as_py()}
-                rows = [row if key in row else row | plain for row in block.data]
-                block = Block(rows, block.origins)
-            elif not block.has(key):
+            if not block.has(key):
                 block = block.with_columns({key: pa.repeat(value, len(block))})
+            elif not block.is_columnar:
+                plain = {key: value.as_py()}
+                rows = [row if key in row else row | plain for row in block.rows()]
+                block = Block(rows, block.origins)
         if self.path_column is None:
             return block
         return block.with_columns({self.path_column: [file.location.shown] * len(block)})
