@@ -1,6 +1,7 @@
 """What every test gets: no outside network, a home of its own, and Ray when it asks for it."""
 
 import atexit
+import compileall
 import os
 import shutil
 import sys
@@ -28,6 +29,9 @@ _STARTING = {
 def pytest_configure(config: pytest.Config) -> None:
     if not loopback.is_isolated() and "LOOPBACK_TRIED" not in os.environ:
         restart_on_loopback(config)
+    # Where PYTHONDONTWRITEBYTECODE is set, each script and actor would compile raypipe anew.
+    for folder in ("raypipe", "actors", "transforms"):
+        compileall.compile_dir(config.rootpath / folder, quiet=2)
     # Ray puts its sockets in here, and a socket's path must be short.
     home = Path(tempfile.mkdtemp(prefix="rp", dir="/tmp"))
     atexit.register(shutil.rmtree, home, ignore_errors=True)
