@@ -10,6 +10,7 @@ from raypipe.api.actions import LazyWrite, last_report, run
 from raypipe.api.aggregates import count, count_distinct, max, mean, min, std, sum
 from raypipe.api.dataset import Dataset
 from raypipe.api.failed_rows import failed_rows
+from raypipe.api.formats import from_huggingface, read_excel, read_json, read_tfrecord, read_warc
 from raypipe.api.graph import Graph
 from raypipe.api.grouped import Grouped
 from raypipe.api.in_memory import from_arrow, from_items, from_numpy, from_pandas, range
@@ -92,6 +93,7 @@ __all__ = [
     "failed_rows",
     "forget_missing",
     "from_arrow",
+    "from_huggingface",
     "from_items",
     "from_numpy",
     "from_pandas",
@@ -103,12 +105,16 @@ __all__ = [
     "options",
     "range",
     "read_csv",
+    "read_excel",
     "read_failures",
     "read_files",
+    "read_json",
     "read_jsonl",
     "read_parquet",
     "read_source",
     "read_text",
+    "read_tfrecord",
+    "read_warc",
     "read_webdataset",
     "read_with",
     "run",

@@ -24,7 +24,7 @@ class ReadWithOptions(ReadOptions, total=False):
     version: str | int | None
 
 
-def _read(
+def file_dataset(
     kind: type[FileSource], paths: Paths, given: Mapping[str, Any], **settings: Any
 ) -> Dataset:
     options = dict(given)
@@ -44,6 +44,11 @@ def _read(
         **settings,
     )
     return Dataset(arguments.node(source, (), options))
+
+
+def header_option(header: Any) -> Any:
+    """Names as a tuple. Anything else is left for the source to check."""
+    return header if isinstance(header, str) or not isinstance(header, Iterable) else (*header,)
 
 
 @registry.source
@@ -68,7 +73,7 @@ def read_jsonl(paths: Paths, encoding: str = "utf-8", **options: Unpack[ReadOpti
         >>> rp.read_jsonl("*.jsonl").collect()
         [{'id': 1}]
     """
-    return _read(JsonlSource, paths, options, encoding=encoding)
+    return file_dataset(JsonlSource, paths, options, encoding=encoding)
 
 
 @registry.source
@@ -88,7 +93,7 @@ def read_text(paths: Paths, encoding: str = "utf-8", **options: Unpack[ReadOptio
         >>> rp.read_text("a.txt").collect()
         [{'text': 'one'}, {'text': 'two'}]
     """
-    return _read(TextSource, paths, options, encoding=encoding)
+    return file_dataset(TextSource, paths, options, encoding=encoding)
 
 
 @registry.source
@@ -111,7 +116,7 @@ def read_parquet(
         [{'id': 0}, {'id': 1}]
     """
     names = None if columns is None else arguments.names(columns, "columns=")
-    return _read(ParquetSource, paths, options, columns=names)
+    return file_dataset(ParquetSource, paths, options, columns=names)
 
 
 @registry.source
@@ -151,7 +156,7 @@ def read_csv(
     """
     from raypipe.io.formats.csv import CsvSource
 
-    return _read(
+    return file_dataset(
         CsvSource,
         paths,
         options,
@@ -161,9 +166,7 @@ def read_csv(
         decimal=decimal,
         day_first=day_first,
         header_line=header_line,
-        header=header
-        if isinstance(header, str) or not isinstance(header, Iterable)
-        else (*header,),
+        header=header_option(header),
         escape=escape,
     )
 
@@ -186,7 +189,7 @@ def read_files(paths: Paths, **options: Unpack[ReadOptions]) -> Dataset:
     """
     from raypipe.io.formats.binary import FilesSource
 
-    return _read(FilesSource, paths, options)
+    return file_dataset(FilesSource, paths, options)
 
 
 @registry.source
@@ -210,7 +213,7 @@ def read_webdataset(paths: Paths, **options: Unpack[ReadOptions]) -> Dataset:
     """
     from raypipe.io.formats.webdataset import WebDatasetSource
 
-    return _read(WebDatasetSource, paths, options)
+    return file_dataset(WebDatasetSource, paths, options)
 
 
 @registry.source
@@ -236,7 +239,7 @@ def read_with(
         >>> rp.read_with(Words(), "a.log").collect()
         [{'word': 'one'}, {'word': 'two'}]
     """
-    return _read(CustomSource, paths, options, reader=reader)
+    return file_dataset(CustomSource, paths, options, reader=reader)
 
 
 @registry.source

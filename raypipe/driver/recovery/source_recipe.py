@@ -16,10 +16,14 @@ from raypipe.io.storage.files import Location, locate
 _SOURCES = {
     "range": ("raypipe.io.memory", "Range"),
     "read_csv": ("raypipe.io.formats.csv.source", "CsvSource"),
+    "read_excel": ("raypipe.io.formats.excel.source", "ExcelSource"),
     "read_files": ("raypipe.io.formats.binary", "FilesSource"),
+    "read_json": ("raypipe.io.formats.json_array", "JsonSource"),
     "read_jsonl": ("raypipe.io.formats.jsonl", "JsonlSource"),
     "read_parquet": ("raypipe.io.formats.parquet", "ParquetSource"),
     "read_text": ("raypipe.io.formats.text", "TextSource"),
+    "read_tfrecord": ("raypipe.io.formats.tfrecord.source", "TfRecordSource"),
+    "read_warc": ("raypipe.io.formats.warc", "WarcSource"),
     "read_webdataset": ("raypipe.io.formats.webdataset", "WebDatasetSource"),
 }
 _SEQUENCES = {kind.__name__: kind for kind in (tuple, list, frozenset)}

@@ -11,7 +11,7 @@ from raypipe.errors import GraphError
 from raypipe.io.adapters import check_instance
 from raypipe.io.formats.streamed import StreamedSource
 from raypipe.io.records import Record
-from raypipe.io.storage.file_format import Format
+from raypipe.io.storage.file_format import Format, FramedPart
 from raypipe.io.storage.files import File
 from raypipe.operator.context import OperatorContext
 
@@ -96,19 +96,6 @@ class CustomSource(StreamedSource):
         return self.reader.read(stream, path)
 
 
-class _Part:
-    def __init__(self, stream: Any, writer: Writer) -> None:
-        self._stream, self._writer = stream, writer
-        stream.write(writer.header())
-
-    def write(self, data: bytes) -> None:
-        self._stream.write(data)
-
-    def close(self) -> None:
-        with self._stream:
-            self._stream.write(self._writer.footer())
-
-
 @dataclass(frozen=True, kw_only=True)
 class CustomFormat(Format):
     name: ClassVar[str] = "with"
@@ -137,5 +124,5 @@ class CustomFormat(Format):
         encoded, block = context.call(self._encode_row, block, rows)
         return b"".join(encoded), block
 
-    def open(self, stream: Any, first: bytes) -> _Part:
-        return _Part(super().open(stream, first), self.writer)
+    def open(self, stream: Any, first: bytes) -> FramedPart:
+        return FramedPart(super().open(stream, first), self.writer.header(), self.writer.footer)

@@ -184,11 +184,12 @@ class LineSource(FileSource):
     def check_head(self, head: bytes) -> None:
         """Raise if the file's first bytes show that it is of another format."""
 
+    def lines(self, split: InputSplit) -> Iterator[Lines]:
+        return read_lines(file_of(split), split.start, split.stop, self.encoding, self.check_head)
+
     def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
         first = 0
-        for lines in read_lines(
-            file_of(split), split.start, split.stop, self.encoding, self.check_head
-        ):
+        for lines in self.lines(split):
             ends = lines.ends()
             load = self._loader(split, lines.data, ends, first, context)
             yield Chunk(len(ends), load, lines.share)

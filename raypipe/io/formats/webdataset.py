@@ -12,7 +12,7 @@ from raypipe.io.formats import lines
 from raypipe.io.formats.streamed import StreamedSource
 from raypipe.io.records import Record
 
-_ABOUT_THE_SHARD = re.compile(r"__[^/]*__(?:$|/)")  # such as __meta__/
+ABOUT_THE_SHARD = re.compile(r"__[^/]*__(?:$|/)")  # such as __meta__/
 
 
 class _StrictMember(tarfile.TarInfo):
@@ -58,7 +58,7 @@ def _members(stream: IO[bytes]) -> Iterator[tuple[str, str, bytes | Exception]]:
             path = member.name.removeprefix("./")
             folder, slash, name = path.rpartition("/")
             stem, _, extension = name.partition(".")
-            if stem and extension and not member.isdir() and not _ABOUT_THE_SHARD.match(path):
+            if stem and extension and not member.isdir() and not ABOUT_THE_SHARD.match(path):
                 yield folder + slash + stem, extension.lower(), _content(archive, member)
 
 

@@ -1,6 +1,6 @@
 """What an output format is. Staging, partitioning and the commit are the same for all."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,6 +11,23 @@ from raypipe.io.storage.files import File
 from raypipe.operator.context import OperatorContext
 
 _SUFFIXES = {"gzip": ".gz", "zstd": ".zst", "bz2": ".bz2"}
+
+Encoder = Callable[[Block, OperatorContext], tuple[Any, Block]]
+
+
+class FramedPart:
+    """A part of bytes, between a header and a footer."""
+
+    def __init__(self, stream: Any, header: bytes, footer: Callable[[], bytes]) -> None:
+        self._stream, self._footer = stream, footer
+        stream.write(header)
+
+    def write(self, data: bytes) -> None:
+        self._stream.write(data)
+
+    def close(self) -> None:
+        with self._stream:
+            self._stream.write(self._footer())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +48,10 @@ class Format:
     def encode(self, block: Block, context: OperatorContext) -> tuple[Any, Block]:
         """The rows that can be written, as a table or as bytes, and as a block. Others fail."""
         raise NotImplementedError
+
+    def encoder(self) -> Encoder:
+        """What encodes one partition's rows as bytes, in order. It may remember earlier rows."""
+        return self.encode
 
     def open(self, stream: Any, first: Any) -> Any:
         """Start a part, given the first of what it will hold.

@@ -24,7 +24,7 @@ from raypipe.io.storage.listing import Listing, split_glob
 _KNOWN = (
     "jsonl ndjson json csv tsv psv tab parquet parq pq txt text log tar md rst html xml yaml yml "
     "toml ini py sh crc md5 sha256 idx avro orc arrow feather xls xlsx pdf zip png jpg jpeg npy "
-    "pkl db bak tmp lock"
+    "pkl db bak tmp lock xlsm xlsb ods warc wet cdx cdxj tfrecord tfrecords tfindex"
 )
 KNOWN_EXTENSIONS = frozenset(f".{extension}" for extension in _KNOWN.split())
 _FILE_OVERHEAD_BYTES = 16 << 10  # opening a file costs about as much as reading this

@@ -2,6 +2,7 @@
 
 import contextlib
 import uuid
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from raypipe.data.origins import Ints
 from raypipe.io.column_types import ColumnTypes
 from raypipe.io.sink import SinkWriter
 from raypipe.io.storage import hive
+from raypipe.io.storage.file_format import Encoder
 from raypipe.io.storage.files import File, Location, writing
 from raypipe.io.storage.parts import NO_COLUMNS, Message, Part
 from raypipe.io.storage.remote import Upload
@@ -82,6 +84,7 @@ class PartWriter(SinkWriter):
         self._write, self._format, self._staging = write, write.format, staging
         self._open: dict[str, _Open] = {}
         self._files: dict[str, _StagedFile] = {}  # by partition, the longest unused first
+        self._encoders: dict[str, Encoder] = defaultdict(self._format.encoder)
         self._parts: list[Part] = []
         self._held_bytes = 0
         # Tables wait to be cut by partition, since each cut of each has a fixed cost.
@@ -166,7 +169,7 @@ class PartWriter(SinkWriter):
         written = start = 0
         while start < len(block):
             stop = start + min(self._room(partition), _ENCODED_ROWS)
-            data, kept = self._format.encode(block.slice(start, stop), self._context)
+            data, kept = self._encoders[partition](block.slice(start, stop), self._context)
             if len(kept):
                 self._hold(partition, data, len(kept), len(data))
             written, start = written + len(kept), stop

@@ -13,7 +13,7 @@ from raypipe.io.storage.found_outputs import Found, FoundOutputs
 from raypipe.io.storage.listing import Listing
 from raypipe.io.storage.manifest import PART, Manifest
 
-_KEEP_KEYS_IN_FILES = ("jsonl", "csv")
+_KEEP_KEYS_IN_FILES = ("jsonl", "csv", "tfrecord", "webdataset")
 
 
 def common_start(listings: Sequence[Listing]) -> int:

@@ -5,16 +5,16 @@ import re
 from raypipe.io.storage.files import File
 
 _HEAD_BYTES = 2048
-_SAVE_AS_CSV = "save the sheet as CSV"
 _NO_READER = "read it with read_files or read_with"
 _UNPACK = "unpack it first"
 
 # How such a file starts, what it is, and the reader for it or else what to do.
 _SIGNATURES = [
-    (rb"PK\x03\x04.*(xl/|spreadsheetml)", "an Excel workbook", _SAVE_AS_CSV),
-    (rb"PK\x03\x04.*opendocument\.spreadsheet", "an OpenDocument spreadsheet", _SAVE_AS_CSV),
+    (rb"PK\x03\x04.*(xl/|spreadsheetml)", "an Excel workbook", "read_excel"),
+    (rb"PK\x03\x04.*opendocument\.spreadsheet", "an OpenDocument spreadsheet", "read_excel"),
     (rb"PK\x03\x04", "a ZIP archive", _UNPACK),
-    (rb"\xd0\xcf\x11\xe0", "an old Excel or Office file", _SAVE_AS_CSV),
+    (rb"\xd0\xcf\x11\xe0", "an old Excel or Office file", "read_excel"),
+    (rb"WARC/\d", "a web archive", "read_warc"),
     (rb"PAR1\x15", "Parquet", "read_parquet"),
     (rb"ARROW1\x00", "an Arrow (Feather) file", _NO_READER),
     (rb"Obj\x01", "Avro", _NO_READER),
@@ -36,11 +36,16 @@ _SIGNATURES = [
 _TEXTS = {
     ".csv": (rb"[^{\[\x00][^\x00]*\Z", "CSV", "read_csv"),
     ".tsv": (rb"[^{\[\x00][^\x00]*\Z", "tab-separated text", "read_csv"),
+    ".json": (rb"(\xef\xbb\xbf)?\s*\[\s*\{", "a JSON array", "read_json"),
     ".jsonl": (rb"\s*\{", "JSON Lines", "read_jsonl"),
     ".ndjson": (rb"\s*\{", "JSON Lines", "read_jsonl"),
-    ".xlsx": (rb"PK\x03\x04", "an Excel workbook", _SAVE_AS_CSV),
+    ".xlsx": (rb"PK\x03\x04", "an Excel workbook", "read_excel"),
 }
-_READERS = ("read_csv", "read_jsonl", "read_text", "read_parquet", "read_webdataset")
+_TEXT_READERS = ("read_csv", "read_jsonl", "read_json")
+_READERS = (
+    *_TEXT_READERS,
+    *("read_text", "read_parquet", "read_webdataset", "read_excel", "read_warc", "read_tfrecord"),
+)
 
 
 def diagnose(reader: str, file: File | None) -> str | None:
@@ -56,7 +61,7 @@ def diagnose(reader: str, file: File | None) -> str | None:
     ordered = [*by_name, *_SIGNATURES] if file.extension == ".xlsx" else [*_SIGNATURES, *by_name]
     for pattern, what, remedy in ordered:
         if re.match(pattern, head, re.DOTALL):
-            is_own = remedy == reader or (reader == "read_text" and remedy in _READERS[:2])
+            is_own = remedy == reader or (reader == "read_text" and remedy in _TEXT_READERS)
             remedy = f"use {remedy}" if remedy in _READERS else remedy
             return None if is_own else f"it is {what}, which {reader} does not read: {remedy}"
     return None

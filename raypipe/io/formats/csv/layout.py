@@ -1,9 +1,12 @@
 """A file's separator and header, from its first lines."""
 
 import codecs
+import contextlib
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from raypipe.errors import SourceError
 from raypipe.failures.records import printable
@@ -111,6 +114,20 @@ class _LooksLikeData(Exception):
     pass
 
 
+@contextlib.contextmanager
+def _refusing_data(file: File) -> Iterator[None]:
+    try:
+        yield
+    except _LooksLikeData as found:
+        (row,) = found.args
+        text = printable(row.text.decode(errors="replace").strip(), 80)
+        raise SourceError(
+            f"{file.location.shown}:{row.line} looks like data, not a header: {text}\n"
+            "  If the file has no header, pass header=False, or header= with a list of names. "
+            "If this is its header, pass header=True."
+        ) from None
+
+
 class LayoutFinder:
     """Finds layouts. Files that begin with the same header are worked out once."""
 
@@ -133,19 +150,22 @@ class LayoutFinder:
         assert first_end is not None
         default = "\t" if file.extension in (".tsv", ".tab") else ","
         key = head[: first_end.end()], default, bool(manifest.PART.search(file.location.path))
-        try:
+        with _refusing_data(file):
             layout = self._known.get(key) or self._work_out(head, *key[1:])
-        except _LooksLikeData as found:
-            (row,) = found.args
-            text = printable(row.text.decode(errors="replace").strip(), 80)
-            raise SourceError(
-                f"{file.location.shown}:{row.line} looks like data, not a header: {text}\n"
-                "  If the file has no header, pass header=False, or header= with a list of names. "
-                "If this is its header, pass header=True."
-            ) from None
         if layout.names and layout.header_line and layout.data_line == 2:
             self._known[key] = layout
         return layout
+
+    def of_rows(self, rows: Iterable[Row], file: File) -> Layout:
+        """The layout of rows that are already cut into cells, as a spreadsheet's are."""
+        line = self._header_line
+        below = (row for row in rows if row.line >= (line or 1))
+        if not (sample := list(islice(below, 1 if line else SAMPLE_ROWS))):
+            return Layout(",", data_line=line or 1)
+        if self._header not in (None, True):
+            return self._without_header(b"", 0, sample, ",")
+        with _refusing_data(file):
+            return self._with_header(sample, ",", self._header is None and not line)
 
     def _sample(self, head: bytes, start: int, delimiter: str, most: int) -> list[Row]:
         ways = [bool(self._backslashes)]

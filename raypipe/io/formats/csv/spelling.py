@@ -89,7 +89,7 @@ def _simpler(value: Any) -> Any:
     raise TypeError(f"a value of type {type(value).__name__} cannot be written as CSV")
 
 
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_simpler).encode
+json_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_simpler).encode
 
 
 def spell_value(value: Any) -> str | float | None:
@@ -98,7 +98,7 @@ def spell_value(value: Any) -> str | float | None:
         return value
     if not isinstance(value, str | int | list | tuple | dict):
         return spell_value(_simpler(value))
-    text = value if isinstance(value, str) else _to_json(value)
+    text = value if isinstance(value, str) else json_text(value)
     if not text.isascii():
         text.encode()  # raises on a lone surrogate
     return text
