@@ -141,12 +141,12 @@ class LooseBlock(Block):
     def columns_to_store(self) -> dict[str, Column]:
         return {name: self.column(name, stores=True) for name in self.names()}
 
-    def own_rows(self) -> list[Row]:
+    def own_rows(self, is_json: bool = False) -> list[Row]:
         usual = {
-            name: snapshots.own_values(column) if isinstance(column, list) else column
+            name: snapshots.own_values(column, is_json) if isinstance(column, list) else column
             for name, column in self._usual.items()
         }
-        return self._rows(usual, snapshots.own_rows(list(self.odd.values())))
+        return self._rows(usual, snapshots.own_rows(list(self.odd.values()), is_json))
 
     def take(self, indexes: NDArray[Any]) -> Block:
         taker, places = cols.Taker(indexes), np.flatnonzero(~self._is_usual[indexes])
