@@ -10,7 +10,6 @@ SECOND = 1_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
-SECONDS_IN_DAY = DAY // SECOND
 EPOCH = datetime(1970, 1, 1)
 EPOCH_ORDINAL = EPOCH.toordinal()
 FIRST_DAY = date.min.toordinal() - EPOCH_ORDINAL
@@ -104,6 +103,12 @@ def is_valid_date(year: int, month: int, day: int) -> bool:
     if month == 2 and day == 29:
         return year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
     return day <= _MONTH_LENGTHS[month]
+
+
+def clock(micros: int) -> tuple[int, int, int, int]:
+    """The hour, the minute, the second and the microsecond."""
+    seconds = micros % DAY // SECOND
+    return seconds // 3600, seconds // 60 % 60, seconds % 60, micros % SECOND
 
 
 def checked_days(year: int, month: int, day: int) -> int:

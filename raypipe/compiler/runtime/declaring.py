@@ -62,6 +62,12 @@ def separate(fn: F) -> F:
     return fn
 
 
+def at_each_compile(fn: F) -> F:
+    """Like `at_compile_time`, for what may change between two jobs, such as the locale."""
+    AT_COMPILE_TIME.add(fn)
+    return fn
+
+
 def at_compile_time(fn: F) -> F:
     """Python runs it, on constants, and its result is a constant: a table, a plan or a function.
 
