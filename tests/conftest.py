@@ -2,6 +2,7 @@
 
 import atexit
 import compileall
+import functools
 import os
 import shutil
 import sys
@@ -63,8 +64,23 @@ def restart_on_loopback(config: pytest.Config) -> None:
     os.execv(sys.executable, [sys.executable, loopback.__file__, *pytest_again])
 
 
+@pytest.fixture(scope="session")
+def cheap_runs_on_ray() -> None:
+    """Spares each small run two costs that come from being one of thousands in a process."""
+    from raypipe.driver.executors.ray import pool
+    from raypipe.driver.user_code import local_code
+
+    pool.WARM_SECONDS = 600  # Tests that use no Ray come between those that do.
+
+    # Every test file counts as the user's code, and a run looks up all that they import. Those
+    # files stay as they are. A test that writes modules adds a folder, and gets real look-ups.
+    locate, usual_path = local_code._locate, list(sys.path)
+    remembered = functools.cache(locate)
+    local_code._locate = lambda name: (remembered if sys.path == usual_path else locate)(name)
+
+
 @pytest.fixture
-def ray_session() -> None:
+def ray_session(cheap_runs_on_ray: None) -> None:
     """The one Ray that tests share: 2 CPUs and 1 logical GPU, started on first use."""
     from raypipe.driver.executors.ray.connection import connect
 
