@@ -72,8 +72,9 @@ class Surroundings:
 
     def _forget_unloaded_modules(self) -> None:
         """What only an earlier run imported is imported anew, as it would be on the driver."""
-        for name in list(sys.modules):
-            if name.partition(".")[0] in self._shipment.packages and name not in self._state.loaded:
+        packages = tuple(self._shipment.packages)
+        for name in [name for name in list(sys.modules) if name.startswith(packages)]:
+            if name.partition(".")[0] in packages and name not in self._state.loaded:
                 module = sys.modules.pop(name)
                 parent, _, attribute = name.rpartition(".")
                 if parent in sys.modules and member(sys.modules[parent], attribute) is module:

@@ -51,7 +51,7 @@ def call_some(
         last = results[-1]
         if last is None:  # as for a call that failed
             last = next((result for result in results[-count:] if result is not None), None)
-        each = cols.value_size(last)
+        each = len(last) if type(last) is str else cols.value_size(last)
         size += each * count
         seconds = perf_counter() - began
         if size >= _MOST_RUN_BYTES or seconds > most_seconds:

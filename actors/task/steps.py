@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from raypipe.actors.calling.row_loop import RowLoop
 from raypipe.actors.protocol import Job
 from raypipe.actors.task.output_buffer import LARGE_ROWS, OutputBuffer
-from raypipe.data.block import Block, Gatherer
+from raypipe.data.block import CACHE_ROWS, Block, Gatherer
 from raypipe.data.shuffle_block import ShuffleBlock
 from raypipe.functions.awaited import Awaited
 from raypipe.io.sink import Collect, CountRows, Sink, SinkWriter
@@ -129,7 +129,7 @@ class Writing(RunningStep):
     def _prepare(self, block: Block) -> Iterable[Block]:
         is_wide = len(block) and block.is_columnar and len(block.data) > _WIDE_COLUMNS
         if is_wide and self.writes and self._op.takes_columns and not self._gatherer:
-            self._gatherer = Gatherer(*_GATHER_WIDE)
+            self._gatherer, self._enough_rows = Gatherer(*_GATHER_WIDE), CACHE_ROWS
         return [block]
 
     def _work(self, block: Block) -> Iterable[Output]:

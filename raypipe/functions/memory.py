@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable
 from itertools import chain
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -69,16 +69,25 @@ def _holds(value: Any) -> list[Any] | None:
     return None if vars(value) else _reached_by(value)
 
 
-def _reached_by(fn: FunctionType) -> list[Any] | None:
-    found = [*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values()]
-    for instruction in chain.from_iterable(map(dis.get_instructions, nested_code(fn.__code__))):
+@functools.lru_cache(maxsize=1024)
+def _globals_read(code: CodeType) -> frozenset[str] | None:
+    """None if the code could keep a value, or find one by other ways than these names."""
+    names = set()
+    for instruction in chain.from_iterable(map(dis.get_instructions, nested_code(code))):
         name, action = instruction.argval, instruction.opname
-        if action in _KEEPING or (action == "STORE_DEREF" and name in fn.__code__.co_freevars):
+        if action in _KEEPING or (action == "STORE_DEREF" and name in code.co_freevars):
             return None
         if action in ("LOAD_GLOBAL", "LOAD_NAME"):
-            if name in _FINDING_STATE or not (name in fn.__globals__ or hasattr(builtins, name)):
-                return None
-            found.append(fn.__globals__.get(name))
+            names.add(name)
+    return frozenset(names) if _FINDING_STATE.isdisjoint(names) else None
+
+
+def _reached_by(fn: FunctionType) -> list[Any] | None:
+    names = _globals_read(fn.__code__)
+    if names is None or not all(n in fn.__globals__ or hasattr(builtins, n) for n in names):
+        return None
+    found = [*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values()]
+    found += map(fn.__globals__.get, names)
     try:
         return found + [cell.cell_contents for cell in fn.__closure__ or ()]
     except ValueError:  # a variable that has no value yet

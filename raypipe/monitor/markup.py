@@ -1,11 +1,13 @@
 """HTML that is escaped by construction. A template engine would cost more than a small run."""
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
 from raypipe.failures.records import printable
 
 MOST_CHARS = 4000
+_HARMLESS = re.compile(r"[\w .,%()\[\]-]{0,200}", re.ASCII)  # as most is, and quick to tell
 
 
 class Html(str):
@@ -13,21 +15,26 @@ class Html(str):
 
 
 def _text(value: object) -> str:
-    return escape("\n".join(printable(line, MOST_CHARS) for line in str(value).split("\n")))
+    text = str(value)
+    if _HARMLESS.fullmatch(text):
+        return text
+    return escape("\n".join(printable(line, MOST_CHARS) for line in text.split("\n")))
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Html:
     """An element. Children that are None are left out; `class_` and `aria_label` lose their `_`."""
-    pairs = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{_text(value)}"'
-        for key, value in attributes.items()
-    )
-    return Html(f"<{name}{pairs}>{join(children)}</{name}>")
+    pairs = ""
+    for key, value in attributes.items():
+        pairs += f' {key.rstrip("_").replace("_", "-")}="{_text(value)}"'
+    return Html(f"<{name}{pairs}>{_joined(children)}</{name}>")
 
 
 def join(children: Iterable[object]) -> Html:
-    present = (child for child in children if child is not None)
-    return Html("".join(child if isinstance(child, Html) else _text(child) for child in present))
+    return Html(_joined(children))
+
+
+def _joined(children: Iterable[object]) -> str:
+    return "".join([c if isinstance(c, Html) else _text(c) for c in children if c is not None])
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], class_: str = "") -> Html:

@@ -57,10 +57,14 @@ def _newest_first(root: str) -> list[str]:
 
 
 def _prune(root: str) -> None:
+    spent = []
     for path in _newest_first(root)[KEPT_RUNS:]:
         with contextlib.suppress(OSError, SourceError):
-            if _is_spent(path):
-                locate(path).remove()
+            spent += [path] * _is_spent(path)
+    # With just one gone, the next run would find the same count, and so would every later one.
+    for path in spent if len(spent) > 1 else ():
+        with contextlib.suppress(OSError, SourceError):
+            locate(path).remove()
 
 
 def _is_spent(path: str) -> bool:

@@ -50,7 +50,8 @@ def gather() -> tuple[Bundle, list[ModuleType]]:
     seen = {"raypipe", "__main__"}
     while wanted := wanted - seen:
         seen.add(name := wanted.pop())
-        if name in loaded or name not in sys.stdlib_module_names:
+        is_installed = name in _passed_over and _passed_over[name] is sys.modules.get(name)
+        if name in loaded or not (is_installed or name in sys.stdlib_module_names):
             folders, paths = _locate(name)
             if paths:
                 packages[name] = _package(folders, paths)

@@ -18,7 +18,7 @@ from raypipe.io.storage.files import REMOTE_READ_BYTES, File
 from raypipe.operator.context import OperatorContext
 
 MOST_RECORD_BYTES = 256 << 20
-READ_BYTES = 128 << 10
+READ_BYTES = 512 << 10
 _NEWLINE = ord("\n")
 
 

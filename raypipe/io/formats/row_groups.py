@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ _WORST_BATCH_BYTES = 128 << 20  # if every row had a dictionary's longest value
 _UNCUT_STATISTIC_BYTES = 60  # some writers cut longer values short
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4}
 _BY_SPARK = b"org.apache.spark.sql.parquet.row.metadata"
+
+_Sizes = tuple[float, float]  # the mean and the largest, in bytes
 
 
 def open_parquet(source: Any, **options: Any) -> Any:
@@ -58,6 +61,15 @@ def _usual_length(chunk: Any) -> int | None:
     length = max(len(statistics.min_raw), len(statistics.max_raw), 1)
     is_as_stored = 2 * chunk.total_uncompressed_size >= length * chunk.num_values
     return length if length < _UNCUT_STATISTIC_BYTES or is_as_stored else None
+
+
+def _sizes_of(values: pa.Array) -> _Sizes:
+    import pyarrow.compute as pc
+
+    if pa.types.is_decimal(values.type):
+        return 0, 0
+    lengths = np.asarray(pc.binary_length(values.drop_null() if values.null_count else values))
+    return lengths.sum() / len(lengths), lengths.max()
 
 
 def _counts(times: pa.Array) -> Any:
@@ -109,38 +121,49 @@ class Reader:
                 worst += encoded * chunk.num_values / rows  # no value is larger than its chunk
         most = min(rows, _BATCH_ROWS, _BATCH_BYTES / max(usual, 1))
         if most * worst > _WORST_BATCH_BYTES:
-            sizes = [self._value_sizes(index, leaf, chunk) for leaf, chunk in repeating.items()]
-            per_row = np.array([chunk.num_values / rows for chunk in repeating.values()])
-            mean, longest = per_row @ np.array(sizes) + 1
+            sizes = self._value_sizes(index, repeating)
+            per_row = np.array([repeating[leaf].num_values / rows for leaf in sizes])
+            mean, longest = per_row @ np.reshape(list(sizes.values()), (-1, 2)) + 1
             most = min(most, _BATCH_BYTES / mean, _WORST_BATCH_BYTES / longest)
         return max(1, int(most))
 
-    def _value_sizes(self, index: int, leaf: int, chunk: Any) -> tuple[float, float]:
-        """The mean and the longest of the values that a column may repeat at no cost."""
-        import pyarrow.compute as pc
+    def _value_sizes(self, index: int, chunks: dict[int, Any]) -> dict[int, _Sizes]:
+        """For each column that may repeat values at no cost, their mean and longest size."""
+        sizes: dict[int, _Sizes] = {}
+        whole, sampled = [], []
+        for leaf, chunk in chunks.items():
+            encodings = " ".join(chunk.encodings)
+            is_delta, has_dictionary = "DELTA_BYTE_ARRAY" in encodings, "DICTIONARY" in encodings
+            # The first value comes with the whole dictionary. That is slow for one of many entries,
+            # which shows in the size of its indexes, and there the first rows serve as a sample.
+            dictionary_bytes = chunk.data_page_offset - _start(chunk)
+            has_many = chunk.total_compressed_size - dictionary_bytes > 1.5 * chunk.num_values
+            if has_dictionary and not has_many:
+                whole.append(leaf)
+            elif has_dictionary and not is_delta and (length := _usual_length(chunk)):
+                sizes[leaf] = length, length
+            elif has_dictionary or is_delta:
+                sampled.append(leaf)
+        sizes |= self._first_sizes(index, whole, 1024, read_dictionary=whole)
+        return sizes | self._first_sizes(index, sampled, 64)
 
-        encodings = " ".join(chunk.encodings)
-        if "DELTA_BYTE_ARRAY" not in encodings and "DICTIONARY" not in encodings:
-            return 0, 0
-        # The first value comes with the whole dictionary. That is slow for one of many entries,
-        # which shows in the size of its indexes, and there the first rows are taken as a sample.
-        dictionary_bytes = chunk.data_page_offset - _start(chunk)
-        has_many = chunk.total_compressed_size - dictionary_bytes > 1.5 * chunk.num_values
-        is_sampled = has_many or "DICTIONARY" not in encodings
-        if has_many and "DELTA_BYTE_ARRAY" not in encodings and (length := _usual_length(chunk)):
-            return length, length
+    def _first_sizes(
+        self, index: int, leaves: list[int], rows: int, **options: Any
+    ) -> dict[int, _Sizes]:
+        """The sizes in each column's first batch that has a value."""
+        sizes: dict[int, _Sizes] = {}
+        if not leaves:
+            return sizes
         self.fetch(index)
-        file = self.reopened(read_dictionary=None if is_sampled else [leaf])
-        for batch in file.reader.iter_batches(64 if is_sampled else 1024, [index], [leaf], False):
-            values = next(_leaves(batch.column(0)))
-            values = values.dictionary if pa.types.is_dictionary(values.type) else values
-            if values.null_count < len(values):
-                values = cols.adopt(values)
-                if pa.types.is_decimal(values.type):
-                    break
-                lengths = pc.binary_length(values)
-                return pc.mean(lengths).as_py(), pc.max(lengths).as_py()
-        return 0, 0
+        reader = self.reopened(**options).reader
+        for batch in reader.iter_batches(rows, [index], leaves, False):
+            for leaf, values in zip(leaves, chain.from_iterable(map(_leaves, batch.columns))):
+                values = values.dictionary if pa.types.is_dictionary(values.type) else values
+                if leaf not in sizes and values.null_count < len(values):
+                    sizes[leaf] = _sizes_of(cols.adopt(values))
+            if len(sizes) == len(leaves):
+                break
+        return sizes
 
     def exact_times(self, index: int) -> dict[str, cols.Column]:
         """The INT96 columns of a row group that microseconds would cut short."""

@@ -35,6 +35,10 @@ class Capacity:
         self._warned: set[Pool] = set()
         self._has_begun = False
 
+    @property
+    def may_grow(self) -> bool:
+        return self._scaling.may_grow
+
     def refresh(self, is_waiting: bool) -> None:
         self.nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
         is_due = is_waiting or monotonic() - self._asked_at > _ASK_AUTOSCALER_SECONDS

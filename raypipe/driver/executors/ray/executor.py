@@ -376,6 +376,9 @@ class RayExecutor:
         closed: set[_Worker] = set()
         try:
             if not at_once and ray.is_initialized():
+                # Else short runs would each start a process, and end it before it was of any use.
+                if not self._capacity.may_grow:
+                    closed.update(w for w in self._workers.values() if not w.actor.greeting.done())
                 self._close_workers(problems, closed)
         finally:
             for worker in self._workers.values():
