@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any
 
 from raypipe.actors import profiling
-from raypipe.actors.calling.retries import Outcome, RetryPolicy
+from raypipe.actors.calling.retries import RetryPolicy
 from raypipe.functions.awaited import Awaited
+from raypipe.support.retrying import Outcome
 
 
 class EventLoop:

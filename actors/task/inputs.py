@@ -13,9 +13,9 @@ from raypipe.data import shuffle_block as shuffle_blocks
 from raypipe.data.block import Block, Chunk
 from raypipe.data.spill import Reread
 from raypipe.failures.records import FailureBatch
-from raypipe.io.source import InputSplit, Source
+from raypipe.io.source import InputSplit, Read
 from raypipe.operator.exchange import Exchange
-from raypipe.operator.operation import Operation
+from raypipe.plan.stages import StepSpec
 
 
 def in_range(exchange: Exchange, handles: Sequence[Any], low: Any, high: Any) -> Iterator[Block]:
@@ -31,25 +31,33 @@ def in_range(exchange: Exchange, handles: Sequence[Any], low: Any, high: Any) ->
 
 
 class Input:
-    def __init__(self, op: Operation, spec: TaskSpec, context: RowLoop, receives: bool) -> None:
-        self._op, self._spec, self._context, self._receives = op, spec, context, receives
-        self.is_source = isinstance(op, Source)
+    """The one place in a task that tells a source, a shuffle's reader and a later stage apart."""
+
+    def __init__(self, root: StepSpec, spec: TaskSpec, context: RowLoop) -> None:
+        op, self._spec, self._context = root.op, spec, context
+        self._source = op if isinstance(op, Read) else None
+        self._exchange = op if isinstance(op, Exchange) and root.sends is None else None
+        self.is_source = root.is_source
         # Whether blocks come out of the root step. If not, they have yet to go through it.
-        self.is_loaded = self.is_source or receives
+        self.is_loaded = bool(self._source or self._exchange)
         self._only = {split.number: split.only for split in spec.splits if split.only is not None}
         if self.is_source:
             self.weights = [split.weight for split in spec.splits]
         else:
-            self.weights = [1] if receives else [1] * len(spec.inputs[0])
+            self.weights = [1] if self._exchange else [1] * len(spec.inputs[0])
+
+    @property
+    def narrowed_source(self) -> Read | None:
+        """The source, if it reads only some of its columns."""
+        return self._source if self._source and self._source.wanted is not None else None
 
     def chunks(self, index: int) -> Iterator[Chunk]:
-        op, spec = self._op, self._spec
-        if isinstance(op, Source):
+        spec = self._spec
+        if self._source:
             split = spec.splits[index]
-            for chunk in op.chunks(split, self._context):
+            for chunk in self._source.chunks(split, self._context):
                 yield chunk if split.only is None else _only(chunk, split)
-        elif self._receives:
-            assert isinstance(op, Exchange)
+        elif op := self._exchange:
             sides = [Reread(partial(in_range, op, side, *spec.bounds)) for side in spec.inputs]
             yield from op.read(sides, self._context, *spec.detail)
         else:

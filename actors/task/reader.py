@@ -16,7 +16,6 @@ from raypipe.data.block import CACHE_ROWS, Block, Chunk
 from raypipe.data.origins import INDEX_BITS, INDEX_MASK, place
 from raypipe.errors import RaypipeError, SourceError
 from raypipe.failures.records import message_of, printable
-from raypipe.io.memory import Materialized
 
 _FIXED_BATCH_ROWS = 512
 _TINY_ROWS = 256
@@ -38,7 +37,7 @@ class TaskReader:
         self._ranks_rows = any(edge.limit is not None for edge in job.plan.edges) and (
             task_input.is_loaded or self._root.op.part_count is not None
         )
-        self._salts = () if isinstance(self._root.op, Materialized) else spec.salts
+        self._salts = () if self._root.op.has_own_salts else spec.salts
         self.progress = Progress(spec.start, task_input.weights, self._fixed_rows)
         self.stop = spec.start  # each request of the driver's sets it
         self.batch_size = BatchSize(job.block_rows or (self._fixed_rows and _FIXED_BATCH_ROWS))

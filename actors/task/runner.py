@@ -23,8 +23,6 @@ from raypipe.actors.task.reader import TaskReader
 from raypipe.actors.task.whole_rows import WholeRows
 from raypipe.data.block import Block, concat
 from raypipe.failures.records import FailureBatch, merge_batches
-from raypipe.io.source import Read
-from raypipe.operator.exchange import Exchange
 from raypipe.plan.stages import EdgeKind, StepSpec
 
 
@@ -41,11 +39,10 @@ class TaskRunner:
         self._job, self._spec, self._session_began = job, spec, session_began
         self._pipeline = Pipeline(job, spec, lambda step: loop_for(step, self._record))
         self._root = root = self._pipeline.root.step
-        receives = isinstance(root.op, Exchange) and root.sends is None
-        self._input = inputs.Input(root.op, spec, self._pipeline.root.context, receives)
+        self._input = inputs.Input(root, spec, self._pipeline.root.context)
         whole_rows = None
-        if isinstance(root.op, Read) and root.op.wanted is not None:
-            whole_rows = WholeRows(root.op, spec.splits, loop_for(root, lambda batch: None))
+        if source := self._input.narrowed_source:
+            whole_rows = WholeRows(source, spec.splits, loop_for(root, lambda batch: None))
             self._pipeline.show_whole_rows(whole_rows)
         self._reader = TaskReader(job, spec, self._input, self._pipeline, whole_rows)
         self._progress = self._reader.progress

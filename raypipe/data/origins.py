@@ -61,7 +61,9 @@ def at(split: int, indexes: Ints) -> Origins:
 
 
 def span(split: int, first: int, count: int) -> Origins:
-    return at(split, np.arange(first, first + count))
+    origins, start = np.zeros((count, FURTHER), np.int64), place(split, first)
+    origins[:, PLACE] = np.arange(start, start + count)
+    return origins
 
 
 def concat(parts: Sequence[Origins]) -> Origins:

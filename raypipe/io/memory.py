@@ -207,6 +207,7 @@ class Materialized(Read):
     """The result of an earlier run. Its rows still point to that run's splits."""
 
     kind = "materialized"
+    has_own_salts = True
 
     held: Sequence[tuple[Any, int, int]] = field(default=())  # a handle, its rows and its bytes
     earlier_splits: Sequence[InputSplit] = field(default=(), metadata={"stored_as": "splits"})

@@ -41,6 +41,8 @@ class Operation:
     keeps_every_row: ClassVar[bool] = False
     # Whether one row may become several, so that a failed row's source row may be partly written.
     multiplies_rows: ClassVar[bool] = False
+    # Whether its rows come with the salts that an earlier run gave them.
+    has_own_salts: ClassVar[bool] = False
     # Whether the only containers in its rows are plain dicts and lists, which are quick to copy.
     gives_json: ClassVar[bool] = False
 

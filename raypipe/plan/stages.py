@@ -70,6 +70,10 @@ class StepSpec:
     columns: KnownColumns = field(default_factory=dict)  # of its output, once sources are planned
     sent_names: list[list[str]] = field(default_factory=list)  # of a join's sides, once known
 
+    @property
+    def is_source(self) -> bool:
+        return not self.inputs
+
 
 @dataclass
 class Edge:

@@ -16,7 +16,7 @@ from raypipe.driver.scheduling.split_index import SplitIndex
 from raypipe.driver.scheduling.tasks import Attempt, CommittedRange, Key, TaskState, TaskStatus
 from raypipe.errors import SchemaError, suggest
 from raypipe.failures.records import FailureBatch, merge_batches
-from raypipe.io.source import WRONG_FORMAT, Source
+from raypipe.io.source import WRONG_FORMAT
 from raypipe.monitor.report import BadFile
 from raypipe.plan.node import Expectation
 from raypipe.plan.stages import Plan, Route, StepSpec
@@ -170,7 +170,7 @@ class RunMetrics:
         for (name, error), rows in self._rows_by_error(batches).items():
             self.failed[name] += rows
             self.by_error[name, error] += rows
-        if isinstance(root.op, Source) and not self._plan.is_constant(root):
+        if root.is_source and not self._plan.is_constant(root):
             rows = metrics.rows_out.get(root.id, 0)
             rows += sum(len(b.details) for b in metrics.failures if b.cause.step == root.id)
             last = last_ranks[root.id]
@@ -203,10 +203,8 @@ class RunMetrics:
         return self.counts.rows_out[step] + self.failed[self._plan.steps[step].name] + failed
 
     def _rows_looked_at(self, steps: Iterable[StepSpec]) -> int:
-        return sum(
-            (self.counts.rows_out if isinstance(s.op, Source) else self.counts.rows_in)[s.id]
-            for s in steps
-        )
+        counts = self.counts
+        return sum((counts.rows_out if s.is_source else counts.rows_in)[s.id] for s in steps)
 
     def awaited(self) -> dict[Expectation, list[StepSpec]]:
         """The named columns that no row has had yet, while too few rows have passed to tell."""

@@ -31,13 +31,16 @@ WorkerEvent = Ready | Replied | Died
 
 
 class Work(Protocol):
-    """What an executor may ask of the scheduler, to size its pools."""
+    """What an executor may ask of the scheduler, to size its pools and to place blocks."""
 
     def could_use(self, pool: Pool) -> int:
         """How many workers the pool could keep busy, or 0 if its work is over."""
 
     def can_be_shared(self) -> bool:
         """Whether a second worker could take over some of what is under way or waiting."""
+
+    def is_backed_up(self, edge: int) -> bool:
+        """Whether a queue is full, so that it grows only because other work cannot wait for it."""
 
     def dismiss(self, worker: int) -> bool:
         """Have a worker commit what it has done, and take no more. True once it is free to go."""

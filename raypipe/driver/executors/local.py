@@ -63,18 +63,26 @@ class LocalExecutor:
         result, handles = self._session.advance(request)
         self._busy = None
         regroups = request.spec is not None and request.spec.regroups
-        for output in result.outputs:
-            if (regroups or output.slot in self._shuffles) and not output.stored:
+        for output in (output for output in result.outputs if not output.stored):
+            if regroups or output.slot in self._shuffles:
                 self._shuffled_bytes += output.size
-                if self._shuffled_bytes > _MOST_SHUFFLE_BYTES_IN_MEMORY:
-                    handles[output.slot] = self._spilled(handles[output.slot])
+                has_room = self._shuffled_bytes <= _MOST_SHUFFLE_BYTES_IN_MEMORY
+            else:
+                has_room = not work.is_backed_up(output.slot)
+            if not has_room:
+                handles[output.slot] = self._spilled(handles[output.slot])
         return [Replied(worker, result, handles)]
 
     def _spilled(self, shuffle_blocks: Any) -> Any:
+        """A file in their place, as Ray's store would make, unless a value cannot be pickled."""
+        try:
+            content = pickle.dumps(shuffle_blocks, 5)
+        except Exception:
+            return shuffle_blocks
         self._spill = self._spill or tempfile.TemporaryDirectory(prefix="raypipe-spill-")
         file = locate(self._spill.name) / uuid.uuid4().hex
         with writing(file):
-            file.write(pickle.dumps(shuffle_blocks, 5))
+            file.write(content)
         return file
 
     def is_busy(self, worker: int) -> bool:

@@ -111,6 +111,9 @@ class Scheduler:
         parts = sum(task.parts for state in self.execution.stages for task in state.started)
         return parts + sum(map(self._backlog, self._workers.idle)) > 1
 
+    def is_backed_up(self, edge: int) -> bool:
+        return self.execution.queued[edge] >= self._room(self.execution.plan.edges[edge])
+
     def dismiss(self, worker: int) -> bool:
         instructions = self.handle(events.WorkerDismissed(worker))
         assert not instructions
@@ -216,13 +219,17 @@ class Scheduler:
     def _may_run(self, state: StageState) -> bool:
         return self._has_side_inputs(state) and not any(map(self._is_full, state.outputs))
 
-    def _is_full(self, edge: Edge) -> bool:
-        execution = self.execution
+    def _room(self, edge: Edge) -> float:
         if edge.target is None:
-            return edge.awaited and execution.queued[edge.id] >= STREAM_BYTES * (self.workers + 1)
-        target = execution.stages[edge.target]
-        room = STREAM_BYTES * 2 * (execution.workers[target.stage.pool] + 1)
-        return execution.queued[edge.id] >= room and self._has_side_inputs(target)
+            return STREAM_BYTES * (self.workers + 1) if edge.awaited else math.inf
+        pool = self.execution.stages[edge.target].stage.pool
+        return STREAM_BYTES * 2 * (self.execution.workers[pool] + 1)
+
+    def _is_full(self, edge: Edge) -> bool:
+        """A stage that waits for its side inputs holds nothing back, as those may depend on it."""
+        return self.is_backed_up(edge.id) and (
+            edge.target is None or self._has_side_inputs(self.execution.stages[edge.target])
+        )
 
     def _is_wanted(self, task: TaskState) -> bool:
         failure = self._first_failure

@@ -1,20 +1,20 @@
 """Trying a request to a remote store again, while its error may pass."""
 
 import errno
-import random
 import re
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from raypipe.failures.records import redact
+from raypipe.support import retrying
 
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 60.0
 # Once a request was given up, tidying up after it must not wait as long at each step.
 _SHORT_PATIENCE_SECONDS = 5.0
-_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.2, 5.0
+_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.15, 4.0
 
 _MISTAKES = (ValueError, TypeError, LookupError, AttributeError, ImportError, NotImplementedError)
 _REFUSALS = (
@@ -58,9 +58,9 @@ def status_of(error: BaseException) -> int | None:
     return int(match[1]) if match else None
 
 
-def may_pass(error: Exception) -> bool:
+def may_pass(error: BaseException) -> bool:
     """An error that nothing shows to be lasting is taken to pass, so it is never bad data."""
-    if isinstance(error, (*_REFUSALS, *_MISTAKES, MemoryError)):
+    if isinstance(error, (*_REFUSALS, *_MISTAKES, MemoryError, SystemExit)):
         return False
     # s3fs gives EINVAL or EIO for what it does not know, with the real error as the cause.
     status = status_of(error) or status_of(error.__cause__ or error)
@@ -73,27 +73,28 @@ def may_pass(error: Exception) -> bool:
 def retried(request: Callable[..., T], *arguments: Any) -> T:
     """The request's result. Every error of the store comes out as an OSError."""
     global _gave_up_at
-    began, wait = time.monotonic(), _FIRST_WAIT_SECONDS
+    began, failing_since = time.monotonic(), None
     patience = PATIENCE_SECONDS
     if began - _gave_up_at < patience:
         patience = min(patience, _SHORT_PATIENCE_SECONDS)
-    failing_since = None
-    while True:
-        try:
-            result = request(*arguments)
-        except Exception as error:
-            reason = redact(str(error)) or type(error).__name__
-            if not may_pass(error):
-                if isinstance(error, OSError):
-                    raise
-                raise OSError(reason) from error
-            now = time.monotonic()
-            failing_since = failing_since or now
-            if now - failing_since >= patience:
-                _gave_up_at = now
-                raise Unavailable(f"it failed for {now - began:.0f} s, with: {reason}") from error
-            time.sleep(wait * (0.5 + random.SystemRandom().random() / 2))
-            wait = min(wait * 2, _LONGEST_WAIT_SECONDS)
-        else:
-            _gave_up_at = float("-inf")
-            return result
+
+    def pause(failed_before: int, error: BaseException) -> float | None:
+        nonlocal failing_since
+        failing_since = failing_since or time.monotonic()
+        if not may_pass(error) or time.monotonic() - failing_since >= patience:
+            return None
+        return retrying.backoff(failed_before, _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS)
+
+    try:
+        result: T = retrying.last_result(lambda _: request(*arguments), pause)
+    except Exception as error:
+        reason = redact(str(error)) or type(error).__name__
+        if may_pass(error):
+            _gave_up_at = time.monotonic()
+            seconds = _gave_up_at - began
+            raise Unavailable(f"it failed for {seconds:.0f} s, with: {reason}") from error
+        if isinstance(error, OSError):
+            raise
+        raise OSError(reason) from error
+    _gave_up_at = float("-inf")
+    return result

@@ -92,3 +92,22 @@ def test_each_consumer_has_a_queue_of_its_own(executor, monkeypatch, tmp_path, t
     report = actions.run_to_end(Dag(sinks), {})
     assert sorted(received) == [list(range(part, ROWS, 3)) for part in range(3)]
     assert report.rows_read == ROWS
+
+
+def test_in_process_a_queue_that_waits_for_another_goes_to_disk(monkeypatch, tmp_path):
+    held = []
+
+    def results(loop, tick, fetch):
+        with loop.running(tick):
+            first, second = loop.execution.consumers
+            assert ids(loop.blocks_for(first, fetch=False)) == list(range(ROWS))
+            held.extend(type(ref.handle) is list for ref in loop.execution.consumers[second].blocks)
+            assert ids(loop.blocks_for(second, fetch=False)) == list(range(ROWS))
+        yield from ()
+
+    monkeypatch.setattr(DriverLoop, "results", results)
+    monkeypatch.setattr(scheduler, "STREAM_BYTES", 1)
+    dataset, _ = slowly_touching(tmp_path / "rows")
+    sinks = [Node(Collect(streams=True), (dataset._node,)) for _ in range(2)]
+    actions.run_to_end(Dag(sinks), {"executor": "local"})
+    assert held[:2] == [True, False] and not any(held[2:])

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import threading
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
@@ -30,6 +30,7 @@ from raypipe.driver.executors.ray.placement import Place
 from raypipe.driver.executors.setbacks import Setbacks
 from raypipe.errors import GraphError, InitError, RaypipeError, ResourceError
 from raypipe.plan.stages import Pool
+from raypipe.support import retrying
 
 _RESIZE_SECONDS = 1.0
 _GRACE_SECONDS = 1.5
@@ -63,6 +64,10 @@ class _Worker:
 _Arrival = tuple[_Worker, Any, Callable[[Any], None]]  # a finished future, and what to do with it
 
 
+class _CallsLost(Exception):
+    """Some calls of a `map` went with their workers."""
+
+
 class _Preparing:
     """The work of a run that has no tasks yet."""
 
@@ -70,6 +75,9 @@ class _Preparing:
         return 1
 
     def can_be_shared(self) -> bool:
+        return False
+
+    def is_backed_up(self, edge: int) -> bool:
         return False
 
     def dismiss(self, worker: int) -> bool:
@@ -325,30 +333,53 @@ class RayExecutor:
 
     def map(self, fn: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         size = max(1, len(arguments) // (4 * len(self._workers) or 1))
-        waiting = deque(range(0, len(arguments), size))
+        left = {start: arguments[start : start + size] for start in range(0, len(arguments), size)}
         results: list[Any] = [None] * len(arguments)
+        deaths: list[Died] = []
+        setbacks = Setbacks()
+
+        def attempt(failed_before: int) -> None:
+            for start, answer in self._apply(fn, left, deaths).items():
+                results[start : start + size] = answer
+                del left[start]
+            if left:
+                raise _CallsLost
+
+        def pause(failed_before: int, error: BaseException) -> float | None:
+            may_retry = isinstance(error, _CallsLost) and setbacks.may_retry_after(deaths[-1])
+            return 0.0 if may_retry else None
+
+        try:
+            retrying.last_result(attempt, pause)
+        except _CallsLost:
+            raise ResourceError(f"{len(deaths)} workers were lost while preparing files.") from None
+        return results
+
+    def _apply(
+        self, fn: Callable[..., Any], calls: Mapping[int, Any], deaths: list[Died]
+    ) -> dict[int, list[Any]]:
+        """Send each run of calls once. Gives the answers of those whose worker lived."""
+        waiting, name = deque(calls), getattr(fn, "__name__", "plan")
+        answers: dict[int, list[Any]] = {}
         running: dict[_Worker, int] = {}
-        setbacks: defaultdict[int, Setbacks] = defaultdict(Setbacks)
 
         def store(worker: _Worker, answer: Any) -> None:
             if isinstance(answer, RaypipeError):
                 raise answer
-            start = running.pop(worker)
-            results[start : start + size] = answer
+            answers[running.pop(worker)] = answer
 
         while waiting or running:
             for worker in self._workers.values():
                 if waiting and worker.is_ready and not (worker.busy or worker.is_leaving):
-                    start = running[worker] = waiting.popleft()
-                    then, name = functools.partial(store, worker), getattr(fn, "__name__", "plan")
-                    self._send(worker, then, name, "apply", fn, arguments[start : start + size])
+                    running[worker] = waiting.popleft()
+                    then = functools.partial(store, worker)
+                    self._send(worker, then, name, "apply", fn, calls[running[worker]])
             self._wait_and_pump()
-            for worker in [worker for worker in running if worker.death]:
-                waiting.append(start := running.pop(worker))
-                if worker.death and not setbacks[start].may_retry_after(worker.death):
-                    losses = sum(some.count for some in setbacks.values())
-                    raise ResourceError(f"{losses} workers were lost while preparing files.")
-        return results
+            for worker in list(running):
+                if worker.death:
+                    deaths.append(worker.death)
+                    del running[worker]
+        return answers
 
     def is_busy(self, worker: int) -> bool:
         found = self._workers.get(worker)
