@@ -5,7 +5,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
+
+from benchmarks.formats import READ_BACK
 
 READERS = {
     "parquet": "read_parquet($files, union_by_name = true)",
@@ -18,8 +21,13 @@ COMMON_TYPES = {"INTEGER": "BIGINT", "UBIGINT": "BIGINT", "DOUBLE": "FLOAT"}
 
 def digest(folder: Path, format: str) -> tuple[int, str]:
     """The count of rows, and a hash of the column names and the rows."""
-    source, files = READERS[format], {"files": _parts(folder)}
     with duckdb.connect() as database:
+        if format in READ_BACK:
+            source, files = "parts", {}
+            parts = (pa.Table.from_pylist(READ_BACK[format](path)) for path in _parts(folder))
+            database.register(source, pa.concat_tables(parts, promote_options="default"))
+        else:
+            source, files = READERS[format], {"files": _parts(folder)}
         columns = sorted(database.execute(f"DESCRIBE FROM {source}", files).fetchall())
         values = ", ".join(
             f'"{name}"::{COMMON_TYPES.get(kind, kind)}' for name, kind, *_ in columns

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from benchmarks import tables
+from benchmarks import formats, tables
 
 SEED = 7
 FEW_FILES = 8
@@ -109,4 +109,5 @@ WRITERS: dict[str, Callable[[pa.Table, Path], object]] = {
     "txt": lambda table, path: path.write_text("\n".join(table["text"].to_pylist()) + "\n"),
     "jpg": lambda table, path: path.write_bytes(table["bytes"][0].as_py()),
     "tar": _write_shard,
+    **formats.WRITERS,
 }

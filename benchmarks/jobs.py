@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from benchmarks import formats, tables
 from benchmarks import functions as fn
 from benchmarks import operations as op
-from benchmarks import tables
 from benchmarks.csv_pipelines import listings
 from benchmarks.everyday import first, quality
 from benchmarks.everyday.case import Case
@@ -79,6 +79,42 @@ IO = [
     Job("write_jsonl", _events("parquet", 500_000), op.Copy(), writes="jsonl"),
     Job("write_csv", _events("parquet", 500_000), op.Copy(), writes="csv"),
 ]
+
+FORMATS = [
+    Job(name, source, op.Copy(), writes=writes, engines=(*ON_RAY, *peers))
+    for name, source, writes, peers in [
+        ("read_json", _events("json", 1_000_000), "parquet", ("ray-data", "daft-ray")),
+        ("read_excel", _events("xlsx", 100_000), "parquet", ()),
+        ("read_warc", Input(formats.pages, "warc.gz", 16_000), "parquet", ("daft-ray",)),
+        ("read_tfrecord", _events("tfrecords", 50_000), "parquet", ("ray-data",)),
+        (
+            "read_tfrecord_lists",
+            Input(formats.vectors, "tfrecords", 30_000),
+            "parquet",
+            ("ray-data",),
+        ),
+        ("from_huggingface", _events("arrow", 2_000_000), "parquet", ("ray-data",)),
+        ("write_tfrecord", _events("parquet", 100_000), "tfrecord", ("ray-data",)),
+        (
+            "write_tfrecord_lists",
+            Input(formats.vectors, "parquet", 30_000),
+            "tfrecord",
+            ("ray-data",),
+        ),
+        (
+            "write_webdataset",
+            Input(formats.samples, "parquet", 50_000),
+            "webdataset",
+            ("ray-data",),
+        ),
+    ]
+]
+FORMATS_MEMORY = [
+    replace(job, name=f"{job.name}_{copies}x", source=replace(job.source, copies=copies),
+        baseline=f"{job.name}_1x" if copies > 1 else None, engines=ON_RAY, watches_memory=True)
+    for job in FORMATS
+    for copies in (1, 10)
+]  # fmt: skip
 
 RELATIONAL = [
     Job("count_and_mean", PARQUET, op.CountAndMean("user", "price")),
@@ -155,6 +191,8 @@ GROUPS: dict[str, list[Job]] = {
     "first-parquet": _everyday_jobs(first.CASES, "parquet"),
     "quality": _everyday_jobs(quality.CASES, "jsonl", rows=40_000),
     "io": IO,
+    "formats": FORMATS,
+    "formats-memory": FORMATS_MEMORY,
     "relational": RELATIONAL,
     "shapes": SHAPES,
     "steps": [job for name in STEPS for job in _step_jobs(name)],

@@ -13,6 +13,7 @@ from benchmarks import batches
 from benchmarks import operations as op
 from benchmarks.engines import Engine
 from benchmarks.engines.warm_ray import start_ray
+from benchmarks.formats import ON_DAFT
 from benchmarks.functions import work_20_ms
 from benchmarks.inputs import Files
 from benchmarks.task import CORES, Task
@@ -133,6 +134,8 @@ def _structs(table: pa.Table) -> pa.StructArray:
 
 
 def _read(files: Files, operation: op.Operation) -> DataFrame:
+    if files.format in ON_DAFT:
+        return ON_DAFT[files.format](daft, files)
     pattern = f"{files.folder}/*"
     types = {field.name: DataType.from_arrow_type(field.type) for field in files.schema}
     match files.format:

@@ -13,11 +13,18 @@ from benchmarks import batches
 from benchmarks import operations as op
 from benchmarks.engines import Engine
 from benchmarks.engines.warm_ray import start_ray
+from benchmarks.formats import ON_RAY_DATA
 from benchmarks.functions import Row
 from benchmarks.inputs import Files
 from benchmarks.task import CORES, Task
 
-WRITERS = {"parquet": Dataset.write_parquet, "jsonl": Dataset.write_json, "csv": Dataset.write_csv}
+WRITERS = {
+    "parquet": Dataset.write_parquet,
+    "jsonl": Dataset.write_json,
+    "csv": Dataset.write_csv,
+    "tfrecord": Dataset.write_tfrecords,
+    "webdataset": Dataset.write_webdataset,
+}
 
 
 class RayData(Engine):
@@ -112,6 +119,8 @@ def _map_blocks(rows: Dataset, function: Callable[[pa.Table], pa.Table]) -> Data
 
 
 def _read(files: Files, operation: op.Operation) -> Dataset:
+    if files.format in ON_RAY_DATA:
+        return ON_RAY_DATA[files.format](ray.data, files)
     # A task costs more than a small block, so ask for few.
     blocks = {"override_num_blocks": min(len(files.paths), 4 * CORES)}
     match files.format:

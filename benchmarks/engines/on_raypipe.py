@@ -11,6 +11,7 @@ from benchmarks.csv_pipelines import PIPELINES
 from benchmarks.engines import Engine
 from benchmarks.engines.warm_ray import start_ray
 from benchmarks.everyday import CASES
+from benchmarks.formats import ON_RAYPIPE
 from benchmarks.inputs import Files
 from benchmarks.steps import LOADERS, STEPS, Bench
 from benchmarks.task import CORES, PYTHON_TYPES, Task
@@ -118,6 +119,8 @@ def _last_stages(kinds: tuple[str, ...]) -> list[Any]:
 
 
 def _read(files: Files, infers_schema: bool = False) -> Any:
+    if files.format in ON_RAYPIPE:
+        return ON_RAYPIPE[files.format](rp, files)
     if files.format == "csv" and not infers_schema:
         schema = {field.name: PYTHON_TYPES[field.type] for field in files.schema}
         return rp.read_csv(files.folder, schema=schema)
