@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 
@@ -24,9 +24,12 @@ class StreamedSource(FileSource):
         """A file's records, given its content. Raising makes it a bad file."""
         raise NotImplementedError
 
+    def gunzip(self) -> Any:
+        """A faster `gzip.open`, for a source whose extra has one."""
+
     def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
         file = file_of(split)
-        with file.open() as (stream, raw):
+        with file.open(self.gunzip()) as (stream, raw):
             if isinstance(stream, pa.NativeFile):  # which has no `readline`
                 size = BUFFER_BYTES if file.location.is_local else REMOTE_READ_BYTES
                 stream = io.BufferedReader(stream, size)

@@ -14,6 +14,7 @@ from raypipe.io.source import InputSplit, Planner
 from raypipe.support.extras import require
 
 _MOST_HEADER_BYTES = 1 << 20
+_READ_BYTES = 64 << 10  # FastWARC sets aside as much memory as a read asks for
 _TYPES = {
     "url": pa.string(),
     "date": pa.timestamp("us", "UTC"),
@@ -50,10 +51,12 @@ def _response(record: Any, content: bytes) -> tuple[int, str | None, bytes]:
     headers = record.http_headers
     if (status := headers.status_code) is None:
         raise ValueError(f"the response has no HTTP status line. It starts with {content[:40]!r}")
-    body = record.reader.read(lines.MOST_RECORD_BYTES + 1)
-    if len(body) > lines.MOST_RECORD_BYTES:
-        raise lines.RecordTooLarge
-    return status, headers.get("Content-Type"), body
+    parts, size = [], 0
+    while part := record.reader.read(_READ_BYTES):
+        parts.append(part)
+        if (size := size + len(part)) > lines.MOST_RECORD_BYTES:
+            raise lines.RecordTooLarge
+    return status, headers.get("Content-Type"), b"".join(parts)
 
 
 def _row(record: Any, content: bytes) -> Record:
@@ -87,6 +90,10 @@ class WarcSource(StreamedSource):
     def __post_init__(self) -> None:
         super().__post_init__()
         _fastwarc()
+        self.gunzip()
+
+    def gunzip(self) -> Any:
+        return require("isal.igzip", "warc", "read_warc").open
 
     def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         own = {name: KnownColumn(kind) for name, kind in _TYPES.items()}

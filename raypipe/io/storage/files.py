@@ -257,16 +257,19 @@ class File:
         differs = local_file_differs(path, self.size, self.modified, self.version, status)
         return None if differs or len(data) != self.size else data
 
-    def open(self) -> contextlib.AbstractContextManager[tuple[IO[bytes], Any]]:
-        """The content, decompressed, and the stored file under it, which tells how far it is."""
+    def open(self, gunzip: Any = None) -> contextlib.AbstractContextManager[tuple[IO[bytes], Any]]:
+        """The content, decompressed, and the stored file under it, which tells how far it is.
+
+        `gunzip` is a function like `gzip.open`, to use in place of Arrow's.
+        """
         is_small = self.size <= _SMALL_BYTES and self.version and self.location.is_local
         if is_small and not self.compression and (data := self._read_small()) is not None:
             raw = pa.BufferReader(data)
             return contextlib.nullcontext((raw, raw))
-        return self._open_stream()
+        return self._open_stream(gunzip)
 
     @contextlib.contextmanager
-    def _open_stream(self) -> Iterator[tuple[IO[bytes], Any]]:
+    def _open_stream(self, gunzip: Any) -> Iterator[tuple[IO[bytes], Any]]:
         with self.open_raw() as raw:
             if self.compression is None or not self.size:
                 yield raw, raw
@@ -279,6 +282,9 @@ class File:
                 import lzma
 
                 with lzma.open(stored) as stream:
+                    yield stream, raw
+            elif self.compression == "gzip" and gunzip:
+                with gunzip(stored) as stream:
                     yield stream, raw
             else:
                 yield io.BufferedReader(pa.CompressedInputStream(stored, self.compression)), raw

@@ -74,6 +74,16 @@ def test_a_bad_cell_costs_its_row_and_names_the_sheet(tmp_path, executor):
     assert "#REF!" in result.failures[0]["message"]
 
 
+def test_a_formula_that_was_never_calculated_is_not_taken_for_a_blank(tmp_path):
+    rows = [["id", "x"], [1, "=A2*2"], [2, 5]]
+    path = workbook(tmp_path / "a.xlsx", Plain=[["id"], [1]], Sums=rows, Below=[*rows, ["=A3"]])
+    assert rp.read_excel(path, "Plain").count() == 1
+    result = outcome(rp.read_excel(path, "Sums"))
+    assert (result.rows, result.lines) == ([{"id": 2, "x": 5}], [2])
+    with pytest.raises(rp.RaypipeError, match="A4 holds a formula"):
+        rp.read_excel(path, "Below").count(max_failures=9)
+
+
 def test_headers_are_found_as_in_csv(tmp_path):
     path = workbook(tmp_path / "a.xlsx", A=[["a ", "a", None, None, 2024], [1, 2, 3, None, 4]])
     assert rp.read_excel(path).collect() == [{"a": 1, "a_2": 2, "column_3": 3, "2024": 4}]

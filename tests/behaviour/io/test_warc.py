@@ -73,6 +73,6 @@ def test_a_store_that_fails_is_not_a_bad_file(tmp_path, monkeypatch):
         def read(self, size):
             raise rp.SourceError("the store is down")
 
-    monkeypatch.setattr(File, "open", lambda _: contextlib.nullcontext((Down(), None)))
+    monkeypatch.setattr(File, "open", lambda *_: contextlib.nullcontext((Down(), None)))
     with pytest.raises(rp.SourceError, match="the store is down"):
         rp.read_warc(archive(tmp_path / "a.warc", PAGE)).count(max_bad_files=1)

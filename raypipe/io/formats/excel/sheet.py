@@ -20,6 +20,7 @@ from raypipe.io.formats.csv.choice import Reading
 from raypipe.io.formats.csv.layout import Layout, LayoutFinder
 from raypipe.io.formats.csv.notations import COMMA, MISSING, POINT, SPACES, notations_for
 from raypipe.io.formats.csv.sample import Row
+from raypipe.io.formats.excel import formulas
 from raypipe.io.storage.files import File
 from raypipe.operator.context import Errors
 from raypipe.support.extras import require
@@ -40,6 +41,15 @@ def _spelled(cell: Any) -> str | None:
     return str(cell.value)  # an error, such as #DIV/0!
 
 
+def _spelled_numbers(numbers: pa.Array) -> pa.Array:
+    """As `_spelled` does, for a whole column at once."""
+    is_whole = pc.and_(
+        pc.equal(pc.floor(numbers), numbers), pc.less_equal(pc.abs(numbers), 2.0**53)
+    )
+    integers = pc.if_else(is_whole, numbers, None).cast(pa.int64()).cast(pa.string())
+    return pc.coalesce(integers, spelling.spell_array(pc.if_else(is_whole, None, numbers)))
+
+
 class Cells:
     """One column. People type numbers and dates as text too, so all are judged by their text."""
 
@@ -47,7 +57,10 @@ class Cells:
         self._values = values
         self.kinds = cols.types_in(values) - {NoneType}
         self.errors: dict[int, str] = {}
-        texts = list(map(_spelled, values))
+        if self.kinds == {float}:
+            self.texts = _spelled_numbers(cols.from_values(values, pa.float64()))
+            return
+        texts = [v or None for v in values] if self.kinds == {str} else list(map(_spelled, values))
         if (error_type := calamine().CellError) in self.kinds:
             self.kinds.remove(error_type)
             for row in (row for row, value in enumerate(values) if type(value) is error_type):
@@ -87,7 +100,7 @@ class Sheet(NamedTuple):
 
     def errors(self) -> Errors:
         return {
-            row: ValueError(f"the cell in column {name!r} holds the error {text}")
+            row: ValueError(f"the cell in column {name!r} holds {text}")
             for name, cells in reversed(self.columns.items())
             for row, text in cells.errors.items()
         }
@@ -107,7 +120,10 @@ def _chosen(book: Any, sheet: str | int | None) -> tuple[str, list[str]]:
 
 
 def _is_blank(row: list[Any]) -> bool:
-    return all(cell is None or (type(cell) is str and not cell.strip(SPACES)) for cell in row)
+    for cell in row:
+        if cell is not None and (type(cell) is not str or cell.strip(SPACES)):
+            return False
+    return True
 
 
 def _sample_row(line: int, row: list[Any]) -> Row:
@@ -122,7 +138,13 @@ def read_sheet(file: File, sheet: str | int | None, finder: LayoutFinder) -> She
         name, others = _chosen(book, sheet)
         found = book.get_sheet_by_name(name, load_merged_cells=False)
     rows = found.to_python(preserve_errors=True, empty_as_none=True)
-    first_line = (found.start or (0, 0))[0] + 1
+    top, left = found.start or (0, 0)
+    for row, column, reference in formulas.uncalculated(content, name):
+        if not (0 <= row - top < found.height and 0 <= column - left < found.width):
+            raise ValueError(f"the cell {reference} holds {formulas.NO_VALUE}")
+        error = calamine().CellError(calamine().CellErrorType.Other, formulas.NO_VALUE)
+        rows[row - top][column - left] = error
+    first_line = top + 1
     lines = [line for line, row in enumerate(rows, first_line) if not _is_blank(row)]
     sample = (_sample_row(line, rows[line - first_line]) for line in lines)
     layout = finder.of_rows(sample, file)

@@ -6,11 +6,14 @@ all the names at once, with each feature left as bytes until it is wanted.
 
 import functools
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from raypipe.support.extras import require
 
 BYTES, FLOATS, INTEGERS = "bytes_list", "float_list", "int64_list"
+
+_MOST_EMPTY_BYTES = 4  # of a feature whose list has no values
 
 _DECLARATION = """
 name: "raypipe/example.proto" syntax: "proto3"
@@ -146,3 +149,19 @@ def values_of(features: Iterable[bytes | None]) -> Values:
         found.fields.append(field)
         found.lists.append(values)
     return found
+
+
+def single_values(features: list[bytes | None]) -> tuple[str, Sequence[Any]] | None:
+    """The kind and the values of a feature that has one value in every example, as most have.
+
+    Messages that are put end to end parse as one, with their lists joined.
+    """
+    present = list(filter(None, features))
+    if len(present) < max(len(features), 1) or min(map(len, present)) <= _MOST_EMPTY_BYTES:
+        return None
+    if len(set(map(itemgetter(0), present))) > 1:  # the first byte says which kind it is
+        return None
+    if len(values_of(present[:1]).lists[0] or ()) != 1:  # so that lists are not parsed twice
+        return None
+    (field,), (values,), _ = values_of([b"".join(present)])
+    return (field, values[:]) if field and values and len(values) == len(present) else None

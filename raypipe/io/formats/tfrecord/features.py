@@ -17,7 +17,14 @@ from raypipe.io.formats.csv import spelling
 from raypipe.io.formats.csv.cells import where
 from raypipe.io.formats.csv.choice import Reading
 from raypipe.io.formats.csv.convert import convert
-from raypipe.io.formats.tfrecord.example import BYTES, FLOATS, INTEGERS, entries_of, values_of
+from raypipe.io.formats.tfrecord.example import (
+    BYTES,
+    FLOATS,
+    INTEGERS,
+    entries_of,
+    single_values,
+    values_of,
+)
 from raypipe.operator.context import Errors
 
 TYPES = {BYTES: pa.binary(), FLOATS: pa.float32(), INTEGERS: pa.int64()}
@@ -170,14 +177,17 @@ def _each_or_failed(
 
 def _stored(name: str, examples: list[dict[str, bytes]], form: _Form) -> tuple[pa.Array, Errors]:
     """A feature's values in the type that it stores them in."""
-    fields, lists, damaged = values_of([example.get(name) for example in examples])
+    stored = [example.get(name) for example in examples]
+    kind = pa.float64() if form.field == FLOATS else TYPES[form.field]
+    if not form.is_list and (single := single_values(stored)) and single[0] == form.field:
+        return cols.from_values(single[1], kind, has_nulls=False), {}
+    fields, lists, damaged = values_of(stored)
     errors: Errors = {row: ValueError(f"the feature {name!r} is damaged") for row in damaged}
     fitting = {None, form.field, INTEGERS if form.field == FLOATS else None}
     for row, field in enumerate(fields if not fitting.issuperset(fields) else ()):
         if field not in fitting and lists[row]:
             errors[row] = TypeError(f"the feature {name!r} is a {field}, not a {form.field}")
             lists[row] = None
-    kind = pa.float64() if form.field == FLOATS else TYPES[form.field]
     if form.is_list:
         return pa.array([None if one is None else one[:] for one in lists], pa.list_(kind)), errors
     for row, values in enumerate(lists):

@@ -34,6 +34,13 @@ class _Seen:
     fields: Counter[str | None] = field(default_factory=Counter)
     most_values: int = 0
 
+    @classmethod
+    def of(cls, stored: list[bytes | None]) -> "_Seen":
+        if single := example.single_values(stored):
+            return cls(Counter({single[0]: len(stored)}), 1)
+        fields, lists, _ = example.values_of(stored)
+        return cls(Counter(fields), max(map(len, filter(None, lists)), default=0))
+
     def add(self, other: "_Seen") -> None:
         self.fields += other.fields
         self.most_values = max(self.most_values, other.most_values)
@@ -59,10 +66,8 @@ def _survey(file: File, is_open: Callable[[str], bool]) -> dict[str, _Seen]:
             for records in frames.runs_of_records(stream):
                 examples, _ = example.features_of(records)
                 for name in Block(examples, orig.span(0, 0, 0)).names():
-                    stored = [one.get(name) for one in examples] if is_open(name) else ()
-                    fields, lists, _ = example.values_of(stored)
-                    most = max(map(len, filter(None, lists)), default=0)
-                    seen[name].add(_Seen(Counter(fields), most))
+                    stored = [one.get(name) for one in examples] if is_open(name) else []
+                    seen[name].add(_Seen.of(stored))
     except RaypipeError:
         raise
     except Exception:  # reading the file will say why
