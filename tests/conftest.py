@@ -2,18 +2,22 @@
 
 import atexit
 import compileall
+import contextlib
 import functools
+import gc
 import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import CodeType
 
 import pytest
 
 from scripts import loopback
 
+_SHARED_RAY = {"num_cpus": 2, "num_gpus": 1}
 # The fixtures and helpers that start Ray, a server or another process.
 _STARTING = {
     "ray_session",
@@ -30,9 +34,15 @@ _STARTING = {
 def pytest_configure(config: pytest.Config) -> None:
     if not loopback.is_isolated() and "LOOPBACK_TRIED" not in os.environ:
         restart_on_loopback(config)
-    # Where PYTHONDONTWRITEBYTECODE is set, each script and actor would compile raypipe anew.
-    for folder in ("raypipe", "actors", "transforms"):
-        compileall.compile_dir(config.rootpath / folder, quiet=2)
+    if hasattr(config, "workerinput"):
+        # Each of xdist's workers gets ports of its own, where it has the right to.
+        with contextlib.suppress(OSError):
+            if loopback.is_isolated():
+                loopback.isolate()
+    else:
+        # Where PYTHONDONTWRITEBYTECODE is set, each script and actor would compile these anew.
+        for folder in ("raypipe", "actors", "transforms", "tests"):
+            compileall.compile_dir(config.rootpath / folder, quiet=2)
     # Ray puts its sockets in here, and a socket's path must be short.
     home = Path(tempfile.mkdtemp(prefix="rp", dir="/tmp"))
     atexit.register(shutil.rmtree, home, ignore_errors=True)
@@ -49,12 +59,22 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """A test is slow if it is marked so, or by what it uses."""
     for item in items:
         is_on_ray = item.get_closest_marker("repeated_on_ray") or item.path.parent.name == "cluster"
-        if is_on_ray or _STARTING.intersection(_names_in(item)):
+        names = {*item.fixturenames, *_names_in(item.function.__code__)}
+        if is_on_ray or names & _STARTING:
             item.add_marker(pytest.mark.slow)
+    # The longest files come first, so that no worker is left with one at the end.
+    items.sort(key=lambda item: item.path.parent.name != "cluster")
 
 
-def _names_in(item: pytest.Item) -> list[str]:
-    return [*item.fixturenames, *item.function.__code__.co_names]
+def pytest_collection_finish() -> None:
+    gc.freeze()  # Else each full collection would go through every library that any test imports.
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
 
 
 def restart_on_loopback(config: pytest.Config) -> None:
@@ -84,7 +104,22 @@ def ray_session(cheap_runs_on_ray: None) -> None:
     """The one Ray that tests share: 2 CPUs and 1 logical GPU, started on first use."""
     from raypipe.driver.executors.ray.connection import connect
 
-    connect("tests", False, lambda *_, **__: None, num_cpus=2, num_gpus=1)
+    connect("tests", False, lambda *_, **__: None, **_SHARED_RAY)
+
+
+@pytest.fixture(autouse=True)
+def _whatever_ran_before(request: pytest.FixtureRequest) -> Iterator[None]:
+    """A small job takes Ray only if its test asked for it, and any Ray is the shared one."""
+    from raypipe.driver.executors import selection
+    from raypipe.driver.executors.ray import connection
+
+    def is_unasked() -> bool:
+        return "ray_session" not in request.fixturenames
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(selection, "_was_connected_by_a_move", is_unasked)
+        patch.setattr(connection, "connect", functools.partial(connection.connect, **_SHARED_RAY))
+        yield
 
 
 @pytest.fixture

@@ -63,6 +63,7 @@ def test_run_then_look_at_the_latest_run(raypipe, tmp_path, job):
 
 
 @pytest.mark.parametrize("job", JOBS)
+@pytest.mark.slow
 def test_a_failed_job_exits_1_without_our_traceback(raypipe, job):
     done = raypipe("run", job)
     assert done.returncode == 1
@@ -71,12 +72,14 @@ def test_a_failed_job_exits_1_without_our_traceback(raypipe, job):
 
 
 @pytest.mark.parametrize("job", JOBS)
+@pytest.mark.slow
 def test_explain_runs_nothing(raypipe, tmp_path, job):
     done = raypipe("explain", job)
     assert done.returncode == 0, done.stderr
     assert "invert" in done.stdout and not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_script_gets_its_arguments(raypipe):
     done = raypipe("run", "job/job.py", "--max-failures=1", "--", "--day", "3")
     assert (done.returncode, done.stdout) == (0, "['--day', '3']\n")

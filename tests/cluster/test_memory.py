@@ -16,6 +16,7 @@ from tests.support.processes import run_script
 GB = 1 << 30
 
 
+@pytest.mark.alone
 @pytest.mark.skipif(psutil.virtual_memory().available < 10 * GB, reason="It needs 10 GB free.")
 def test_rays_memory_monitor_costs_only_the_row_that_is_too_large_by_itself(tmp_path):
     script = """
