@@ -86,11 +86,14 @@ def restart_on_loopback(config: pytest.Config) -> None:
 
 @pytest.fixture(scope="session")
 def cheap_runs_on_ray() -> None:
-    """Spares each small run two costs that come from being one of thousands in a process."""
+    """Spares each small run the costs that come from being one of thousands in a process."""
     from raypipe.driver.executors.ray import pool
     from raypipe.driver.user_code import local_code
 
     pool.WARM_SECONDS = 600  # Tests that use no Ray come between those that do.
+    # A small run ends before a new actor is up. If it killed it, the next would start another.
+    release = pool.release
+    pool.release = lambda actor, keep_warm: release(actor, keep_warm or not actor.greeting.done())
 
     # Every test file counts as the user's code, and a run looks up all that they import. Those
     # files stay as they are. A test that writes modules adds a folder, and gets real look-ups.
@@ -105,6 +108,14 @@ def ray_session(cheap_runs_on_ray: None) -> None:
     from raypipe.driver.executors.ray.connection import connect
 
     connect("tests", False, lambda *_, **__: None, **_SHARED_RAY)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _no_old_runs() -> None:
+    """A run with failures is never pruned, and later runs would look through thousands of them."""
+    from raypipe.monitor import runs
+
+    shutil.rmtree(runs._root(), ignore_errors=True)
 
 
 @pytest.fixture(autouse=True)

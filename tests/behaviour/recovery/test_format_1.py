@@ -1,6 +1,8 @@
 """Checkpoints and run folders that the first release stored. See format_1/make.py."""
 
 import fcntl
+import gzip
+import io
 import os
 import shutil
 import signal
@@ -22,15 +24,21 @@ STORED = Path(jobs.__file__).with_name("stored.tar.gz")
 UNORDERED = "mean reducer join distinct std whole_mean folded others groups"
 
 
+@pytest.fixture(scope="module")
+def stored():
+    """Listing it takes longer than most tests, so that is done once."""
+    with tarfile.open(fileobj=io.BytesIO(gzip.decompress(STORED.read_bytes()))) as archive:
+        yield archive
+
+
 @pytest.fixture
-def unpack(monkeypatch):
+def unpack(stored, monkeypatch):
     """Call it with a stored folder's name. Other test runs on this machine wait for their turn."""
 
     def unpack(folder):
-        with tarfile.open(STORED) as stored:
-            wanted = ("in", "in.csv", "in.parquet", "in.parts", folder)
-            members = [member for member in stored if member.name.split("/")[0] in wanted]
-            stored.extractall(members=members, filter="data")
+        wanted = ("in", "in.csv", "in.parquet", "in.parts", folder)
+        members = [member for member in stored.getmembers() if member.name.split("/")[0] in wanted]
+        stored.extractall(members=members, filter="data")
         Path("calls").touch()
         return folder
 
