@@ -71,6 +71,7 @@ class Run:
         self._checkpoint: Checkpoint | None = None
         self._replay: replay.Replay | None = None
         self._increment: Increment | None = None
+        self._notes: dict[str, dict[str, Any]] = {}  # by source, from earlier incremental runs
 
     def _choose_run_dir(self, run_id: str) -> Location:
         settings = self._settings
@@ -114,26 +115,27 @@ class Run:
             self._end(None)
 
     def _take_snapshots(self) -> None:
-        with gc.paused():
-            for node in self._dag.nodes:
-                if isinstance(node.op, Source):
-                    taken = self._overlaps.snapshot(node.name, node.op, self.log)
-                    self._snapshots[node.name] = taken
+        for node in self._dag.nodes:
+            if isinstance(node.op, Source):
+                self._snapshots[node.name] = self._overlaps.snapshot(node.name, node.op, self.log)
 
     def _check_and_plan(self) -> None:
         settings, increment = self._settings, None
         self._job_id = self.report.run_id
         if any(sink.incremental for sink in self._dag.sinks):
-            increment = Increment(self._given_dag)
+            sinks, replayed = self._outputs.sinks.values(), settings.replay
+            groups = replay.groups_in(locate(replayed), sinks) if replayed else {}
+            increment = Increment(self._given_dag, groups)
             self._written_dag = self._dag = increment.dag
+            self._notes = increment.notes
         dag = self._dag
-        self._take_snapshots()
+        with gc.paused():
+            self._take_snapshots()
+            if increment and settings.replay is None:
+                self._increment, self._dag = increment, increment.narrow(self._snapshots, self.log)
         if settings.replay is not None:
             self._replay = replay.Replay(locate(settings.replay), dag, self._snapshots, self.log)
             self._job_id, self._dag = self._replay.job, self._replay.dag
-        elif increment:
-            with gc.paused():
-                self._increment, self._dag = increment, increment.narrow(self._snapshots, self.log)
         self._outputs = Outputs(self._dag)
         # A replay's copies of one source differ in the rows that they give, so none are shared.
         self._dag, rewrites = rewrite(self._dag, settings.optimize and not self._replay)
@@ -181,7 +183,8 @@ class Run:
         for step, source in sources:
             taken = self._snapshots[step.name]
             taken = self._replay.snapshot(source, taken) if self._replay else taken
-            self.split_index.add(step.id, source, source.splits(source.scan(taken, self)))
+            scan = replace(source.scan(taken, self), notes=self._notes.get(step.name))
+            self.split_index.add(step.id, source, source.splits(scan))
             if self._replay:
                 self._replay.narrow(self.split_index, step.id, source, self)
         if checkpoint:
@@ -295,7 +298,8 @@ class Run:
                 outputs, name = self.report.outputs, step.op.destination()
                 outputs[name] = outputs.get(name, 0) + run_metrics.counts.rows_out[step.id]
         self.report.rows_written = sum(self.report.outputs.values())
-        if self._checkpoint and self._outputs.sinks:
+        sinks = self._outputs.sinks.values()
+        if self._checkpoint and sinks and all(sink.records_jobs for sink in sinks):
             self._checkpoint.shuffle_blocks.remove()
 
     def _failed_from(self, source: str) -> int:
@@ -335,6 +339,8 @@ class Run:
         try:
             try:
                 self._log_early_events()
+                if isinstance(error, Overtaken):
+                    self.log("starting over", reason=str(error))
                 if driver_loop and self._executor and error is not None:
                     wind_down.account(driver_loop, self._executor, error)
                 last = self._count_into_report()

@@ -184,6 +184,7 @@ class WriteSink(Operation, Sink):
     encode_message = _forwarded("encode_message")
     decode_message = _forwarded("decode_message")
     replaces_rows = _forwarded_property("replaces_rows")
+    records_jobs = _forwarded_property("records_jobs")
     takes_columns = _forwarded_property("takes_columns")
     groups_rows = _forwarded_property("groups_rows")
     only_reads_rows = _forwarded_property("only_reads_rows")

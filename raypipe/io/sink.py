@@ -194,6 +194,11 @@ class Sink:
         return False
 
     @property
+    def records_jobs(self) -> bool:
+        """False if it keeps nothing, so that `is_committed` cannot tell."""
+        return True
+
+    @property
     def takes_columns(self) -> bool:
         """Whether its writers take columns, so that no row has an order of keys of its own."""
         return False

@@ -110,6 +110,8 @@ class Scan:
         columns: The only columns that are used, or None for all.
         predicate: The `rp.Expression` that rows must meet, or None.
         limit: How many of the first rows are used, or None for all.
+        notes: In an incremental run, plain data that `splits` may change, and finds again in the
+            next run, such as what old input showed about types. Otherwise None.
 
     Example:
         >>> scan = rp.Scan(None, None, predicate=rp.col("id") >= 100)
@@ -122,6 +124,7 @@ class Scan:
     columns: frozenset[str] | None = None
     predicate: Any = None
     limit: int | None = None
+    notes: dict[str, Any] | None = None
 
     def may_match(self, ranges: Mapping[str, tuple[Any, Any]]) -> bool:
         """False if the predicate drops every row whose values lie in these ranges, and fails none.

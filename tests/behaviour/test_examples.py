@@ -160,3 +160,21 @@ def test_orders_pipeline(tmp_path):
     }
     [failures] = recorded_failures(tmp_path)
     assert sorted(failure["line"] for failure in failures) == [4, 6]
+
+
+def test_a_week_of_daily_runs(tmp_path):
+    lines = run_example("daily.py", tmp_path).stdout.splitlines()
+
+    assert [line.partition(" since")[0] for line in lines if line.startswith("day-")] == [
+        "day-1: 2 written, 0 failed",
+        "day-2: 1 written, 1 failed",
+        "day-3: 0 written, 0 failed",
+        "day-4: 2 written, 0 failed",
+        "day-5-replay: 1 written, 0 failed",
+        "day-5: 1 written, 0 failed",
+        "day-6: out/daily/inbox/day-1.csv changed",
+        "day-7: 3 written, 0 failed",
+    ]
+    sales = pq.read_table(tmp_path / "out/daily/sales").sort_by("amount").to_pydict()
+    assert sales["day"] == [1, 1, 1, 2, 2, 3, 4, 5, 6, 7]
+    assert np.allclose(sales["euros"], [5, 10, 24, 30, 44, 50, 72, 77, 80, 90])

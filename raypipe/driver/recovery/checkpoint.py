@@ -32,7 +32,8 @@ from raypipe.plan.stages import Plan, Pool
 
 def _action_name(dag: Dag) -> str:
     """Tells apart the actions that share a checkpoint: by their outputs, or else their steps."""
-    outputs = sorted(sink.op.identity for sink in dag.sinks if isinstance(sink.op, Sink))
+    sinks = (node.op for node in dag.sinks if isinstance(node.op, Sink))
+    outputs = sorted(sink.identity for sink in sinks if sink.records_jobs)
     shape = [(node.name, stored_names.fields(node.op).get("locations", ())) for node in dag.nodes]
     return fingerprint.digest(outputs or shape)
 
@@ -92,7 +93,7 @@ class Checkpoint:
                 "a function and resume, give its step a version= from the start."
             )
         # A writer takes no version, and format 1 could not be given one afterwards.
-        steps = [n for n in self._facts.unknown if not isinstance(n.op, Sink)]
+        steps = [n for n in self._facts.unknown if n.op.functions or not isinstance(n.op, Sink)]
         if steps and stored.version > 1 and self._saved.ranges.entries():
             unknown = [name for node in steps for name in self._facts.unknown[node]]
             raise CheckpointError(

@@ -4,8 +4,7 @@ An output stores a record, which maps the name of each input to its version. Sou
 new since a record, and sinks keep it as bytes, so nothing here knows of files or tables.
 """
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -23,30 +22,35 @@ from raypipe.plan.stages import Plan
 VERSION = 1
 
 
-class _Record(msgspec.Struct):
+class _Version(msgspec.Struct):
     version: int
-    inputs: msgspec.Raw  # a map, which is decoded once the version is known
 
 
-def _encode(inputs: dict[str, Any]) -> bytes:
+class _Record(msgspec.Struct):
+    version: int = VERSION
+    # A map of names to versions. It is large, so it is kept encoded.
+    inputs: msgspec.Raw = msgspec.Raw(msgspec.msgpack.encode({}))
+    notes: dict[str, dict[str, Any]] = {}  # by source
+
+    def decoded_inputs(self) -> dict[str, Any]:
+        return msgspec.msgpack.decode(self.inputs, type=dict[str, Any])
+
+
+def _encode(inputs: bytes, notes: dict[str, dict[str, Any]]) -> bytes:
     stored = pa.BufferOutputStream()
     with pa.CompressedOutputStream(stored, "zstd") as stream:
-        record = _Record(VERSION, msgspec.Raw(msgspec.msgpack.encode(inputs)))
-        stream.write(msgspec.msgpack.encode(record))
+        stream.write(msgspec.msgpack.encode(_Record(VERSION, msgspec.Raw(inputs), notes)))
     return bytes(stored.getvalue().to_pybytes())
 
 
-def _decode(stored: bytes, destination: str) -> dict[str, Any]:
+def _decode(stored: bytes, destination: str) -> _Record:
     try:
         data = pa.input_stream(pa.py_buffer(stored), compression="zstd").read()
-        record = msgspec.msgpack.decode(data, type=_Record)
-        if record.version > VERSION:
-            raise OutputError(
-                f"{destination} was written by a newer raypipe. Upgrade to add to it."
-            )
-        return msgspec.msgpack.decode(record.inputs, type=dict[str, Any])
+        if msgspec.msgpack.decode(data, type=_Version).version <= VERSION:
+            return msgspec.msgpack.decode(data, type=_Record)
     except (OSError, msgspec.DecodeError) as error:
         raise OutputError(f"{destination} has a damaged record of its inputs: {error}") from None
+    raise OutputError(f"{destination} was written by a newer raypipe. Upgrade to add to it.")
 
 
 def _sink(node: Node) -> Sink:
@@ -54,17 +58,42 @@ def _sink(node: Node) -> Sink:
     return node.op
 
 
-@dataclass
 class _Group:
     """Sinks that have taken the same inputs, and are fed by the same sources."""
 
-    stored: bytes | None
-    sinks: list[Node]
-    added: dict[str, Any] = field(default_factory=dict)
-    before: dict[str, Any] = field(default_factory=dict)
+    def __init__(self, stored: bytes | None, sinks: list[Node]) -> None:
+        self.stored, self.sinks = stored, sinks
+        self.destinations = [_sink(sink).destination() for sink in sinks]
+        self.sources = {n.name: n.op for n in main_path(sinks) if isinstance(n.op, Source)}
+        self.record = _Record() if stored is None else _decode(stored, self.destinations[0])
+        self.added: dict[str, Any] = {}
+        self.inputs_after: bytes | None = None  # unless there is nothing to do
 
-    def sources(self) -> Iterator[tuple[str, Source]]:
-        return ((n.name, n.op) for n in main_path(self.sinks) if isinstance(n.op, Source))
+    def notes_of(self, source: str) -> dict[str, Any]:
+        """A source's name shows its paths, which may differ each day, so a lone one has none."""
+        return self.record.notes.setdefault(source if len(self.sources) > 1 else "", {})
+
+    def narrow(self, snapshots: dict[str, Any]) -> None:
+        taken = self.record.decoded_inputs()
+        for name, source in self.sources.items():
+            new = source.since(snapshots[name], taken)
+            if new is None:
+                raise GraphError(
+                    f"incremental=True cannot follow {name}, which cannot tell new input from "
+                    "old. Read files or a table."
+                )
+            snapshots[name] = new[0]
+            self.added |= new[1]
+        if self.added or self.stored is None:
+            taken |= self.added
+            self.inputs_after = msgspec.msgpack.encode(taken)
+
+    def taken(self, left_out: Collection[str | None]) -> Taken:
+        inputs = self.inputs_after
+        if left_out or inputs is None:
+            added = {name: one for name, one in self.added.items() if name not in left_out}
+            inputs = msgspec.msgpack.encode(self.record.decoded_inputs() | added)
+        return Taken(self.stored, _encode(inputs, self.record.notes))
 
 
 class Increment:
@@ -73,37 +102,27 @@ class Increment:
     Make it before any snapshot is taken, so that no record is newer than a snapshot.
     """
 
-    def __init__(self, dag: Dag) -> None:
-        sinks: dict[tuple[bytes | None, frozenset[Node]], list[Node]] = {}
-        for sink in filter(lambda node: node.incremental, dag.sinks):
+    def __init__(self, dag: Dag, replayed_groups: Mapping[str, int]) -> None:
+        stored = {sink: _sink(sink).taken() for sink in dag.sinks if sink.incremental}
+        sinks: dict[object, list[Node]] = {}
+        for sink, record in stored.items():
             sources = frozenset(node for node in main_path([sink]) if not node.inputs)
-            sinks.setdefault((_sink(sink).taken(), sources), []).append(sink)
+            group = replayed_groups.get(_sink(sink).identity, record)
+            sinks.setdefault((group, sources), []).append(sink)
         copies = increments.separated(list(sinks.values()))
         self.dag = annotate(Dag([copies.get(sink, sink) for sink in dag.sinks], dag.idle))
         named = dict(zip(dag.sinks, self.dag.sinks))
         self._groups = [
-            _Group(stored, [named[sink] for sink in some]) for (stored, _), some in sinks.items()
+            _Group(stored[some[0]], [named[sink] for sink in some]) for some in sinks.values()
         ]
+        self.notes = {name: g.notes_of(name) for g in self._groups for name in g.sources}
 
     def narrow(self, snapshots: dict[str, Any], log: Callable[..., None]) -> Dag:
         """Leave only what is new in the snapshots. Gives the job without sinks that have it all."""
-        done: list[Node] = []
         for group in self._groups:
-            destinations = [_sink(sink).destination() for sink in group.sinks]
-            if group.stored is not None:
-                group.before = _decode(group.stored, destinations[0])
-            for name, source in group.sources():
-                new = source.since(snapshots[name], group.before)
-                if new is None:
-                    raise GraphError(
-                        f"incremental=True cannot follow {name}, which cannot tell new input from "
-                        "old. Read files or a table."
-                    )
-                snapshots[name] = new[0]
-                group.added |= new[1]
-            log("new inputs", count=len(group.added), outputs=destinations)
-            if group.stored is not None and not group.added:
-                done += group.sinks
+            group.narrow(snapshots)
+            log("new inputs", count=len(group.added), outputs=group.destinations)
+        done = [sink for g in self._groups if g.inputs_after is None for sink in g.sinks]
         return Dag([sink for sink in self.dag.sinks if sink not in done], self.dag.idle)
 
     def digest(self) -> str:
@@ -116,14 +135,10 @@ class Increment:
     ) -> dict[str, Taken]:
         """What each sink is to record. An input whose splits are all `unread` is left out."""
         found: dict[str, Taken] = {}
-        for group in self._groups:
-            names = dict(group.sources())
-            steps = (step.id for step in plan.steps if unread and step.name in names)
+        for group in filter(lambda one: one.inputs_after, self._groups):
+            steps = (step.id for step in plan.steps if unread and step.name in group.sources)
             splits = [split for step in steps for split in split_index.by_step[step]]
-            waiting = {split.identity for split in splits if split.number in unread}
-            waiting -= {split.identity for split in splits if split.number not in unread}
-            if group.added or group.stored is None:
-                added = {name: one for name, one in group.added.items() if name not in waiting}
-                taken = Taken(group.stored, _encode(group.before | added))
-                found |= {sink.name: taken for sink in group.sinks}
+            left_out = {split.identity for split in splits if split.number in unread}
+            left_out -= {split.identity for split in splits if split.number not in unread}
+            found |= dict.fromkeys([sink.name for sink in group.sinks], group.taken(left_out))
         return found

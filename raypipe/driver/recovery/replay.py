@@ -46,6 +46,11 @@ class _Record(msgspec.Struct):
     paths: dict[str, str]  # each input's identity, by how failures show it
     steps: dict[str, _Step]
     joins: dict[str, list[list[str]]] = {}  # the names of each side's columns
+    groups: dict[str, int] = {}  # by incremental output, a number shared by those of one pass
+
+
+def _read(run_dir: Location) -> _Record:
+    return msgspec.json.decode((run_dir / NAME).read(), type=_Record)
 
 
 def _sources(dag: Dag) -> list[Node]:
@@ -107,18 +112,38 @@ def record(
         if others:
             step.refusal = "it ran more than once, for outputs that had missed different rows"
     joins = {step.name: step.sent_names for step in plan.steps if step.sent_names}
-    stored = _Record(VERSION, job, list(inputs.values()), paths, steps, joins)
+    groups = {
+        sink.op.identity: dag.nodes.index(main_path([sink])[0])
+        for sink in dag.sinks
+        if sink.incremental and isinstance(sink.op, Sink)
+    }
+    stored = _Record(VERSION, job, list(inputs.values()), paths, steps, joins, groups)
     (run_dir / NAME).write(msgspec.json.encode(stored))
 
 
-def _last_to_write(run_dir: Location, sinks: Iterable[Sink]) -> Location:
+def _ended_after_commit(run_dir: Location, report: Report, sinks: Iterable[Sink]) -> bool:
+    """Whether a run with failed rows was cut off once its output stood. None will do it again."""
+    if report.status == "succeeded" or not (run_dir / NAME).exists():
+        return False
+    job = WriteJob(_read(run_dir).job)
+    return any(sink.is_committed(job) for sink in sinks)
+
+
+def _last_to_write(run_dir: Location, sinks: Collection[Sink]) -> Location:
     """The record of the newest action that wrote to one of these sinks, or else the latest."""
     names = {name for sink in sinks for name in (sink.destination(), sink.identity)}
     for folder, report in run_folder.records(run_dir):
         local = (locate(path).identity for path in report.outputs if "://" not in path)
-        if not names.isdisjoint([*report.outputs, *local]):
+        has_written = not names.isdisjoint([*report.outputs, *local])
+        if has_written or _ended_after_commit(folder, report, sinks):
             return folder
     return run_dir
+
+
+def groups_in(run_dir: Location, sinks: Collection[Sink]) -> dict[str, int]:
+    """Which incremental outputs that run fed together. Its steps' names follow from that."""
+    folder = _last_to_write(run_dir, sinks)
+    return _read(folder).groups if (folder / NAME).exists() else {}
 
 
 class Replay:
@@ -136,14 +161,16 @@ class Replay:
         report = Report.load(run_dir)
         self.job = report.run_id
         self.replayed_job: str | None = None
-        if report.status != "succeeded":
+        was_cut_off = _ended_after_commit(run_dir, report, ends)
+        if report.status != "succeeded" and not was_cut_off:
             self._refuse(f"that run {report.status}, and wrote nothing. Run the job again instead")
-        if report.bad_files:
+        # An incremental job cannot be run again instead, and tries its bad files again by itself.
+        if report.bad_files and not any(sink.incremental for sink in dag.sinks):
             self._refuse(f"{shortlist(bad.path for bad in report.bad_files)} was not read whole")
         writes = {s.op.identity: s for s in dag.sinks if isinstance(s.op, Sink)}
         if len(writes) < len(dag.sinks):
             self._refuse("a replay appends to outputs, and this action has none")
-        missed = self._missed(dag, snapshots) if report.rows_failed else {}
+        missed = self._missed(dag, snapshots) if report.rows_failed or was_cut_off else {}
         self.lines: dict[Source, dict[str, set[int]]] = {}
         self._earlier_inputs: dict[Source, Collection[str]] = {}
         by_lines: list[tuple[Lines, list[Node]]] = []
@@ -165,7 +192,7 @@ class Replay:
     def _missed(self, dag: Dag, snapshots: Mapping[str, Any]) -> dict[str, Lines]:
         if not (self._run_dir / NAME).exists():
             self._refuse("that run wrote no output")
-        self._record = stored = msgspec.json.decode((self._run_dir / NAME).read(), type=_Record)
+        self._record = stored = _read(self._run_dir)
         # By the job and not the run, since a checkpoint lets several runs report the same job.
         self.job = fingerprint.digest(("replay", stored.job))[:12]
         self.replayed_job = stored.job
@@ -210,7 +237,7 @@ class Replay:
     def _is_due(self, sink: Node, log: Callable[..., None]) -> bool:
         op, job = sink.op, WriteJob(self.job)
         assert isinstance(op, Sink)
-        if not op.is_committed(WriteJob(self._record.job)):
+        if op.records_jobs and not op.is_committed(WriteJob(self._record.job)):
             self._refuse(f"{op.destination()} no longer holds what that run wrote")
         if is_done := op.is_committed(job):
             log(

@@ -57,7 +57,8 @@ class FoundOutputs:
         before = None
         for attempt in range(_MOST_LISTINGS):
             files = choose(listing)
-            roots = self._roots_of(files, listing)
+            if not (roots := self._roots_of(files, listing)):
+                return files
             if attempt % 2 == 0 and (attempt or not all(map(self._is_committed, files))):
                 for root in roots:
                     self._manifests[root.path] = manifest.read_latest(root, root.names())

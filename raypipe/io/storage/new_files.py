@@ -22,15 +22,14 @@ def since(files: list[File], taken: Mapping[str, Any]) -> tuple[list[File], dict
     names = _quick_names(files)
     records = map(taken.get, names)
     # Nearly all files are as they were, and this is all the work that those cost.
-    doubtful = [
-        file
-        for file, old in zip(files, records)
+    named = [
+        (_exact_name(file, name), file)
+        for name, file, old in zip(names, files, records)
         if old is None
         or old[0] != file.size
         or old[1] != file.modified
         or not (type(old[2]) is int or old[2] == _tag(file.version))
     ]
-    named = [(file.location.identity, file) for file in doubtful]
     known = [(name, file) for name, file in named if name in taken]
     _refuse_changed(known, taken)
     new = [(name, file) for name, file in named if name not in taken]
@@ -45,7 +44,7 @@ def since(files: list[File], taken: Mapping[str, Any]) -> tuple[list[File], dict
 
 
 def _quick_names(files: list[File]) -> list[str]:
-    """Each file's identity, unless it is itself a link. Each folder is resolved only once."""
+    """Each file's identity, unless there is a link below the folder that was given."""
     names, prefix, real = [], "\0", ""
     for file in files:
         place = file.location
@@ -54,6 +53,13 @@ def _quick_names(files: list[File]) -> list[str]:
             real = f"{Location(place.filesystem, prefix, '').identity}/" if file.below else ""
         names.append(real + place.path.removeprefix(prefix))
     return names
+
+
+def _exact_name(file: File, quick: str) -> str:
+    place = file.location
+    is_exact = place.is_local and file.below and "/" not in file.below and not os.path.islink(quick)
+    # A name on a disk need not be UTF-8, and a record must be.
+    return os.fsencode(quick if is_exact else place.identity).decode(errors="backslashreplace")
 
 
 def _tag(version: Any) -> str | None:

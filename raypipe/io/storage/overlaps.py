@@ -84,15 +84,9 @@ def _refuse_uploaded(folder: Location) -> None:
 
 
 def _files_in(folder: Location, files: list[File]) -> list[File]:
-    answers: dict[str, bool] = {}
-
-    def is_inside(file: File) -> bool:
-        parent = file.location.path.rpartition("/")[0]
-        if parent not in answers:
-            answers[parent] = file.location.parent.is_within(folder)
-        return answers[parent]
-
-    return list(filter(is_inside, files))
+    one_each = {file.location.path.rpartition("/")[0]: file for file in files}
+    inside = {path for path, file in one_each.items() if file.location.parent.is_within(folder)}
+    return [f for f in files if f.location.path.rpartition("/")[0] in inside] if inside else []
 
 
 def _refuse_unless_remade(folder: Location) -> None:

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import raypipe as rp
+from raypipe.driver.outputs import Outputs
 from raypipe.driver.recovery import increment
 from raypipe.io.storage.commit import FileCommitter
 from tests.support.jobs import failing
@@ -53,7 +54,7 @@ def test_only_new_files_are_read(tmp_path, name, executor):
 
 
 def test_a_file_is_one_file_however_it_is_named(tmp_path, arrive):
-    arrive("a/1", 1), arrive("b/2", 2)
+    arrive("a/1", 1), arrive("b/2", 2), arrive("b/caf\udce9", 3)
     (tmp_path / "link").symlink_to("in")
     (tmp_path / "latest.jsonl").symlink_to("in/b/2.jsonl")
     take()
@@ -211,12 +212,33 @@ def test_each_output_and_each_source_keeps_its_own_place(tmp_path, arrive):
     assert ids("a") == ids("b") == [1, 2, 3, 4]
 
 
+def test_rows_that_failed_while_an_output_caught_up_are_replayed_into_it_alone(arrive):
+    def run(fn, folders, **options):
+        rows = rp.read_jsonl("in").map(fn, name="f")
+        writes = [rows.write_parquet(f, incremental=True, lazy=True) for f in folders]
+        return rp.run(writes, max_failures=1, **options)
+
+    arrive("1", 1, 2), run(dict, "a"), arrive("2", 3)
+    run(dict, "ab", replay=run(failing(1), "ab").run_dir)
+    assert ids("a") == ids("b") == [1, 2, 3]
+
+
 def test_a_sample_is_that_of_one_run_over_everything(arrive):
     rows = rp.read_jsonl("in").sample(0.5, seed=1)
     for day in range(3):
         arrive(f"{day}/part", *range(day * 20, day * 20 + 20))
         rows.write_parquet("out", incremental=True)
     assert rp.read_parquet("out").collect() == rows.collect()
+
+
+@pytest.mark.parametrize("schema", [None, {"day": "date"}])
+def test_a_csv_file_is_typed_as_it_is_among_the_earlier_ones(tmp_path, schema):
+    for day, line in enumerate(["13/01/2024,02134,1.5", "01/02/2024,10001,2", "02/02/2024,3,3"]):
+        saved(tmp_path / f"in/{day}.csv", f"day,zip,price\n{line}\n")
+        rows = rp.read_csv(f"in/{day}.csv", schema=schema).map(lambda row: {"row": repr(row)})
+        rows.write_parquet("out", incremental=True)
+    whole = rp.read_csv("in", schema=schema).collect()
+    assert [row["row"] for row in rp.read_parquet("out").collect()] == list(map(repr, whole))
 
 
 def test_one_checkpoint_serves_every_day_and_a_failed_row_is_replayed_later(arrive):
@@ -232,6 +254,21 @@ def test_one_checkpoint_serves_every_day_and_a_failed_row_is_replayed_later(arri
     arrive("3", 3)
     assert [run(dict, replay=reports[1].run_dir).rows_written for _ in "ab"] == [1, 0]
     assert (run(dict).rows_read, ids()) == (1, [0, 1, 2, 3, 10, 11, 12])
+
+
+def test_failed_rows_are_replayed_after_a_bad_file_and_a_crash_past_the_commit(arrive, monkeypatch):
+    def run(fn, **options):
+        rows = rp.read_jsonl("in").map(fn, name="f")
+        return rows.write_parquet("out", incremental=True, max_bad_files=1, **options)
+
+    saved(arrive("a", 1, 2).with_name("b.jsonl.gz"), "not gzip")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(FileCommitter, "remove_staging", lambda _: 1 / 0)
+        patch.setattr(Outputs, "abort", lambda *_: None)
+        run(failing(2), max_failures=1, run_dir="run")
+    os.remove("in/b.jsonl.gz")
+    assert run(failing(2), run_dir="run").rows_read == 0
+    assert (run(dict, replay="run").rows_written, ids()) == (1, [1, 2])
 
 
 @pytest.mark.parametrize("is_first", [True, False])

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from raypipe.data import origins as orig
 from raypipe.data.block import Block, Chunk
 from raypipe.data.known import KnownColumn, KnownColumns
 from raypipe.errors import GraphError, SchemaError, suggest
-from raypipe.io.formats.csv import choice
+from raypipe.io.formats.csv import choice, earlier
 from raypipe.io.formats.csv.cells import read_cells
 from raypipe.io.formats.csv.choice import Hints, Reading
 from raypipe.io.formats.csv.convert import convert
@@ -103,8 +103,11 @@ class CsvSource(FileSource):
 
     def splits(self, scan: Scan) -> Sequence[InputSplit]:
         files, planner = scan.snapshot, scan.planner
-        questions, readings = self._prepare(files)
+        questions, readings, glanced = self._prepare(files, scan.notes or {})
         spans, evidence = survey(files, questions, planner)
+        if scan.notes is not None:
+            earlier.with_earlier(evidence, scan.notes)
+            scan.notes.update(earlier.as_notes(glanced | evidence))
         first_lines = _first_lines(spans)
         names = self._names(spans, evidence)
         hints = self._hints(spans, evidence)
@@ -117,6 +120,8 @@ class CsvSource(FileSource):
                     readings[name] = choice.infer(evidence[name], hints)
                 except choice.StaysText as doubt:
                     readings[name] = Reading(pa.string())
+                    if doubt.witness == earlier.EARLIER:
+                        continue
                     number, index = divmod(doubt.witness.place, 1 << orig.INDEX_BITS)
                     planner.log(
                         "column left as text",
@@ -144,7 +149,9 @@ class CsvSource(FileSource):
         delimiters = frozenset(layout.delimiter for layout in layouts)
         return Hints(self.decimal, self.day_first, delimiters, choice.marks_in_use(evidence))
 
-    def _prepare(self, files: list[File]) -> tuple[Questions, dict[str, Reading]]:
+    def _prepare(
+        self, files: list[File], notes: Mapping[str, Any]
+    ) -> tuple[Questions, dict[str, Reading], dict[str, Evidence]]:
         """How declared columns are written, as far as the first rows show, and what is left."""
         types = self.types or {}
         spelled = frozenset(name for name, kind in types.items() if notations_for(kind))
@@ -153,6 +160,7 @@ class CsvSource(FileSource):
         questions = Questions(*given, spelled, frozenset(), self.header, backslashes)
         readings = {name: Reading(kind) for name, kind in types.items()}
         spans, evidence = glance(files, questions) if spelled else ([], {})
+        earlier.with_earlier(evidence, notes)
         hints = self._hints(spans, evidence)
         still_open = set()
         for name in spelled:
@@ -161,7 +169,8 @@ class CsvSource(FileSource):
             may_have_commas = not pa.types.is_integer(kind) and hints.delimiters != {","}
             if not readings[name].notation and (notations_for(kind) is DATES or may_have_commas):
                 still_open.add(name)
-        return replace(questions, open_declared=frozenset(still_open), wanted=self.wanted), readings
+        questions = replace(questions, open_declared=frozenset(still_open), wanted=self.wanted)
+        return questions, readings, evidence
 
     def _names(self, spans: list[Span], evidence: Mapping[str, Evidence]) -> list[str]:
         """Every file's columns, less those with neither a name nor a value."""
