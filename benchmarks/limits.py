@@ -52,11 +52,51 @@ def wide_csv(block_rows: int | None, folder: str) -> None:
     rp.from_arrow(table).write_csv(folder, block_rows=block_rows)
 
 
+def from_duckdb(scale: int, folder: str) -> None:
+    import duckdb
+
+    query = f"select range id, repeat('x', 64) || range txt from range({2_000_000 * scale})"
+    rp.from_arrow(duckdb.sql(query)).write_parquet(folder)
+
+
+def streamed(scale: int) -> rp.Dataset:
+    text = rp.range(2_000_000 * scale).with_column("text", "x" * 64)
+    return text.map_batches(lambda table: table, "arrow")
+
+
+def to_duckdb(scale: int, folder: str) -> None:
+    import duckdb
+
+    found = duckdb.from_arrow(streamed(scale)).aggregate("sum(length(text))").fetchall()
+    assert found == [(128_000_000 * scale,)]
+
+
+def to_polars(scale: int, folder: str) -> None:
+    import polars as pl
+
+    total = pl.scan_arrow_c_stream(streamed(scale)).select(pl.col("text").str.len_bytes().mean())
+    assert total.collect(engine="streaming").item() == 64
+
+
+def from_polars(scale: int, folder: str) -> None:
+    import polars as pl
+
+    streamed(scale).write_parquet(f"{folder}/in", rows_per_file=100_000)
+    rp.from_arrow(pl.scan_parquet(f"{folder}/in/*.parquet").collect_batches()).write_parquet(
+        f"{folder}/out"
+    )
+
+
 CASES: dict[str, Callable[[str], None]] = {
     **{f"large_results_x{n}": partial(large_results, n) for n in (1, 10)},
     **{
         f"{reduce.__name__}_x{n}": partial(refusing_reducer, reduce, n)
         for reduce in (checks_first, adds_first)
+        for n in (1, 10)
+    },
+    **{
+        f"{stream.__name__}_x{n}": partial(stream, n)
+        for stream in (from_duckdb, from_polars, to_duckdb, to_polars)
         for n in (1, 10)
     },
     **{f"wide_csv_{rows or 'adaptive'}": partial(wide_csv, rows) for rows in (None, 125, 2000)},

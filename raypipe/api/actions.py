@@ -124,6 +124,12 @@ def run_to_end(dag: Dag, options: Mapping[str, Any], name: str | None = None) ->
     return started.report
 
 
+def now_or_later(sink: Node, lazy: bool, options: Mapping[str, Any]) -> Report | LazyWrite:
+    if lazy and options:
+        raise GraphError(f"A lazy write takes no {next(iter(options))}=. Options go to rp.run.")
+    return LazyWrite(sink) if lazy else run_to_end(Dag([sink]), options)
+
+
 def blocks_of(started: Run) -> Generator[Block]:
     with contextlib.closing(started.results()) as results:
         for _, shuffle_blocks in results:

@@ -12,11 +12,12 @@ from typing import Annotated, Any, Protocol, Unpack, cast, overload
 from raypipe.api import arguments, registry
 from raypipe.api.actions import action
 from raypipe.api.arguments import names
+from raypipe.api.arrow_stream import ArrowStreams
 from raypipe.api.custom_writes import CustomWrites
 from raypipe.api.grouped import AggregateOrOption, Grouped
-from raypipe.api.results import Results
 from raypipe.api.row_steps import RowSteps
 from raypipe.api.shard_writes import ShardWrites
+from raypipe.api.side_effects import SideEffects
 from raypipe.api.types import FunctionOptions, InYaml, JoinKind, Key, Names, RunOptions, StepOptions
 from raypipe.errors import GraphError, suggest
 from raypipe.functions.captured import Captured
@@ -47,7 +48,7 @@ def _seed(seed: int | None) -> int:
     return int(seed)
 
 
-class Dataset(RowSteps, Results, CustomWrites, ShardWrites):
+class Dataset(RowSteps, ArrowStreams, SideEffects, CustomWrites, ShardWrites):
     """Rows that have yet to be computed. A step gives a new dataset, and an action runs one.
 
     Every source and step takes these options:

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from raypipe.api import arguments, registry
 from raypipe.api.dataset import Dataset
-from raypipe.api.types import PoolOptions
+from raypipe.api.types import ArrowStream, PoolOptions
 from raypipe.data import batches
 from raypipe.data import columns as cols
 from raypipe.errors import GraphError
-from raypipe.io import memory
+from raypipe.io import memory, spooled
 from raypipe.operator.options import check_count
 from raypipe.support import gc
 
@@ -65,11 +65,14 @@ def range(n: int, **options: Unpack[PoolOptions]) -> Dataset:
 
 
 @registry.source
-def from_arrow(table: pa.Table | pa.RecordBatch, **options: Unpack[PoolOptions]) -> Dataset:
+def from_arrow(
+    table: pa.Table | pa.RecordBatch | ArrowStream, **options: Unpack[PoolOptions]
+) -> Dataset:
     """Make a dataset of Arrow data.
 
     Args:
-        table: A Table or a RecordBatch.
+        table: A Table, a RecordBatch, or anything with the Arrow stream interface, such as a
+            DuckDB relation or a Polars DataFrame. A stream is read at once, to a temporary file.
         **options: See `rp.Dataset`.
 
     Returns:
@@ -79,11 +82,16 @@ def from_arrow(table: pa.Table | pa.RecordBatch, **options: Unpack[PoolOptions])
         >>> rp.from_arrow(pa.table({"a": [1, 2]})).collect()
         [{'a': 1}, {'a': 2}]
     """
+    # A data frame is a stream too, but it is in memory already.
+    is_held = isinstance(table, pa.Table | pa.RecordBatch) or hasattr(type(table), "to_numpy")
     try:
-        data, count = batches.from_batch(pa.table(table))
+        if is_held or not hasattr(type(table), "__arrow_c_stream__"):
+            source: memory.MemorySource = spooled.in_memory(pa.table(table))
+        else:
+            source = spooled.from_stream(pa.RecordBatchReader.from_stream(table))
     except (TypeError, ValueError) as error:
-        raise GraphError(f"from_arrow takes an Arrow table: {error}") from None
-    return Dataset(arguments.node(memory.Columns(count=count, data=data), (), options))
+        raise GraphError(f"from_arrow takes an Arrow table or stream: {error}") from None
+    return Dataset(arguments.node(source, (), options))
 
 
 @registry.source

@@ -74,6 +74,7 @@ def _check_arguments(operator: Operator, given: Mapping[Any, Any]) -> None:
     known |= {"input", "captured", *NodeOptions.__annotations__}
     if operator.role is Role.WRITE:  # always lazy here, so the run's options are not its own
         known.remove("lazy")
+        known |= STEP_OPTIONS.intersection(operator.options) if "fn" in known else set()
     else:
         known |= operator.options.keys()
     if operator.name in OPERATORS[Role.GROUPED_STEP]:

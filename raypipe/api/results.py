@@ -55,8 +55,10 @@ def _rows(started: Run) -> list[Row]:
     return rows
 
 
-def _tables(started: Run, made: Iterable[Block]) -> tuple[list[pa.Table], pa.Schema]:
-    """Blocks of a run as tables of one schema."""
+def tables_of(
+    started: Run, made: Iterable[Block], *at_least: pa.Schema
+) -> tuple[list[pa.Table], pa.Schema]:
+    """Blocks of a run as tables of one schema, which also covers the schemas given."""
 
     def refuse(check: Any, block: Block, column: Any) -> tuple[Any, Block]:
         for value, origin in zip(column, block.origins):
@@ -68,6 +70,8 @@ def _tables(started: Run, made: Iterable[Block]) -> tuple[list[pa.Table], pa.Sch
 
     types, tables = ColumnTypes(), []
     try:
+        for field in (field for one in at_least for field in one):
+            types.add(field.name, field.type, [])
         for block in made:
             tables.append(typed_table(block, refuse)[0])
             types.observe(tables[-1].schema, block)
@@ -174,7 +178,7 @@ class Results(arguments.HasNode):
             id: int64
         """
         started = self._deliver(options, SCHEMA_ROWS, CollectTyped, as_python=False)
-        return _tables(started, actions.blocks_of(started))[1]
+        return tables_of(started, actions.blocks_of(started))[1]
 
     @action
     def iter_rows(self, **options: Unpack[RunOptions]) -> Iterator[Row]:
@@ -252,7 +256,7 @@ class Results(arguments.HasNode):
 
         def convert(block: Block) -> Any:
             if format == "arrow":  # for its error on a value that fits no type
-                table = _tables(started, [block])[0][0]
+                table = tables_of(started, [block])[0][0]
                 block = Block(
                     {n: table[n].combine_chunks() for n in table.column_names}, block.origins
                 )
@@ -302,7 +306,7 @@ class Results(arguments.HasNode):
             {'id': [0, 1, 2]}
         """
         started = self._deliver(options, kind=CollectTyped, as_python=False)
-        tables, schema = _tables(started, actions.blocks_of(started))
+        tables, schema = tables_of(started, actions.blocks_of(started))
         return pa.concat_tables(tables) if tables else schema.empty_table()
 
     @action

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, Protocol, TypedDict
 
 import pyarrow as pa
 
@@ -42,6 +42,10 @@ RowToRow = Callable[[Any], _Row | Awaitable[_Row]] | _BuiltInWorker
 RowToRows = Annotated[Callable[[Any], _Rows] | _BuiltInWorker, InYaml.FUNCTION]
 OneArgument = Annotated[Callable[[Any], Any] | _BuiltInWorker, InYaml.FUNCTION]
 Key = Annotated[Names | Callable[[Any], Any] | _BuiltInWorker, InYaml.KEY]
+
+
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
 class NodeOptions(TypedDict, total=False):
@@ -104,6 +108,10 @@ class RunOptions(TypedDict, total=False):
     split_bytes: int | None
     block_rows: int | None
     slow_call_seconds: float
+
+
+class ForEachOptions(FunctionOptions, RunOptions, total=False):  # type: ignore[misc]
+    """A step's options and an action's. `workers` is the step's."""
 
 
 class WriteOptions(RunOptions, total=False):

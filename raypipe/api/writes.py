@@ -30,7 +30,6 @@ from raypipe.monitor.report import Report
 from raypipe.operator.operation import Operation
 from raypipe.operator.options import check_count
 from raypipe.plan import increments
-from raypipe.plan.node import Dag
 
 
 def folder_sink(
@@ -72,14 +71,14 @@ class Writes(arguments.HasNode):
         options: Mapping[str, Any],
         incremental: bool = False,
     ) -> Report | LazyWrite:
-        if lazy and (for_run := [key for key in options if key != "max_failures"]):
-            raise GraphError(f"A lazy write takes no {for_run[0]}=. Options go to rp.run.")
-        node = arguments.node(write, [self], {"name": name, **(options if lazy else {})})
+        own = {key: value for key, value in options.items() if lazy and key == "max_failures"}
+        node = arguments.node(write, [self], {"name": name, **own})
         if incremental not in (True, False):
             raise GraphError(f"incremental= is True or False, not {incremental!r:.80}.")
         if incremental:
             node = increments.incremental_write(node)
-        return LazyWrite(node) if lazy else actions.run_to_end(Dag([node]), options)
+        for_run = {key: value for key, value in options.items() if key not in own}
+        return actions.now_or_later(node, lazy, for_run)
 
     @overload
     def write_parquet(

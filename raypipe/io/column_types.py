@@ -89,6 +89,13 @@ def _witness(column: Column, origins: Origins, shows: Callable[[pa.DataType], bo
     return Witness(kind, origins[index].copy(), value)
 
 
+def first_to_widen(block: Block, name: str, kind: pa.DataType) -> Origins:
+    """The first row whose value in this column needs a wider type."""
+    found = _witness(block.column(name), block.origins, lambda own: schema.widen(kind, own) != kind)
+    assert found.origin is not None
+    return found.origin
+
+
 def _infer_one(value: Any) -> None:
     try:
         schema.infer([value])

@@ -24,7 +24,7 @@ _SPLITS = 16
 _MOST_SPLIT_BYTES = 16 << 20
 
 
-def _known(values: Any) -> KnownColumn:
+def known_column(values: Any) -> KnownColumn:
     if isinstance(values, np.ndarray):
         if values.ndim > 1:
             return UNTYPED
@@ -142,7 +142,7 @@ class Items(MemorySource):
         names = rows.names()
         if len(names) > schema.MOST_FIELDS:  # keys that are data
             return untyped(names)
-        return {name: _known(rows.column(name)) for name in names}
+        return {name: known_column(rows.column(name)) for name in names}
 
     def cut(self, start: int, stop: int) -> Any:
         return _Rows(self.data[start:stop])
@@ -166,7 +166,7 @@ class Columns(MemorySource):
         return sum(map(cols.size, self.data.values())) // max(self.count, 1)
 
     def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
-        return {name: _known(column) for name, column in self.data.items()}
+        return {name: known_column(column) for name, column in self.data.items()}
 
     def cut(self, start: int, stop: int) -> Any:
         sliced = {name: column[start:stop] for name, column in self.data.items()}

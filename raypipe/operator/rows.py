@@ -3,8 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import pyarrow as pa
+
+from raypipe.data import declared
 from raypipe.data.block import VALUE_ROWS, Block, Row
-from raypipe.data.columns import has_python_values, types_in
+from raypipe.data.columns import exact, has_python_values, types_in
 from raypipe.errors import wrong_result
 from raypipe.functions.unpacked import Unpacked, unpacked_arguments
 from raypipe.operator.context import Calls, Errors, OperatorContext
@@ -14,6 +17,22 @@ def with_python_values(block: Block, names: Sequence[str], context: OperatorCont
     """Fail the rows that have a value, in these columns, which Python cannot hold."""
     doubtful = [n for n in names if block.is_columnar and not has_python_values(block.column(n))]
     return context.values(block, doubtful)[1] if doubtful else block
+
+
+def with_declared_types(
+    block: Block, types: Mapping[str, pa.DataType], context: OperatorContext, as_columns: bool
+) -> Block:
+    """Give columns these types, and fail the rows that do not fit."""
+    for name, kind in types.items():
+        column = exact(block.column(name))
+        if isinstance(column, list) or column.type != kind:
+            (values,), block = context.values(block, [name])
+            values, block = context.check(declared.fitter(name, kind), block, values)
+            column = declared.fitted_array(values, kind)
+        if as_columns:
+            block = Block(block.columns(), block.origins)
+        block = block.with_columns({name: column})
+    return block
 
 
 def row_batches(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from raypipe.data import buffers, declared
+from raypipe.data import buffers
 from raypipe.data import columns as cols
 from raypipe.data import keys as keying
 from raypipe.data.block import Block
@@ -23,7 +23,7 @@ from raypipe.io.storage.files import File, Location, writing
 from raypipe.io.storage.parts import NO_COLUMNS, Message, Part
 from raypipe.io.storage.remote import Upload
 from raypipe.operator.context import Errors, OperatorContext
-from raypipe.operator.rows import with_python_values
+from raypipe.operator.rows import with_declared_types, with_python_values
 
 if TYPE_CHECKING:
     from raypipe.io.storage.file_sink import FileSink
@@ -98,7 +98,9 @@ class PartWriter(SinkWriter):
     def write_block(self, block: Block, context: OperatorContext) -> int:
         self._context = context
         with writing(self._write.folder):
-            block, folders, which = self._partitioned(self._fitted(block))
+            block, folders, which = self._partitioned(
+                with_declared_types(block, self._write.types, self._context, self._format.tabular)
+            )
             if not len(block):
                 return 0
             if self._format.tabular:
@@ -121,18 +123,6 @@ class PartWriter(SinkWriter):
         for file in self._files.values():
             file.abandon()
         self._open, self._files, self._mixed = {}, {}, []
-
-    def _fitted(self, block: Block) -> Block:
-        for name, kind in self._write.types.items():
-            column = cols.exact(block.column(name))
-            if isinstance(column, list) or column.type != kind:
-                (values,), block = self._context.values(block, [name])
-                values, block = self._context.check(declared.fitter(name, kind), block, values)
-                column = declared.fitted_array(values, kind)
-            if self._format.tabular:
-                block = Block(block.columns(), block.origins)
-            block = block.with_columns({name: column})
-        return block
 
     def _partitioned(self, block: Block) -> tuple[Block, list[str], Ints | None]:
         """The rows that can name a folder, the folders, and which one each row has."""
