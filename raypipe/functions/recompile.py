@@ -35,7 +35,7 @@ def _compile(source: str | ast.Module, like: CodeType, flags: int = 0) -> Any:
         return compile(source, like.co_filename, "exec", flags, dont_inherit=True)
 
 
-def _first_line(node: ast.stmt | ast.expr) -> int:
+def first_line(node: ast.stmt | ast.expr) -> int:
     return min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
 
 
@@ -54,7 +54,7 @@ def source_of(code: CodeType, filename: str) -> str | None:
     kept = ["\n"] * len(lines)
     try:
         for statement in _compile("".join(lines), code, ast.PyCF_ONLY_AST).body:
-            span = slice(_first_line(statement) - 1, statement.end_lineno)
+            span = slice(first_line(statement) - 1, statement.end_lineno)
             is_definition = isinstance(statement, ast.FunctionDef | ast.ClassDef)
             # Calls on imported names are compiled in a way of their own.
             imports = not is_definition and "import" in "".join(lines[span])
@@ -69,7 +69,16 @@ def _holds(node: Definition, code: CodeType) -> bool:
     """Whether the code came from this definition. Lambdas may share a line."""
     start, end = (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
     places = [(line, column) for line, _, column, last in code.co_positions() if last]
-    return _first_line(node) == code.co_firstlineno and all(start <= p <= end for p in places)
+    return first_line(node) == code.co_firstlineno and all(start <= p <= end for p in places)
+
+
+def parsed(code: CodeType, source: str) -> tuple[ast.Module, Definition] | None:
+    """The source's tree and the code's definition in it, if the source compiles to that code."""
+    if not _compiles_to(source, code):
+        return None
+    module = _compile(source, code, ast.PyCF_ONLY_AST)
+    found = [n for n in ast.walk(module) if isinstance(n, Definition) and _holds(n, code)]
+    return (module, found[0]) if len(found) == 1 else None
 
 
 def recompiled(code: CodeType, source: str, change: Callable[[Definition], str]) -> CodeType | None:
@@ -77,13 +86,10 @@ def recompiled(code: CodeType, source: str, change: Callable[[Definition], str])
 
     `change` gives a parameter a name that no other function has, and returns that name.
     """
-    if not _compiles_to(source, code):
+    if (found := parsed(code, source)) is None:
         return None
-    module = _compile(source, code, ast.PyCF_ONLY_AST)
-    found = [n for n in ast.walk(module) if isinstance(n, Definition) and _holds(n, code)]
-    if len(found) != 1:
-        return None
-    parameter = change(found[0])
+    module, definition = found
+    parameter = change(definition)
     compiled = nested_code(_compile(ast.fix_missing_locations(module), code))
     return next(new for new in compiled if parameter in new.co_varnames)
 

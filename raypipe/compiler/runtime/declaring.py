@@ -13,8 +13,13 @@ IMPLEMENTATIONS: dict[Any, list[Callable[..., Any]]] = {}
 STAND_INS: dict[type, type] = {}
 SEPARATE: set[Callable[..., Any]] = set()
 AT_COMPILE_TIME: set[Callable[..., Any]] = set()
-GENERATED_PREFIX = "<raypipe generated "
+GENERATED_MODULE = "raypipe.compiler.generated"
 _numbers = itertools.count()
+
+
+def is_runtime(defined: Any) -> bool:
+    """Whether a function or class is the compiler's own."""
+    return str(defined.__module__).startswith("raypipe.compiler.")
 
 
 def implements(*originals: Any) -> Callable[[F], F]:
@@ -83,8 +88,8 @@ def from_source(source: str, names: dict[str, Any]) -> dict[str, Any]:
 
     Users' text belongs in `names`, and never in the source.
     """
-    filename = f"{GENERATED_PREFIX}{next(_numbers)}>"
+    filename = f"<{GENERATED_MODULE} {next(_numbers)}>"
     linecache.cache[filename] = len(source), None, source.splitlines(True), filename
-    defined = dict(names)
+    defined = {**names, "__name__": GENERATED_MODULE}
     exec(compile(source, filename, "exec"), defined)
     return defined

@@ -20,7 +20,7 @@ Int32s: TypeAlias = NDArray[np.int32]
 Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
 # What `json.loads` gives. Its objects are made by `tables.new_object()`.
-Json: TypeAlias = "None | bool | int | float | str | list[Json] | dict[str, Json]"
+Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
 
 MASK_BYTES = 32
 
@@ -46,6 +46,16 @@ def spend(steps: int) -> None:
 def is_constant(value: object) -> bool:
     """Whether the value is known while compiling."""
     return True
+
+
+def is_generator(value: object) -> bool:
+    """Whether it can be iterated only once, as a view of a dict also can here."""
+    return not hasattr(value, "__getitem__")
+
+
+def fields_of(value: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A NamedTuple as a plain one."""
+    return tuple(value)
 
 
 def unrolled(items: Iterable[T]) -> Iterable[T]:
@@ -141,6 +151,44 @@ def set_item_at(items: list[T], index: int, value: T) -> None:
 
 def shorten(items: list[Any], length: int) -> None:
     del items[length if 0 <= length <= len(items) else decline() :]
+
+
+def as_list(items: tuple[T, ...]) -> list[T]:
+    """A list that must not be changed. For a constant it is made only once."""
+    return list(items)
+
+
+# Dicts whose keys are known while compiling. A key that one lacks has the value ABSENT.
+
+ABSENT: Any = object()
+
+
+def is_record(value: object) -> bool:
+    return type(value) is dict
+
+
+def record_keys(record: Any) -> Iterable[str]:
+    """All that it may have, as constants for `unrolled`."""
+    return tuple(record)
+
+
+def field(record: Any, key: Any) -> Any:
+    return record.get(key, ABSENT)
+
+
+def has_field(record: Any, key: str) -> bool:
+    """Unlike `field`, it does not load a column."""
+    return key in record
+
+
+def set_field(record: Any, key: Any, value: Any) -> None:
+    record[key] = value
+    if value is ABSENT:
+        del record[key]
+
+
+def copy_fields(target: Any, source: Any) -> None:
+    target.update(source)
 
 
 # The 64 bits of an integer

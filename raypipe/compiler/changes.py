@@ -1,0 +1,169 @@
+"""Whether a job's code might change a value that it has captured.
+
+Rows that a kernel declines run in the interpreter, and may do anything. So every function that the
+job reaches is read, and a name is trusted only if each of its uses is plainly one that only reads.
+Names are not told apart by scope, which errs on the safe side.
+"""
+
+import ast
+import dis
+import functools
+from collections import defaultdict
+from collections.abc import Iterable
+from types import FunctionType
+from typing import Any
+
+from raypipe.compiler import sources
+from raypipe.functions.reached import reached_by
+from raypipe.functions.recompile import nested_code
+
+CHANGEABLE = {list, dict, set}
+CONTAINERS = {*CHANGEABLE, tuple, frozenset}
+
+_Path = tuple[Any, ...]  # of keys
+_ANY = ...
+_LONGEST_PATH = 4
+_SETTING = {"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"}
+_SETTING_ANYTHING = {"setattr", "globals", "exec", "eval", "__dict__", "__setattr__", "vars"}
+_ONLY_LOOKING = ast.Compare | ast.UnaryOp | ast.FormattedValue | ast.If | ast.While | ast.Assert
+_READING_METHODS = {"keys", "values", "copy", "count", "index", "union", "difference"}
+_READING_METHODS |= {"intersection", "isdisjoint", "issubset", "issuperset"}
+# These change no argument, though they may hand on its items.
+_READING_CALLS = {"len", "bool", "isinstance", "any", "all", "sum", "min", "max", "sorted", "str"}
+_READING_CALLS |= {"list", "tuple", "set", "frozenset", "dict", "enumerate", "zip", "reversed"}
+_READING_CALLS |= {"join", "translate", "format", "update", "extend", "print", "repr", "fromkeys"}
+
+
+class Changes:
+    def __init__(self, functions: Iterable[Any], known_sources: sources.Sources) -> None:
+        self._functions, self._sources = list(functions), known_sources
+        # By name: the paths to those parts of its value that get where they might be changed.
+        self._exposed: dict[str, set[_Path]] = defaultdict(set)
+        self._aliases: list[tuple[str, str, _Path]] = []  # a part of the first is the second
+        self._parameters: dict[str, set[str]] = defaultdict(set)
+
+    @functools.cached_property
+    def _reached(self) -> tuple[list[FunctionType], dict[int, set[str]]]:
+        return reached_by(self._functions)
+
+    @functools.cached_property
+    def _rebound(self) -> set[str]:
+        names: set[str] = set()
+        for fn in self._reached[0]:
+            for code in nested_code(fn.__code__):
+                names |= _SETTING_ANYTHING.intersection(code.co_names)
+                for step in dis.get_instructions(code):
+                    is_outer = (
+                        step.opname == "STORE_DEREF" and step.argval in fn.__code__.co_freevars
+                    )
+                    if is_outer or step.opname in _SETTING:
+                        names.add(step.argval)
+        return names
+
+    def may_change(self, name: str, value: Any) -> bool:
+        if name in self._rebound or not _SETTING_ANYTHING.isdisjoint(self._rebound):
+            return True
+        if type(value) not in CONTAINERS:
+            return False
+        names = ({name} | self._reached[1].get(id(value), set())) - {""}
+        paths = {path for one in names for path in self._exposure[one]} if names else {()}
+        return any(_can_change(value, path) for path in paths)
+
+    @functools.cached_property
+    def _exposure(self) -> dict[str, set[_Path]]:
+        trees = {fn: sources.definition_of(fn, self._sources) for fn in self._reached[0]}
+        for fn, tree in trees.items():
+            code = fn.__code__
+            count = code.co_argcount + code.co_kwonlyargcount
+            self._parameters[fn.__name__].update(code.co_varnames[:count])
+            for inner in () if tree else nested_code(code):
+                for name in inner.co_names + inner.co_freevars + inner.co_varnames:
+                    self._exposed[name].add(())
+        for tree in filter(None, trees.values()):
+            parents = {c: node for node in ast.walk(tree) for c in ast.iter_child_nodes(node)}
+            for node, parent in parents.items():
+                is_read = isinstance(getattr(node, "ctx", None), ast.Load)
+                if _name(node) and (is_read or isinstance(parent, ast.AugAssign)):
+                    self._follow(_name(node), node, (), parents)
+        is_growing = True
+        while is_growing:
+            is_growing = False
+            for name, alias, start in self._aliases:
+                more = {(start + path)[:_LONGEST_PATH] for path in self._exposed[alias]}
+                is_growing |= not more <= self._exposed[name]
+                self._exposed[name] |= more
+        return self._exposed
+
+    def _follow(self, name: str, node: ast.AST, path: _Path, parents: dict[Any, Any]) -> None:
+        """See what is done with a node, whose value is at this path inside the name's."""
+        parent, exposed = parents[node], self._exposed[name]
+        above = parents.get(parent)
+        match parent:
+            case ast.Subscript(value=holder, slice=key, ctx=ast.Load()) if holder is node:
+                further = () if isinstance(key, ast.Slice) else (_key(key),)
+                self._follow(name, parent, path + further, parents)
+            case ast.Subscript(slice=key) | ast.IfExp(test=key) if key is node:
+                pass
+            case ast.BoolOp() | ast.IfExp() | ast.BinOp():
+                self._follow(name, parent, path, parents)
+            case ast.Attribute(attr="get") if isinstance(above, ast.Call) and above.args:
+                self._follow(name, above, (*path, _key(above.args[0])), parents)
+            case ast.Attribute(attr="items") if isinstance(above, ast.Call):
+                target = getattr(parents[above], "target", None)
+                if isinstance(target, ast.Tuple):
+                    self._bind(name, target.elts[-1], (*path, _ANY))
+                else:
+                    exposed.add((*path, _ANY))
+            case ast.Attribute(attr=method) if method in _READING_METHODS and isinstance(
+                above, ast.Call
+            ):
+                self._follow(name, above, path, parents)
+            case ast.For(iter=items) | ast.comprehension(iter=items) if items is node:
+                self._bind(name, parent.target, (*path, _ANY))
+            case ast.Assign():
+                for target in parent.targets:
+                    self._bind(name, target, path)
+            case ast.Call(func=called) if called is not node:
+                self._passed(name, called, path)
+            case ast.keyword() if isinstance(above, ast.Call):
+                self._passed(name, above.func, path)
+            case ast.Starred():
+                exposed.add((*path, _ANY))
+            case ast.Dict() if (None, node) in zip(parent.keys, parent.values):
+                exposed.add((*path, _ANY))
+            case _ if not isinstance(parent, _ONLY_LOOKING | ast.comprehension):
+                exposed.add(path)
+
+    def _bind(self, name: str, target: ast.expr, path: _Path) -> None:
+        if isinstance(target, ast.Name):
+            self._aliases.append((name, target.id, path))
+        elif isinstance(target, ast.Tuple):
+            for one in target.elts:
+                self._bind(name, one, (*path, _ANY))
+        else:
+            self._exposed[name].add(path)
+
+    def _passed(self, name: str, called: ast.expr, path: _Path) -> None:
+        if parameters := self._parameters.get(_name(called)):
+            self._aliases += [(name, parameter, path) for parameter in parameters]
+        else:
+            only_reads = _name(called) in _READING_CALLS | _READING_METHODS
+            self._exposed[name].add((*path, _ANY) if only_reads else path)
+
+
+def _key(node: ast.expr) -> Any:
+    return node.value if isinstance(node, ast.Constant) and type(node.value) is str else _ANY
+
+
+def _can_change(value: Any, path: _Path) -> bool:
+    """Whether there is a list, dict or set at this path, or in a tuple there."""
+    if type(value) not in CONTAINERS or (not path and type(value) in CHANGEABLE):
+        return type(value) in CHANGEABLE
+    if path and path[0] is not _ANY and type(value) is dict:
+        return _can_change(value.get(path[0]), path[1:])
+    items = value.values() if type(value) is dict else value
+    return any(_can_change(item, path[1:]) for item in items if type(item) in CONTAINERS)
+
+
+def _name(node: ast.AST) -> str:
+    return str(getattr(node, "id", None) or getattr(node, "attr", ""))

@@ -1,0 +1,1 @@
+"""How a kernel reads Arrow's buffers, and fills new ones."""

@@ -1,0 +1,71 @@
+"""From LLVM's assembly to code that can be called. The only module that imports llvmlite."""
+
+import ctypes
+import functools
+import threading
+from typing import Any
+
+from raypipe.compiler import ir
+
+# LLVM, and the record of which separate functions exist, are shared by a process's threads.
+LOCK = threading.RLock()
+_PYTHON_FUNCTIONS = ("PyOS_double_to_string", "PyOS_string_to_double", "PyMem_Free", "PyErr_Clear")
+
+
+@functools.cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    for name in _PYTHON_FUNCTIONS:
+        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+    return llvm
+
+
+def _machine(level: int) -> Any:
+    llvm = _llvm()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), level, jit=True
+    )
+
+
+def _optimize(parsed: Any, machine: Any) -> None:
+    """The few passes that this code gains from. LLVM's usual set takes several times as long."""
+    llvm = _llvm()
+    passes = llvm.create_new_module_pass_manager()
+    for name in (
+        "simplify_cfg",
+        "sroa",
+        "instruction_combine",
+        "jump_threading",
+        "simplify_cfg",
+        "aggressive_dce",
+    ):
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
+
+
+class Code:
+    """A compiled module, which lasts as long as this object."""
+
+    def __init__(self, module: ir.Module) -> None:
+        llvm, machine = _llvm(), _machine(1)
+        parsed = llvm.parse_assembly(str(module), llvm.create_context())
+        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        parsed.verify()
+        _optimize(parsed, machine)
+        self._engine = llvm.create_mcjit_compiler(parsed, machine)
+        self._engine.finalize_object()
+        self._kept = module.kept
+
+    def export(self, name: str) -> None:
+        """Let later modules call this function."""
+        _llvm().add_symbol(name, self._engine.get_function_address(name))
+
+    def function(self, name: str) -> Any:
+        """For `i64 name(ptr)`. It keeps the GIL, since it may call Python's own conversions."""
+        signature = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+        function: Any = signature(self._engine.get_function_address(name))
+        function.code = self
+        return function

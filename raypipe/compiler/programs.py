@@ -1,0 +1,196 @@
+"""What kernels do with a row function: keep its value, its truth, its row or its rows."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raypipe.compiler import types as t
+from raypipe.compiler.columns.slots import Table, read
+from raypipe.compiler.columns.writing import Fields, Layout, Room, Writer
+from raypipe.compiler.kernel import Columns, Inputs, call
+from raypipe.compiler.lowering import operators, records, statements
+from raypipe.compiler.lowering.context import Generator, Lowering
+from raypipe.compiler.types import Value
+from raypipe.data import columns as cols
+from raypipe.data import origins as orig
+from raypipe.data.columns import Column
+from raypipe.data.origins import Ints
+from raypipe.functions.recompile import innermost
+from raypipe.functions.unpacked import texts_in
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function that is given these columns, or else the row."""
+
+    fn: Any
+    inputs: Sequence[str] | None = None
+
+    def lower(self, cx: Lowering, inputs: Inputs, index: str) -> tuple[Value, dict[str, Value]]:
+        """Its result, and the row's fields as they were loaded."""
+        if self.inputs is not None:
+            given = [_null_if_absent(cx, inputs.load(cx, name, index)) for name in self.inputs]
+            return call(cx, self.fn, *given), {}
+        found = innermost(self.fn)
+        row = inputs.row(cx, index, texts_in(found[0]) if found else ())
+        fields = cx.fields(row)
+        return call(cx, self.fn, row), fields
+
+
+def _null_if_absent(cx: Lowering, value: Value) -> Value:
+    if t.ABSENT not in t.members(value.type):
+        return value
+    return cx.split(value, lambda one: t.NO_VALUE if one.type is t.ABSENT else one)
+
+
+class Verdicts:
+    def __init__(self, called: Call, layout: Layout) -> None:
+        self._called, self._flags = called, layout.buffer(np.bool_, None)
+
+    def lower(self, cx: Lowering, inputs: Inputs, index: str) -> None:
+        verdict = cx.general(operators.truth(cx, self._called.lower(cx, inputs, index)[0]))
+        flag = cx.op(f"zext i1 {verdict.register} to i8")
+        cx.store("i8", flag, read(cx, self._flags, "ptr"), index)
+
+    def results(self, table: Table, columns: Columns, accepted: Mask) -> Mask:
+        return table.arrays[self._flags][: len(accepted)]
+
+
+class Values:
+    """A column for each of `names`. Where there are several, the function gives a tuple."""
+
+    def __init__(self, called: Call, names: Sequence[str], layout: Layout) -> None:
+        self._called = called
+        self._writers = {name: Writer(layout, None, frozenset()) for name in names}
+
+    def lower(self, cx: Lowering, inputs: Inputs, index: str) -> None:
+        result = self._called.lower(cx, inputs, index)[0]
+        values = (
+            [result]
+            if len(self._writers) == 1
+            else cx.split(result, functools.partial(self._each, cx)).items()
+        )
+        for writer, value in zip(self._writers.values(), values):
+            writer.write(cx, index, value)
+
+    def _each(self, cx: Lowering, result: Value) -> Value:
+        if t.python_type(result.type) not in (tuple, list):
+            cx.decline()
+        return statements.unpacked(cx, result, len(self._writers), None)
+
+    def results(self, table: Table, columns: Columns, accepted: Mask) -> dict[str, Column]:
+        return {
+            n: writer.array(table, len(accepted), accepted) for n, writer in self._writers.items()
+        }
+
+
+class _RowWriter:
+    """A column that every result holds just as it came is handed on, and not written."""
+
+    def __init__(self, layout: Layout, room: Room | None) -> None:
+        self._fields = Fields(lambda: Writer(layout, room, frozenset()))
+        self._sources: list[dict[str, str | None]] = []  # for each place that gives a row
+
+    def write(self, cx: Lowering, index: str, row: Value, loaded: dict[str, Value]) -> None:
+        if not records.is_record(row.type):
+            is_dict = t.python_type(row.type) is dict
+            cx.decline("a row whose keys are data, or that is captured" if is_dict else None)
+        fields = cx.fields(row)
+        self._fields.add_names(cx, list(fields))
+        unchanged = {cx.narrow(v): n for n, v in loaded.items() if _may_be_handed_on(cx, v)}
+        sources: dict[str, str | None] = {}
+        for name, value in fields.items():
+            is_own = (
+                name in loaded and _may_be_handed_on(cx, loaded[name]) and value == loaded[name]
+            )
+            source = (
+                name if is_own else unchanged.get(cx.narrow(value)) if value.registers else None
+            )
+            sources[name] = None if cx.knows("is written", name) else source
+            if sources[name] is None:
+                self._fields.write_field(cx, index, name, value)
+        self._sources.append(sources)
+
+    def finish(self, cx: Lowering) -> None:
+        for name in self._fields.names:
+            if len({sources.get(name) for sources in self._sources}) > 1:
+                cx.learn("is written", name)
+
+    def columns(self, table: Table, count: int, matters: Any, handed_on: Any) -> dict[str, Column]:
+        writers, sources = self._fields.writers, self._sources[0] if self._sources else {}
+        return {
+            name: handed_on(sources[name])
+            if sources.get(name)
+            else writers[name].array(table, count, matters)
+            for name in self._fields.names
+            if sources.get(name) or name in writers
+        }
+
+
+def _may_be_handed_on(cx: Lowering, value: Value) -> bool:
+    is_nested = any(isinstance(part, t.Handle | t.ListOf) for part in t.inside(value.type))
+    return not (is_nested and cx.knows("changes its input"))
+
+
+class Row:
+    def __init__(self, called: Call, layout: Layout) -> None:
+        self._called, self._writer = called, _RowWriter(layout, None)
+
+    def lower(self, cx: Lowering, inputs: Inputs, index: str) -> None:
+        result, loaded = self._called.lower(cx, inputs, index)
+        cx.split(result, lambda row: self._writer.write(cx, index, row, loaded))
+        self._writer.finish(cx)
+
+    def results(self, table: Table, columns: Columns, accepted: Mask) -> dict[str, Column]:
+        count = len(accepted)
+        return self._writer.columns(table, count, accepted, lambda name: columns[name][:count])
+
+
+class Made(NamedTuple):
+    """Rows, with each one's parent and its number among that parent's."""
+
+    columns: dict[str, Column]
+    parents: Ints
+    ordinals: Ints
+
+
+class Rows:
+    def __init__(self, called: Call, layout: Layout) -> None:
+        self._called, self._ends, self._room = (
+            called,
+            layout.buffer(np.int32, None),
+            Room(layout, 8),
+        )
+        self._writer = _RowWriter(layout, self._room)
+
+    def lower(self, cx: Lowering, inputs: Inputs, index: str) -> None:
+        result, loaded = self._called.lower(cx, inputs, index)
+
+        def write(row: Value) -> None:
+            self._writer.write(cx, self._room.take(cx, "1", self._ends, index), row, loaded)
+
+        def write_all(rows: Value) -> None:
+            if not (
+                t.python_type(rows.type) in (list, tuple) or isinstance(t.known(rows), Generator)
+            ):
+                cx.decline()
+            statements.iterate(cx, rows, lambda row: cx.split(row, write))
+
+        cx.split(result, write_all)
+        self._writer.finish(cx)
+
+    def results(self, table: Table, columns: Columns, accepted: Mask) -> Made:
+        counts = np.diff(np.maximum.accumulate(table.arrays[self._ends][: len(accepted) + 1]))
+        parents, ordinals = orig.families(counts.astype(np.int64))
+        matters, taker = accepted[parents], cols.Taker(parents)
+        made = self._writer.columns(table, len(parents), matters, lambda name: taker(columns[name]))
+        if matters.all():
+            return Made(made, parents, ordinals)
+        taker = cols.Taker(np.flatnonzero(matters))  # a row was declined after it had given some
+        return Made({n: taker(c) for n, c in made.items()}, parents[matters], ordinals[matters])

@@ -1,0 +1,97 @@
+"""The Python functions that a job's functions may call, found through the names in their code."""
+
+import functools
+import inspect
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from raypipe.functions.recompile import nested_code
+
+_MOST_ITEMS_SEARCHED = 64  # a larger container is taken to hold data, and no functions
+_SETTING_UP = ("__init__", "__post_init__", "__new__", "__setstate__", "close")
+
+
+def reached_by(roots: Iterable[Any]) -> tuple[list[FunctionType], dict[int, set[str]]]:
+    """Those functions, and by its id the names under which each value was met on the way.
+
+    Installed packages are entered only if a root comes from them.
+    """
+    waiting = [("", root) for root in roots]
+    own = {_package(getattr(root, "func", root)) for _, root in waiting}
+    found: dict[int, Any] = {}
+    names: dict[int, set[str]] = defaultdict(set)
+    modules: list[ModuleType] = []
+    mentioned: set[str] = set()
+    while waiting:
+        name, value = waiting.pop()
+        names[id(value)] |= {name} - {""}
+        if id(value) not in found and _is_entered(value, own):
+            found[id(value)] = value
+            waiting += _within(value)
+            if type(value) is FunctionType:
+                mentioned.update(*(code.co_names for code in nested_code(value.__code__)))
+            modules += [value] * (type(value) is ModuleType)
+        if not waiting:
+            members = ((n, vars(m)[n]) for m in modules for n in mentioned & vars(m).keys())
+            waiting = [(n, member) for n, member in members if n not in names[id(member)]]
+    return [value for value in found.values() if type(value) is FunctionType], names
+
+
+def _package(value: Any) -> str:
+    if type(value) is FunctionType:
+        name = value.__globals__.get("__name__")
+    elif type(value) is MethodType:
+        return _package(value.__func__)
+    else:
+        is_class = isinstance(value, type)
+        name = (
+            value.__name__
+            if type(value) is ModuleType
+            else (value if is_class else type(value)).__module__
+        )
+    return str(name).partition(".")[0]
+
+
+def _is_entered(value: Any, own: set[str]) -> bool:
+    if type(value) in (functools.partial, property, staticmethod, classmethod, tuple, list, dict):
+        return True
+    package = _package(value)
+    if package in sys.stdlib_module_names and package != "__main__":
+        return type(value) is functools._lru_cache_wrapper
+    place = getattr(sys.modules.get(package), "__file__", None) or ""
+    return package in own or not (package == "raypipe" or "-packages" in place)
+
+
+def _within(value: Any) -> Iterator[tuple[str, Any]]:
+    if type(value) is FunctionType:
+        code = value.__code__
+        for name in {name for inner in nested_code(code) for name in inner.co_names}:
+            if name in value.__globals__ or name in sys.modules:
+                yield name, value.__globals__.get(name, sys.modules.get(name))
+        for name, cell in zip(code.co_freevars, value.__closure__ or ()):
+            try:
+                yield name, cell.cell_contents
+            except ValueError:  # it has no value yet
+                continue
+        yield from zip(
+            reversed(code.co_varnames[: code.co_argcount]), reversed(value.__defaults__ or ())
+        )
+        yield from (value.__kwdefaults__ or {}).items()
+    elif type(value) is functools.partial:
+        yield from [*(("", one) for one in (value.func, *value.args)), *value.keywords.items()]
+    elif type(value) in (tuple, list, dict):
+        items = value.values() if type(value) is dict else value
+        yield from (("", item) for item in items if len(value) <= _MOST_ITEMS_SEARCHED)
+    elif isinstance(value, type):
+        yield from ((n, v) for n, v in vars(value).items() if n not in _SETTING_UP)
+        yield from (("", base) for base in value.__bases__)
+    elif type(value) is not ModuleType:
+        for part in ("__func__", "__self__", "fget", "__wrapped__"):
+            if inspect.getattr_static(value, part, None) is not None:
+                yield "", getattr(value, part)
+        yield "", type(value)
+        if inspect.getattr_static(value, "__dict__", None) is not None:
+            yield from vars(value).items()
