@@ -96,10 +96,16 @@ def cheap_runs_on_ray() -> None:
     pool.release = lambda actor, keep_warm: release(actor, keep_warm or not actor.greeting.done())
 
     # Every test file counts as the user's code, and a run looks up all that they import. Those
-    # files stay as they are. A test that writes modules adds a folder, and gets real look-ups.
-    locate, usual_path = local_code._locate, list(sys.path)
+    # files stay as they are. The modules that a test writes are in a folder that it adds.
+    locate, usual_path = local_code._locate, set(sys.path)
     remembered = functools.cache(locate)
-    local_code._locate = lambda name: (remembered if sys.path == usual_path else locate)(name)
+
+    def locate_once(name: str) -> tuple[list[str], dict[str, str]]:
+        added = (Path(folder, name) for folder in set(sys.path) - usual_path)
+        is_written = any(path.exists() or path.with_suffix(".py").exists() for path in added)
+        return locate(name) if is_written else remembered(name)
+
+    local_code._locate = locate_once
 
 
 @pytest.fixture

@@ -53,10 +53,17 @@ DRAWS = """
 """
 
 
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """One for all the tests: another folder would cost each of them new actors."""
+    folder = tmp_path_factory.mktemp("project")
+    write_files(folder, {"draws.py": DRAWS})
+    return folder
+
+
 @pytest.fixture
-def draws(tmp_path, monkeypatch):
-    write_files(tmp_path, {"draws.py": DRAWS})
-    monkeypatch.syspath_prepend(tmp_path)
+def draws(project, monkeypatch):
+    monkeypatch.syspath_prepend(project)
     yield importlib.import_module("draws")
     sys.modules.pop("draws", None)
 
