@@ -9,12 +9,14 @@ import pandas as pd
 import pytest
 
 import raypipe as rp
+from tests.support.forks import forking
 from tests.support.processes import finish, run_script, start_script, wait_until
 
 # Kills itself at the nth durable step that the driver takes, when KILL_AT is set.
 JOB = """
     import os, signal, time
     import raypipe as rp
+    from raypipe.actors.task.runner import TaskRunner
     from raypipe.driver.recovery.checkpoint import Checkpoint
     from raypipe.io.storage import commit
     from raypipe.io.storage import files
@@ -44,6 +46,8 @@ JOB = """
     for name in ("_move_all", "_replace_folder", "_publish"):
         watch(commit.FileCommitter, name)
     watch(manifest, "write")
+    if not os.getenv("PAUSE"):  # On a busy machine a task would save midway, and move the points.
+        TaskRunner._must_flush = lambda self: False
 
     def clean(row):
         with open("calls", "a") as calls:
@@ -79,6 +83,7 @@ def ids(folder):
 
 
 def assert_clean_result(folder, done):
+    assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1] == "200 392 4"
     assert ids(folder / "rows") == GOOD
     joined = rp.read_parquet(folder / "joined").collect(executor="local")[1:]
@@ -96,23 +101,36 @@ def calls(folder):
     return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
 
 
+@pytest.fixture
+def run_forked():
+    with forking() as run:
+        yield run
+
+
+@pytest.fixture
+def resume():
+    """From another parent, so that its hashes and addresses are not those of the killed run."""
+    with forking() as run:
+        yield run
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(400)
-def test_a_kill_at_any_point_resumes_to_the_clean_result(tmp_path):
+def test_a_kill_at_any_point_resumes_to_the_clean_result(tmp_path, run_forked, resume):
     prepare(tmp_path / "clean")
-    clean = run_script(JOB, tmp_path / "clean")
+    clean = run_forked(JOB, tmp_path / "clean")
     assert_clean_result(tmp_path / "clean", clean)
     points = [line for line in clean.stdout.splitlines() if line.startswith("point")]
     assert len(points) >= 20
     for number, point in enumerate(points, 1):
         folder = tmp_path / str(number)
         prepare(folder)
-        killed = run_script(JOB, folder, env={"KILL_AT": str(number)}, check=False)
+        killed = run_forked(JOB, folder, env={"KILL_AT": str(number)})
         assert killed.returncode == -signal.SIGKILL, point
         assert ids(folder / "rows") == list(pd.read_parquet(folder / "rows")["id"])
         assert ids(folder / "rows") in (OLD, GOOD)
         assert ids(folder / "joined") in (OLD, OLD + GOOD)
-        assert_clean_result(folder, run_script(JOB, folder))
+        assert_clean_result(folder, resume(JOB, folder))
         if number > 1:
             assert len(calls(folder)) == 200, point
     assert_clean_result(folder, run_script(JOB, folder))
