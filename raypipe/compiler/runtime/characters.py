@@ -1,6 +1,5 @@
 """Code points: their UTF-8, and their classes and case maps, which the running Python gives."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,20 @@ from numpy.typing import NDArray
 from raypipe.compiler.runtime.declaring import at_compile_time
 from raypipe.compiler.runtime.primitives import Bytes, Ints
 
-# No later code point is a letter, a number or a space, so the tables end here.
-CLASSED = 0x40000
-# No later one has a case.
-CASED = 0x20000
-# An entry of a case map holds UTF-8 in its low bytes, and their count from this bit up.
+_CASED = 0x20000
+# No code point from here on passes the test, so its table ends here.
+_TABLE_ENDS = {
+    "isalnum": 0x40000,
+    "isalpha": 0x40000,
+    "isnumeric": 0x30000,
+    "isdecimal": 0x20000,
+    "isdigit": 0x20000,
+    "islower": _CASED,
+    "istitle": _CASED,
+    "isupper": _CASED,
+    "isspace": 0x3001,
+}
+# A packed character is an integer with UTF-8 in its low bytes, and their count from this bit up.
 SIZE_SHIFT = 56
 
 
@@ -29,6 +37,19 @@ def decoded(data: Bytes, at: int) -> tuple[int, int]:
     if lead < 0xF0:
         return bits & 0xFFFF, at + 3
     return (bits << 6 | data[at + 3] & 0x3F) & 0x1FFFFF, at + 4
+
+
+def packed(code_point: int) -> int:
+    if code_point < 0x80:
+        return 1 << SIZE_SHIFT | code_point
+    tail = code_point & 0x3F
+    if code_point < 0x800:
+        return 2 << SIZE_SHIFT | 0x80C0 | tail << 8 | code_point >> 6
+    tail = tail << 8 | code_point >> 6 & 0x3F
+    if code_point < 0x10000:
+        return 3 << SIZE_SHIFT | 0x8080E0 | tail << 8 | code_point >> 12
+    tail = tail << 8 | code_point >> 12 & 0x3F
+    return 4 << SIZE_SHIFT | 0x808080F0 | tail << 8 | code_point >> 18
 
 
 def width(lead: int) -> int:
@@ -60,33 +81,35 @@ def is_alnum(code_point: int) -> bool:
 
 def passes(test: str, code_point: int) -> bool:
     """What the str method of this constant name, such as "isalpha", says of the character."""
-    return code_point < CLASSED and class_table(test)[code_point] != 0
+    return entry(class_table(test), code_point) != 0
 
 
-def case_entry(method: str, code_point: int) -> int:
-    """What the method of this constant name makes of the character, or 0 if it is left as it is."""
-    return case_table(method)[code_point] if code_point < CASED else 0
+def entry(table: NDArray[Any], code_point: int) -> int:
+    """A table's item, which is 0 past its end."""
+    return table[code_point] if code_point < len(table) else 0
 
 
 @at_compile_time
 def class_table(test: str) -> Bytes:
     # NumPy's loops call the running Python's own tests.
-    table: Bytes = getattr(np.strings, test)(_characters()).view(np.uint8)
+    characters = np.arange(_TABLE_ENDS[test], dtype=np.uint32).view("U1")
+    table: Bytes = getattr(np.strings, test)(characters).view(np.uint8)
     return table
 
 
 @at_compile_time
+def cased_table() -> Bytes:
+    # Of one character, `istitle` is true for upper case as well.
+    return class_table("islower") | class_table("istitle")
+
+
+@at_compile_time
 def case_table(method: str) -> Ints:
-    table = np.zeros(CASED, np.int64)
-    cased = np.flatnonzero(class_table("islower")[:CASED] | class_table("istitle")[:CASED])
+    """What the str method makes of each character, packed, or 0 if it is left as it is."""
+    table = np.zeros(_CASED, np.int64)
     change = getattr(str, method)
-    for character in _characters()[cased].tolist():
+    for character in map(chr, np.flatnonzero(cased_table()).tolist()):
         if (changed := change(character)) != character:
             encoded = changed.encode()
             table[ord(character)] = int.from_bytes(encoded, "little") | len(encoded) << SIZE_SHIFT
     return table
-
-
-@functools.cache
-def _characters() -> NDArray[Any]:
-    return np.arange(CLASSED, dtype=np.uint32).view("U1")
