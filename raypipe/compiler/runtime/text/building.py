@@ -92,9 +92,16 @@ def join(sep: str, pieces: Iterable[Any], /) -> str:
 
 @implements(str.replace)
 def replace(text: str, old: str, new: str, most: int = -1, /) -> str:
-    if len(utf8(old)) == 0:
-        decline()
+    if old == "":
+        return _interleaved(text, new, most)
     return _replaced(text, utf8(old), new, most)
+
+
+@separate
+def _interleaved(text: str, new: str, most: int) -> str:
+    if 0 <= most <= length(text):
+        return "".join(new + each for each in text[:most]) + text[most:]
+    return "".join(new + each for each in text) + new
 
 
 @separate
