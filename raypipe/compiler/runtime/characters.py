@@ -89,6 +89,11 @@ def entry(table: NDArray[Any], code_point: int) -> int:
     return table[code_point] if code_point < len(table) else 0
 
 
+def mapped(table: Ints, code_point: int) -> int:
+    """What a `packing_table` makes of the character, packed."""
+    return entry(table, code_point) or packed(code_point)
+
+
 @at_compile_time
 def class_table(test: str) -> Bytes:
     # NumPy's loops call the running Python's own tests.
@@ -105,11 +110,17 @@ def cased_table() -> Bytes:
 
 @at_compile_time
 def case_table(method: str) -> Ints:
-    """What the str method makes of each character, packed, or 0 if it is left as it is."""
-    table = np.zeros(_CASED, np.int64)
-    change = getattr(str, method)
-    for character in map(chr, np.flatnonzero(cased_table()).tolist()):
-        if (changed := change(character)) != character:
-            encoded = changed.encode()
-            table[ord(character)] = int.from_bytes(encoded, "little") | len(encoded) << SIZE_SHIFT
+    """For `mapped`: what the str method makes of each character."""
+    cased = list(map(chr, np.flatnonzero(cased_table()).tolist()))
+    pairs = zip(cased, map(getattr(str, method), cased))
+    return packing_table({ord(old): new.encode() for old, new in pairs if old != new}, _CASED)
+
+
+def packing_table(changes: dict[int, bytes], length: int) -> Ints:
+    """Each code point's replacement, packed. It is 0 only if there is none and it is not ASCII."""
+    table = np.zeros(max(length, 0x80), np.int64)
+    table[:0x80] = np.arange(0x80) | 1 << SIZE_SHIFT
+    table[list(changes)] = [
+        int.from_bytes(new or b"?", "little") | len(new) << SIZE_SHIFT for new in changes.values()
+    ]
     return table

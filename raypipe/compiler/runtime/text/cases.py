@@ -8,6 +8,7 @@ from raypipe.compiler.runtime.characters import (
     cased_table,
     decoded,
     entry,
+    mapped,
     packed,
     start_before,
 )
@@ -43,19 +44,19 @@ _NEIGHBOURS_END = 0x2100
 @implements(str.lower)
 @separate
 def lower(text: str, /) -> str:
-    return _mapped(text, "lower", ord("A"))
+    return _recased(text, "lower", ord("A"))
 
 
 @implements(str.casefold)
 @separate
 def casefold(text: str, /) -> str:
-    return _mapped(text, "casefold", ord("A"))
+    return _recased(text, "casefold", ord("A"))
 
 
 @implements(str.upper)
 @separate
 def upper(text: str, /) -> str:
-    return _mapped(text, "upper", ord("a"))
+    return _recased(text, "upper", ord("a"))
 
 
 @implements(str.title)
@@ -73,7 +74,7 @@ def swapcase(text: str, /) -> str:
     return _in_two_cases(text, case_table("swapcase"), case_table("swapcase"), False)
 
 
-def _mapped(text: str, method: str, first_letter: int) -> str:
+def _recased(text: str, method: str, first_letter: int) -> str:
     """`first_letter` starts the 26 of ASCII that the method changes."""
     data = utf8(text)
     table = case_table(method)
@@ -88,12 +89,12 @@ def _mapped(text: str, method: str, first_letter: int) -> str:
 
     for place in marked(data, marks):
         if entry(table, decoded(data, place)[0]):
-            return _mapped_from(text, place, table, first_letter, method == "lower")
+            return _recased_from(text, place, table, first_letter, method == "lower")
     return text
 
 
 @separate
-def _mapped_from(text: str, at: int, table: Ints, first_letter: int, ends_sigma: bool) -> str:
+def _recased_from(text: str, at: int, table: Ints, first_letter: int, ends_sigma: bool) -> str:
     data = utf8(text)
     out = _room_for(text)
     if at > 0:
@@ -136,11 +137,11 @@ def _put_mapped(
     data: Bytes, at: int, table: Ints, ends_sigma: bool, out: Bytes, size: int
 ) -> tuple[int, int]:
     code_point, after = decoded(data, at)
-    mapped = entry(table, code_point) or packed(code_point)
-    if code_point == _SIGMA and ends_sigma and mapped == _SMALL_SIGMA and _is_final(data, at):
-        mapped = _FINAL_SIGMA
-    store_word(out, size, mapped)
-    return after, size + (mapped >> SIZE_SHIFT)
+    new = mapped(table, code_point)
+    if code_point == _SIGMA and ends_sigma and new == _SMALL_SIGMA and _is_final(data, at):
+        new = _FINAL_SIGMA
+    store_word(out, size, new)
+    return after, size + (new >> SIZE_SHIFT)
 
 
 @separate
