@@ -1,5 +1,6 @@
 """Compiled str methods give what Python gives, for all of Unicode."""
 
+import itertools
 import os.path
 import random
 import string
@@ -142,4 +143,4 @@ def test_paths():
 
     rng = random.Random(0)
     paths = ["".join(rng.choices("//..aé", k=rng.randint(0, 9))) for _ in range(2000)]
-    assert agrees(parts, [{"s": s, "t": t} for s, t in zip(paths, paths[1:])]) == 1
+    assert agrees(parts, [{"s": s, "t": t} for s, t in itertools.pairwise(paths)]) == 1

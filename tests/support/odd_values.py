@@ -66,7 +66,16 @@ def floats(count, seed=0):
 def number_texts(count, seed=0):
     """Numbers as people write them, and near misses."""
     rng = random.Random(seed)
-    parts = (*"0123456789+-._eE x\t\x1c\x00\xa0٣９𝟗²", "12", "000", "inf", "NaN", "Infinity", "0x", "f")
+    parts = (
+        *"0123456789+-._eE x\t\x1c\x00\xa0٣９𝟗²",
+        "12",
+        "000",
+        "inf",
+        "NaN",
+        "Infinity",
+        "0x",
+        "f",
+    )
     jumbled = ["".join(rng.choices(parts, k=rng.randint(0, 5))) for _ in range(count)]
     long = ["1e400", "1e-400", "0e99999999999", "1e-99999999999", "0." + "0" * 30 + "1", "9" * 19]
     ties = ["9007199254740993", "9007199254740995", "9007199254740993.0001", "2.5e-324"]

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from raypipe.compiler.runtime.declaring import at_compile_time
 from raypipe.compiler.runtime.primitives import Bytes, Ints
 
-_CASED = 0x20000
+# No later code point has a case.
+CASED = 0x20000
 # No code point from here on passes the test, so its table ends here.
 _TABLE_ENDS = {
     "isalnum": 0x40000,
@@ -16,9 +17,9 @@ _TABLE_ENDS = {
     "isnumeric": 0x30000,
     "isdecimal": 0x20000,
     "isdigit": 0x20000,
-    "islower": _CASED,
-    "istitle": _CASED,
-    "isupper": _CASED,
+    "islower": CASED,
+    "istitle": CASED,
+    "isupper": CASED,
     "isspace": 0x3001,
 }
 # A packed character is an integer with UTF-8 in its low bytes, and their count from this bit up.
@@ -113,7 +114,7 @@ def case_table(method: str) -> Ints:
     """For `mapped`: what the str method makes of each character."""
     cased = list(map(chr, np.flatnonzero(cased_table()).tolist()))
     pairs = zip(cased, map(getattr(str, method), cased))
-    return packing_table({ord(old): new.encode() for old, new in pairs if old != new}, _CASED)
+    return packing_table({ord(old): new.encode() for old, new in pairs if old != new}, CASED)
 
 
 def packing_table(changes: dict[int, bytes], length: int) -> Ints:

@@ -159,7 +159,9 @@ def format_float(value: float, spec: str = "", /) -> str:
     plan = _parsed(spec, 0.0)
     if plan.kind == "!":
         raise ValueError
-    return _laid_out(_digits(abs(value), plan.kind.lower(), plan.precision), is_negative(value), plan)
+    return _laid_out(
+        _digits(abs(value), plan.kind.lower(), plan.precision), is_negative(value), plan
+    )
 
 
 def _digits(value: float, kind: str, precision: int) -> str:

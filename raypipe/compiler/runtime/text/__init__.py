@@ -1,1 +1,1 @@
-"""The methods and operators of str, on views of UTF-8. A "place" counts bytes, an "index" characters."""
+"""The methods of str, on views of UTF-8. A "place" counts bytes, and an "index" characters."""

@@ -6,12 +6,12 @@ import numpy as np
 
 from raypipe.compiler.runtime.characters import start_before, width
 from raypipe.compiler.runtime.declaring import implements, separate
+from raypipe.compiler.runtime.loading import is_ascii
 from raypipe.compiler.runtime.primitives import (
     MASK_BYTES,
     Bytes,
     count_ones,
     known_ascii,
-    matching_before_end,
     new_array,
     part,
     spend,
@@ -33,7 +33,7 @@ def length(text: str, /) -> int:
 
 @implements(str.isascii)
 def isascii(text: str, /) -> bool:
-    return known_ascii(text) or _is_ascii(utf8(text))
+    return known_ascii(text) or is_ascii(utf8(text))
 
 
 @implements(str.__iter__)
@@ -95,14 +95,6 @@ def _count_characters(data: Bytes) -> int:
     for at in range(0, len(data), MASK_BYTES):
         count -= count_ones(continuing(data, at))
     return count
-
-
-@separate
-def _is_ascii(data: Bytes) -> bool:
-    at = 0
-    while at < len(data) and not matching_before_end(data, at, 0x80, 0xFF):
-        at += MASK_BYTES
-    return at >= len(data)
 
 
 @separate
