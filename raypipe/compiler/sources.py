@@ -34,7 +34,7 @@ def _checked_definition(code: CodeType, source: str) -> Definition | None:
 @functools.cache
 def _runtime_definitions(filename: str) -> dict[int, Definition]:
     tree = ast.parse("".join(linecache.getlines(filename)))
-    within = (n.body if isinstance(n, ast.ClassDef) else [n] for n in tree.body)
+    within = ([n, *getattr(n, "body", ())] for n in tree.body)
     found = (node for nodes in within for node in nodes if isinstance(node, ast.FunctionDef))
     return {recompile.first_line(node): node for node in found}
 
