@@ -110,7 +110,7 @@ def istitle(text: str, /) -> bool:
 @at_compile_time
 def _cases() -> Bytes:
     lower, upper, title = map(class_table, ("islower", "isupper", "istitle"))
-    return (lower * _LOWER + upper * _UPPER + (title - upper) * _TITLE).astype(np.uint8)
+    return np.asarray(lower * _LOWER + upper * _UPPER + (title - upper) * _TITLE, np.uint8)
 
 
 @implements(str.isprintable)
