@@ -10,6 +10,7 @@ from typing import Any
 import ray
 
 from raypipe.actors.crash_marker import CrashMarker
+from raypipe.actors.heap import freeze_imports
 from raypipe.actors.protocol import AdvanceRequest
 from raypipe.actors.session import Session
 from raypipe.errors import GraphError, InitError, RaypipeError
@@ -56,6 +57,8 @@ class Actor:
         try:
             if missing := [path for path in paths if not os.path.exists(path)]:
                 return missing[0]
+            if not self._sessions:
+                freeze_imports()
             node = f"{ray.util.get_node_ip_address()} ({self._node[:8]})"
             self._sessions[run] = Session(job, [pool], self._marker, node)
         except RaypipeError as error:
