@@ -43,7 +43,7 @@ class Session:
         self._began = perf_counter()
         plan = self._job.plan
         steps = [step for step in plan.steps if plan.stages[step.stage].pool in pools]
-        self._has_classes = any(f.is_class for step in steps for f in step.op.functions.values())
+        self._has_classes = any(step.op.has_classes for step in steps)
         try:
             for step in steps:
                 self._functions.check(step)

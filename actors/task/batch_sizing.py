@@ -7,6 +7,7 @@ BATCH_SECONDS = 0.02
 MOST_BATCH_ROWS = 1 << 16
 # A wide table's batch costs much whatever its size, and may take this many times that cost.
 _TIMES_FIXED_COST = 16
+_MOST_GROWTH = 32
 
 
 class BatchSize:
@@ -24,5 +25,5 @@ class BatchSize:
         if seconds > 2 * target:
             self.rows = max(1, int(self.rows * max(0.25, target / seconds)))
         elif seconds < target / 2 and was_full:
-            growth = 8 if seconds - fixed < target / 16 else 2
+            growth = max(2, int(target / 2 / max(seconds - fixed, target / 2 / _MOST_GROWTH)))
             self.rows = min(self.rows * growth, MOST_BATCH_ROWS)

@@ -86,6 +86,11 @@ class Operation:
         return bool(self.functions) and not (use and use.shape)
 
     @property
+    def has_classes(self) -> bool:
+        """Whether a worker builds an instance for it, and so may have one to close."""
+        return any(function.is_class for function in self.functions.values())
+
+    @property
     def draws(self) -> bool:
         """Whether it draws at random from each row's origin, as `sample` and `shuffle` do."""
         return False

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import raypipe as rp
-from tests.support.processes import write_files
+from tests.support.processes import run_script, write_files
 
 DRAWS = """
     import functools, random, threading
@@ -142,3 +142,16 @@ def test_seeding_for_each_row_still_repeats(executor):
         return {"x": (rng.random(), random.random(), draw())}
 
     assert rp.range(5).map(step).collect() == [step({"id": i}) for i in range(5)]
+
+
+def test_a_generator_is_still_found_once_imports_are_frozen(tmp_path):
+    job = """
+        import gc, random
+        from raypipe.actors import heap
+        import numpy.random, pyarrow.parquet, asyncio
+
+        own = random.Random(1)
+        heap.freeze_imports()
+        print(len(gc.get_objects()) < 100, own in heap.instances_of(random.Random))
+    """
+    assert run_script(job, tmp_path).stdout == "True True\n"

@@ -94,14 +94,16 @@ def _loaded_modules() -> Iterator[tuple[str, str]]:
 
 
 _passed_over: dict[str, Any] = {}  # by name, so that each run need not look at thousands again
+_last_look: tuple[dict[str, Any], list[tuple[str, ModuleType]]] = {}, []  # and what it found
 
 
 def uninstalled_modules() -> list[tuple[str, ModuleType]]:
     """The loaded modules, less raypipe's own and those whose file is Python's or installed."""
-    found = []
-    for name, module in [
-        p for p in list(sys.modules.items()) if _passed_over.get(p[0]) is not p[1]
-    ]:
+    global _last_look
+    found, loaded = [], sys.modules.copy()
+    if loaded == _last_look[0]:
+        return _last_look[1]
+    for name, module in [p for p in loaded.items() if _passed_over.get(p[0]) is not p[1]]:
         if issubclass(type(module), ModuleType):
             # Plain attribute access would wake a lazy module.
             path = object.__getattribute__(module, "__dict__").get("__file__")
@@ -110,6 +112,7 @@ def uninstalled_modules() -> list[tuple[str, ModuleType]]:
                 _passed_over[name] = module
             else:
                 found.append((name, module))
+    _last_look = loaded, found
     return found
 
 

@@ -6,7 +6,7 @@ import itertools
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
@@ -59,6 +59,7 @@ class _Worker:
     answer: Any = None  # the future of its last call
     company: memory_pressure.Company | None = None  # when that call began
     death: Died | None = None
+    tasks: set[int] = field(default_factory=set)  # begun, and not known to have ended
 
 
 _Arrival = tuple[_Worker, Any, Callable[[Any], None]]  # a finished future, and what to do with it
@@ -110,7 +111,7 @@ class RayExecutor:
         self._events: list[WorkerEvent] = []
         self._awaiting_turn: dict[_Worker, Callable[[], None]] = {}
         self._problems: list[str] = []
-        self._failed_starts = 0
+        self._failed_starts, self._has_classes = 0, False
         self._resized_at = monotonic()
 
     @property
@@ -120,6 +121,7 @@ class RayExecutor:
 
     def open(self, job: Job, paths: Mapping[str, str]) -> None:
         self._job, self._paths = ray.put(pickled(job, self._code)), paths
+        self._has_classes = any(step.op.has_classes for step in job.plan.steps)
         shared_paths.check(paths, self._capacity.nodes)
         self._resize(_Preparing())
         while {w.pool for w in self._workers.values() if w.is_ready} != set(self._pools):
@@ -248,6 +250,8 @@ class RayExecutor:
             def replied(result: Any) -> None:
                 if isinstance(result, RaypipeError):
                     raise result
+                if result.done:
+                    target.tasks.discard(request.task)
                 self._events.append(Replied(worker, result, dict(zip(slots, refs))))
 
             arguments = "advance", self._run, request, slots, self._may_go_back
@@ -255,6 +259,7 @@ class RayExecutor:
 
         if worker in self._workers:  # else its death is about to be announced
             target = self._workers[worker]
+            target.tasks.add(request.task)
             self._awaiting_turn[target] = send
             self._take_turns()
 
@@ -427,6 +432,9 @@ class RayExecutor:
         }
         for worker, answer in asked.items():
             is_slow = worker.busy or not worker.is_ready
+            if not (is_slow or worker.tasks or self._has_classes):
+                closed.add(worker)  # it has no file to let go of, and no error to tell
+                continue
             seconds = began + (_GRACE_SECONDS if is_slow else _CLOSE_SECONDS) - monotonic()
             with contextlib.suppress(ray.exceptions.RayError):
                 problems += ray.get(answer, timeout=max(0.001, seconds))
