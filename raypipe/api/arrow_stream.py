@@ -171,7 +171,7 @@ class ArrowStreams(Results):
         # DuckDB plans a query in the caller's thread, and reads in one that has no options set.
         if not threading.current_thread().name.startswith("Dummy-"):
             _contexts[self._node] = contextvars.copy_context()
-        context = _contexts.get(self._node, contextvars.Context()).copy()
+        context = _contexts.get(self._node, contextvars.copy_context()).copy()
         return context.run(self._lend).__arrow_c_stream__(requested_schema)
 
     def _lend(self) -> pa.RecordBatchReader:
