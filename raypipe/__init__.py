@@ -27,6 +27,7 @@ from raypipe.api.sources import (
     read_webdataset,
     read_with,
 )
+from raypipe.api.tables import read_delta, read_iceberg, read_sql
 from raypipe.data.block import Row
 from raypipe.data.tensors import Tensor
 from raypipe.errors import (
@@ -105,13 +106,16 @@ __all__ = [
     "options",
     "range",
     "read_csv",
+    "read_delta",
     "read_excel",
     "read_failures",
     "read_files",
+    "read_iceberg",
     "read_json",
     "read_jsonl",
     "read_parquet",
     "read_source",
+    "read_sql",
     "read_text",
     "read_tfrecord",
     "read_warc",

@@ -18,6 +18,7 @@ from raypipe.api.grouped import AggregateOrOption, Grouped
 from raypipe.api.row_steps import RowSteps
 from raypipe.api.shard_writes import ShardWrites
 from raypipe.api.side_effects import SideEffects
+from raypipe.api.table_writes import TableWrites
 from raypipe.api.types import FunctionOptions, InYaml, JoinKind, Key, Names, RunOptions, StepOptions
 from raypipe.errors import GraphError, suggest
 from raypipe.functions.captured import Captured
@@ -48,7 +49,7 @@ def _seed(seed: int | None) -> int:
     return int(seed)
 
 
-class Dataset(RowSteps, ArrowStreams, SideEffects, CustomWrites, ShardWrites):
+class Dataset(RowSteps, ArrowStreams, SideEffects, CustomWrites, ShardWrites, TableWrites):
     """Rows that have yet to be computed. A step gives a new dataset, and an action runs one.
 
     Every source and step takes these options:

@@ -8,7 +8,7 @@ from raypipe.data.known import KnownColumns
 from raypipe.driver.recovery.checkpoint import Checkpoint
 from raypipe.driver.scheduling.tasks import Key
 from raypipe.errors import OutputError
-from raypipe.io.sink import Sink, Taken, WriteJob
+from raypipe.io.sink import JobInput, Sink, Taken, WriteJob
 from raypipe.io.source import Planner, Source
 from raypipe.plan.node import Dag
 
@@ -61,9 +61,10 @@ class Outputs:
         planner: Planner,
         columns_into: Callable[[str], KnownColumns],
         taken: Mapping[str, Taken],
+        inputs: Sequence[JobInput],
     ) -> None:
         for name, job in self._jobs.items():
-            job.taken = taken.get(name)
+            job.taken, job.inputs = taken.get(name), inputs
             if name not in self._committed_earlier:
                 messages = [m for _, m in sorted(self._received[name], key=lambda pair: pair[0])]
                 columns = partial(columns_into, name)

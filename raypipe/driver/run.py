@@ -29,7 +29,7 @@ from raypipe.driver.sigterm import stopping_on_sigterm
 from raypipe.errors import GraphError, OutputError, RaypipeError, ResourceError, SourceError
 from raypipe.failures.records import FailureGroup
 from raypipe.io.column_types import TypeClash
-from raypipe.io.sink import Collect, Overtaken, Sink
+from raypipe.io.sink import Collect, JobInput, Overtaken, Sink
 from raypipe.io.source import Read, Source
 from raypipe.io.storage.files import Location, locate, writing
 from raypipe.io.storage.overlaps import Overlaps
@@ -117,7 +117,10 @@ class Run:
     def _take_snapshots(self) -> None:
         for node in self._dag.nodes:
             if isinstance(node.op, Source):
-                self._snapshots[node.name] = self._overlaps.snapshot(node.name, node.op, self.log)
+                taken = self._overlaps.snapshot(node.name, node.op, self.log)
+                self._snapshots[node.name] = taken
+                if isinstance(taken, contextlib.AbstractContextManager):  # a transaction, say
+                    self._exit_stack.enter_context(taken)
 
     def _check_and_plan(self) -> None:
         settings, increment = self._settings, None
@@ -279,7 +282,12 @@ class Run:
         self._overlaps.refuse_loss(self._failed_from, run_metrics.bad_files)
         read = self._plan, self.split_index, run_metrics.unread_splits
         taken = self._increment.taken(*read) if self._increment else {}
-        self._outputs.prepare(self, self._columns_into, taken)
+        inputs = [
+            JobInput(node.op, self._snapshots[node.name], self._failed_from(node.name))
+            for node in self._dag.nodes
+            if isinstance(node.op, Source) and self._outputs.sinks
+        ]
+        self._outputs.prepare(self, self._columns_into, taken, inputs)
         # What failed is on record before the output is visible.
         self._record_failures()
         if run_metrics.failed and self._outputs.sinks:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from raypipe.data import encoding
 from raypipe.data.block import Block, Row
@@ -30,6 +30,14 @@ class Taken:
             raise Overtaken("Another run has written to this output since this one began.")
 
 
+class JobInput(NamedTuple):
+    """One of a job's sources, once all its rows have been run."""
+
+    source: Source
+    snapshot: Any
+    rows_failed: int  # in it, or in the steps that it feeds
+
+
 @dataclass
 class WriteJob:
     """One job's write to one sink.
@@ -44,6 +52,7 @@ class WriteJob:
         driver_state: For the sink's own use on the driver.
         taken: In `prepare` and `commit` of an incremental write, the record to store.
         replays: In a replay, the id of the job whose failed rows these are.
+        inputs: In `prepare` and `commit`, each source with its snapshot and how many rows failed.
 
     Example:
         >>> rp.WriteJob("0123456789ab").state is None
@@ -59,6 +68,7 @@ class WriteJob:
     driver_state: Any = None
     taken: Taken | None = None
     replays: str | None = None
+    inputs: Sequence[JobInput] = ()
 
     def for_workers(self) -> "WriteJob":
         return WriteJob(self.id, self.state)
@@ -197,6 +207,11 @@ class Sink:
     def records_jobs(self) -> bool:
         """False if it keeps nothing, so that `is_committed` cannot tell."""
         return True
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether a job may have only one sink of this `identity`, which records its id once."""
+        return False
 
     @property
     def takes_columns(self) -> bool:

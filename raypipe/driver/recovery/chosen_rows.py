@@ -46,16 +46,19 @@ class ChosenRows(Read):
         return replace(self, source=self.source.for_workers(), lines={})
 
     def snapshot(self, log: Callable[..., None]) -> Any:
-        return self.source.narrowed(self.source.snapshot(log), self.lines)
+        return self.source.snapshot(log)
+
+    def _chosen(self, snapshot: Any) -> Any:
+        return self.source.narrowed(snapshot, self.lines)
 
     def versions(self, snapshot: Any) -> dict[str, Any]:
-        return self.source.versions(snapshot)
+        return self.source.versions(self._chosen(snapshot))
 
     def sizes(self, snapshot: Any) -> list[int]:
-        return self.source.sizes(snapshot)
+        return self.source.sizes(self._chosen(snapshot))
 
     def local_paths(self, snapshot: Any) -> dict[str, str]:
-        return self.source.local_paths(snapshot)
+        return self.source.local_paths(self._chosen(snapshot))
 
     def draw_names(self, splits: Sequence[InputSplit]) -> list[str]:
         return self.source.draw_names(splits)
@@ -71,8 +74,8 @@ class ChosenRows(Read):
 
     def splits(self, scan: Scan) -> Sequence[InputSplit]:
         # All the inputs are planned, since any may decide a column's type.
-        planner, whole = scan.planner, self.source.snapshot(lambda *_, **__: None)
-        planned = self.source.splits(self.source.scan(whole, planner))
+        planner = scan.planner
+        planned = self.source.splits(self.source.scan(scan.snapshot, planner))
         splits = [split for split in planned if key_of(split) in self.lines]
         self._refuse_changes(splits)
         followed = [i for i, split in enumerate(splits[1:]) if split.first_line is None]

@@ -1,6 +1,6 @@
 """The bounds of a Parquet row group's columns, from its footer and from its file's folders."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -28,18 +28,30 @@ def bounds_of(chunk: Any, kind: pa.DataType, rows: int) -> Bounds | None:
     nulls = statistics.null_count if statistics and statistics.has_null_count else None
     if nulls == rows:
         return Bounds(family, has_values=False)
+    has_ends = statistics and statistics.has_min_max
+    return bounds_from(kind, lambda: has_ends and (statistics.min, statistics.max), nulls != 0)
+
+
+def bounds_from(
+    kind: pa.DataType, ends: Callable[[], Any], has_nulls: bool = True
+) -> Bounds | None:
+    """Of a flat column, from a call that gives its lowest and highest value if they are known."""
+    if (family := _family(kind)) is None:
+        return None
     # Statistics leave NaN out.
-    known = Bounds(family, has_nulls=nulls != 0, has_nan=pa.types.is_floating(kind))
-    is_temporal = pa.types.is_temporal(kind)  # and so may have values that Python lacks
-    if not (statistics and statistics.has_min_max):
-        return None if is_temporal else known
+    known = Bounds(family, has_nulls=has_nulls, has_nan=pa.types.is_floating(kind))
+    unbounded = (
+        None if pa.types.is_temporal(kind) else known
+    )  # it may have values that Python lacks
     try:
-        ends = Bounds.between(statistics.min, statistics.max)
+        if not (two := ends()):
+            return unbounded
+        found = Bounds.between(*two)
         if family == "instant":  # which must fit Python's years in any zone
-            ends.low - timedelta(days=1), ends.high + timedelta(days=1)
+            found.low - timedelta(days=1), found.high + timedelta(days=1)
     except _UNREADABLE:
-        return None if is_temporal else known
-    return known._replace(low=ends.low, high=ends.high) if ends.family == family else None
+        return unbounded
+    return known._replace(low=found.low, high=found.high) if found.family == family else None
 
 
 def folder_bounds(values: Mapping[str, pa.Scalar]) -> dict[str, Bounds]:

@@ -68,13 +68,10 @@ class ParquetSource(FileSource):
 
     @contextlib.contextmanager
     def _reader(self, file: File) -> Iterator[Reader]:
-        with file.open() as (stream, _):
-            whole = file.compression or file.size <= _WHOLE_FILE_BYTES
-            source = pa.BufferReader(stream.read()) if whole else stream
-            opened = open_parquet(source)
-            names = opened.schema_arrow.names
+        with opened(file) as (source, parquet):
+            names = parquet.schema_arrow.names
             kept = None if all(map(self._keeps, names)) else list(filter(self._keeps, names))
-            yield Reader(source, opened, kept)
+            yield Reader(source, parquet, kept)
 
     def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         files = [file_of(split) for split in splits if not split.start]
@@ -97,22 +94,13 @@ class ParquetSource(FileSource):
 
     def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
         with self._reader(file_of(split)) as reader:
-            metadata = reader.file.metadata
-            groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-            total = sum(group.total_byte_size + 1 for group in groups)
-            mine, passed, first = [], 0, 0
-            for index, group in enumerate(groups):
-                middle = (2 * passed + group.total_byte_size) * file_of(split).size // (2 * total)
-                if split.start <= middle < split.stop:
-                    mine.append((index, first, group.num_rows))
-                passed += group.total_byte_size + 1
-                first += group.num_rows
+            mine = row_groups_of(split, reader.file.metadata)
             left = total = sum(rows for _, _, rows in mine)
             pruner = _Pruner(self, reader, file_of(split)) if self.filters else None
             for index, first, rows in mine:
                 if pruner and rows and pruner.rules_out(index):
                     left -= rows
-                    yield Chunk(rows, _skipper(pruner.names, context), 1 - left / total)
+                    yield Chunk(rows, skipper(pruner.names, context), 1 - left / total)
                     continue
                 group = RowGroup(reader, index)
                 for offset in range(0, rows, group.batch_rows):
@@ -129,6 +117,29 @@ class ParquetSource(FileSource):
             return block.select(self._shown(block.names()))
 
         return load
+
+
+@contextlib.contextmanager
+def opened(file: File) -> Iterator[tuple[Any, Any]]:
+    """Its bytes, and those as a Parquet file."""
+    with file.open() as (stream, _):
+        whole = file.compression or file.size <= _WHOLE_FILE_BYTES
+        source = pa.BufferReader(stream.read()) if whole else stream
+        yield source, open_parquet(source)
+
+
+def row_groups_of(split: InputSplit, metadata: Any) -> list[tuple[int, int, int]]:
+    """The index, first row and number of rows of each row group that is this split's."""
+    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    total = sum(group.total_byte_size + 1 for group in groups)
+    mine, passed, first = [], 0, 0
+    for index, group in enumerate(groups):
+        middle = (2 * passed + group.total_byte_size) * file_of(split).size // (2 * total)
+        if split.start <= middle < split.stop:
+            mine.append((index, first, group.num_rows))
+        passed += group.total_byte_size + 1
+        first += group.num_rows
+    return mine
 
 
 class _Pruner:
@@ -163,7 +174,7 @@ class _Pruner:
         return bool(self._condition._rules_out(bounds))
 
 
-def _skipper(names: Sequence[str], context: OperatorContext) -> Callable[[int, int], Block]:
+def skipper(names: Sequence[str], context: OperatorContext) -> Callable[[int, int], Block]:
     nothing = Block({name: pa.nulls(0) for name in names}, orig.span(0, 0, 0))
 
     def load(start: int, stop: int) -> Block:

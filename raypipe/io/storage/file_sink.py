@@ -1,6 +1,7 @@
 """The sink that writes a folder of files."""
 
 import copy
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -40,6 +41,18 @@ class FileSink(Operation, Sink):
 
     def named_columns(self, input_index: int = 0) -> Sequence[str]:
         return self.partition_by
+
+    def staged_name(self) -> str:
+        return uuid.uuid4().hex
+
+    def widened(
+        self, written: list[parts.Part], staging: Location, types: ColumnTypes, planner: Planner
+    ) -> list[parts.Part]:
+        """The parts, with those written again whose schema is not the final one."""
+        schema = self.stored_schema(types.types)
+        calls = [(self, staging, part, types) for part in written if part.schema != schema]
+        wide = iter(planner.map(part_writer.widen_part, calls))
+        return [part if part.schema == schema else next(wide) for part in written]
 
     def stored_schema(self, types: Mapping[str, pa.DataType]) -> pa.Schema:
         """The schema of a part: a typed format keeps partition columns in folder names alone."""
@@ -117,10 +130,7 @@ class FileSink(Operation, Sink):
             job.driver_state.refuse_new_columns()
             if schema == NO_COLUMNS:
                 raise SchemaError(f"{job.step} has no column to write, apart from partition_by.")
-            narrow = [index for index, part in enumerate(written) if part.schema != schema]
-            calls = [(self, job.state, written[index], types) for index in narrow]
-            for index, part in zip(narrow, planner.map(part_writer.widen_part, calls)):
-                written[index] = part
+            written = self.widened(written, job.state, types, planner)
         elif self.format.tabular and not types.types:
             known = {n: c.type or pa.null() for n, c in columns().items() if n != OTHERS}
             keys = {name: pa.null() for name in self.partition_by if name not in known}

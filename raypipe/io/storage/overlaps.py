@@ -1,6 +1,6 @@
 """Where a job's inputs, outputs and records share folders, none may destroy or feed another."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from itertools import permutations
 from typing import Any
 
@@ -15,13 +15,16 @@ from raypipe.io.storage.stores import UPLOADED_FOLDER
 
 
 class Overlaps:
-    def __init__(self, sinks: Iterable[Sink]) -> None:
+    def __init__(self, sinks: Collection[Sink]) -> None:
         self._writes = [sink for sink in sinks if isinstance(sink, FileSink)]
         self._records: list[Location] = []
         # By source: the output that it reads and this job replaces, and its files there.
         self._replaced: list[tuple[str, Location, list[File]]] = []
         for write in self._writes:
             _refuse_uploaded(write.folder)
+        for one, other in permutations((sink for sink in sinks if sink.is_exclusive), 2):
+            if one.identity == other.identity:
+                raise GraphError(f"Two writes go to {one.destination()}. Write their union once.")
         for a, b in permutations(self._writes, 2):
             if a.folder.is_within(b.folder):
                 raise GraphError(f"Two outputs overlap: {a.folder.shown} and {b.folder.shown}.")

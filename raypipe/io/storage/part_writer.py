@@ -1,7 +1,6 @@
 """Writing rows as the parts of an output, in its staging folder."""
 
 import contextlib
-import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -223,7 +222,7 @@ class PartWriter(SinkWriter):
 
     def _hold(self, partition: str, data: Any, rows: int, size: int) -> None:
         if partition not in self._open:
-            self._open[partition] = _Open(Part(uuid.uuid4().hex, partition))
+            self._open[partition] = _Open(Part(self._write.staged_name(), partition))
         state = self._open[partition]
         state.held.append(data)
         state.held_bytes += size
@@ -292,14 +291,14 @@ def empty_part(write: "FileSink", staging: Location, schema: pa.Schema) -> Part:
     """A part with no rows, which tells other tools the columns."""
     schema = schema or NO_COLUMNS
     nothing = pa.Table.from_batches([], schema) if write.format.tabular else b""
-    return _written(write, staging, Part(uuid.uuid4().hex, "", schema=schema), [nothing])
+    return _written(write, staging, Part(write.staged_name(), "", schema=schema), [nothing])
 
 
 def widen_part(write: "FileSink", staging: Location, part: Part, types: ColumnTypes) -> Part:
     """Write a part again with the output's final schema."""
     assert part.schema is not None
     target = write.stored_schema(types.types)
-    wide = Part(uuid.uuid4().hex, part.partition, part.rows, 0, target)
+    wide = Part(write.staged_name(), part.partition, part.rows, 0, target)
     with writing(write.folder):
         info = (staging / part.name).info()
         narrow = File(staging / part.name, info.size, info.modified, "", info.version)

@@ -9,8 +9,8 @@ from raypipe.io.storage.listing import Listing
 
 _ICEBERG_METADATA = re.compile(r"\.metadata\.json(?:\.gz)?$")
 _HOW_TO_READ = {
-    "a Delta Lake": "rp.from_arrow(deltalake.DeltaTable(path).to_pyarrow_table())",
-    "an Iceberg": "rp.from_arrow(table.scan().to_arrow()), where table is pyiceberg's",
+    "a Delta Lake": "rp.read_delta(path)",
+    "an Iceberg": "rp.read_iceberg(table), where table is pyiceberg's",
     "a Hudi": 'Spark\'s format("hudi") or the hudi package, and pass the rows to rp.from_arrow',
 }
 

@@ -1,0 +1,148 @@
+"""Reading SQLite, which cannot share a snapshot: one statement copies the rows to a file."""
+
+import contextlib
+import datetime
+import functools
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from raypipe.data import columns as cols
+from raypipe.data import origins as orig
+from raypipe.data.block import Block, Chunk
+from raypipe.data.known import KnownColumn, KnownColumns
+from raypipe.io.source import Planner
+from raypipe.io.tables.sql import source as sql
+from raypipe.io.tables.sql import sqlite
+from raypipe.io.tables.sql.database import SQLITE, Column
+from raypipe.io.tables.sql.source import SPLIT_BYTES, SqlSource, SqlSplit
+from raypipe.operator.context import OperatorContext
+
+# ADBC gives a column the type that holds all its values, and converts the others in silence.
+_CLASSES = {pa.float64(): "real", pa.string(): "text", pa.binary(): "blob"}
+
+
+class _BadText(bytes):
+    pass
+
+
+def _text(data: bytes) -> str | _BadText:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return _BadText(data)
+
+
+def _checked(value: Any) -> Any:
+    return value.decode() if isinstance(value, _BadText) else value
+
+
+def _decoder(column: Column) -> Any:
+    if column.declared == sqlite.JSON:
+        return msgspec.json.decode
+    if column.kind is None or "_" not in column.declared:
+        return None
+    if pa.types.is_time(column.kind):
+        return datetime.time.fromisoformat
+    return lambda value: pa.scalar(value).cast(column.kind).as_py()
+
+
+@dataclass
+class _Range(sql.SplitReader):
+    columns: Sequence[Column]
+    path: str
+    start: int
+    stop: int
+
+    def known_columns(self) -> KnownColumns:
+        return {column.name: KnownColumn() for column in self.columns}
+
+    def chunks(self, source: SqlSource, number: int, context: OperatorContext) -> Iterator[Chunk]:
+        rows = f"FROM rows WHERE rowid > {self.start} AND rowid <= {self.stop}"
+        with sqlite.private_session(self.path, "immutable=1") as session:
+            at_once = {"adbc.sqlite.query.batch_rows": str(self.stop - self.start + 1)}
+            table = session.fetch(f"SELECT * {rows}", at_once)
+        found: list[cols.Column] = []
+        decoders: sql.Decoders = {}
+        with sqlite.Sqlite(self.path, "immutable=1") as plain:
+            plain.connection.text_factory = _text
+            for column, own, array in zip(self.columns, table.schema.names, table.columns):
+                array = array.combine_chunks()
+                if array.null_count == len(array):
+                    found.append(pa.nulls(len(array)))
+                elif _is_exact(array, own, rows, plain):
+                    found.append(array)
+                else:
+                    found.append([value for (value,) in plain.rows(f"SELECT {own} {rows}")])
+                    decoders[column.name] = _checked
+        named = {column.name: values for column, values in zip(self.columns, found)}
+        block = Block(named, orig.span(number, 0, len(table)))
+        yield sql.chunk_of(block, functools.partial(self._finished, decoders, context))
+
+    def _finished(self, decoders: sql.Decoders, context: OperatorContext, block: Block) -> Block:
+        block = sql.decoded(block, decoders, context)
+        for column in self.columns:
+            if decode := _decoder(column):
+                values = block.column(column.name)
+                with contextlib.suppress(pa.ArrowException):
+                    if column.kind is not None and not isinstance(values, list):
+                        block = block.with_columns({column.name: cols.as_type(values, column.kind)})
+                        continue
+                block = sql.decoded(block, {column.name: decode}, context)
+        return block
+
+
+def _is_exact(array: pa.Array, name: str, rows: str, session: sqlite.Sqlite) -> bool:
+    if array.type not in _CLASSES:
+        return True
+    try:
+        array.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    other = f"typeof({name}) <> '{_CLASSES[array.type]}' AND {name} NOTNULL"
+    return not session.rows(f"SELECT 1 {rows} AND {other} LIMIT 1")
+
+
+class Copy(sql.Snapshot):
+    def open(self, source: SqlSource) -> None:
+        database = source.uri.removeprefix(SQLITE)
+        if not os.path.isfile(database):
+            raise FileNotFoundError("there is no such file")
+        with sqlite.Sqlite(database, "mode=rw") as session:
+            query, _ = self.resolve(session, source)
+            session.run(f"CREATE TEMP VIEW raypipe_rows AS {query}")
+            self._columns = session.columns("temp", "raypipe_rows")
+            self.name_columns([column.name for column in self._columns], source)
+            folder = sqlite.scratch_folder(database)
+            self.callback(shutil.rmtree, folder, ignore_errors=True)
+            self._path = Path(folder, "rows")
+            self._path.touch()
+            session.attach(str(self._path), "raypipe")
+            for setting in ("journal_mode", "synchronous"):
+                session.run(f"PRAGMA raypipe.{setting} = OFF")
+            names = ", ".join(f"c{index}" for index in range(len(self._columns)))
+            session.run(f"CREATE TABLE raypipe.rows ({names})")
+            self._count = session.run(f"INSERT INTO raypipe.rows {query}")
+        self.size, self.local_paths = self._path.stat().st_size, {folder: source.uri}
+
+    @functools.cached_property
+    def version(self) -> int:
+        with self._path.open("rb") as file:
+            file.seek(100)  # past the header, which names the library's version
+            digest = hashlib.file_digest(file, "sha256").digest()
+        return sql.short_digest(digest + repr([column[:2] for column in self._columns]).encode())
+
+    def splits(self, source: SqlSource, planner: Planner) -> Iterator[SqlSplit]:
+        step = max(1, self._count * (planner.split_bytes or SPLIT_BYTES // 2) // self.size)
+        for start in range(0, max(1, self._count), step):
+            rows = min(step, self._count - start)
+            reader = _Range(self._columns, str(self._path), start, start + rows)
+            size = self.size * rows // max(1, self._count)
+            yield self.split(reader, size, first_line=start + 1, records=rows)
