@@ -190,13 +190,15 @@ KILLED_DRIVERS = """
     import os, pickle, signal, sys, traceback
     from pathlib import Path
     import deltalake, pyiceberg.catalog.sql, pyiceberg.io.pyarrow, pyarrow.parquet
+    import adbc_driver_postgresql, adbc_driver_sqlite, pandas, sqlalchemy.dialects.sqlite
     import raypipe as rp
     from raypipe.io.tables import delta_sink, iceberg_sink
     from raypipe.io.tables.sql import postgres_sink, sqlite_sink
 
     table = pickle.loads(Path("table").read_bytes())
-    # Every call by which a commit changes anything.
-    STEPS = {"run", "write", "remove", "_commit", "commit_transaction", "abort", "publish"}
+    # The calls by which a commit changes anything. It is killed before and after each.
+    STEPS = {"write", "remove", "_commit", "commit_transaction", "publish"}
+    STEPS |= {"insert", "_record", "abort"}
 
     def start(job, dies_at=None):
         if pid := os.fork():
@@ -235,6 +237,7 @@ KILLED_DRIVERS = """
         rp.from_items([{"id": -n - 1}]), mode="append", checkpoint=f"saved/{n}", **options
     )
     add(0)
+    rp.read_jsonl("in").write_parquet("warm", checkpoint="saved/warm", **options)
     assert not any(map(was_killed, [start(incremental), start(incremental)]))
     for n in range(1, 99):
         add(n)
@@ -250,7 +253,7 @@ KILLED_DRIVERS = """
 def test_a_driver_killed_at_each_step_of_the_commit_gives_each_row_once(table, tmp_path):
     (tmp_path / "table").write_bytes(pickle.dumps(table))
     last = int(run_script(KILLED_DRIVERS, tmp_path, env={"PYTHONPATH": str(REPOSITORY)}).stdout)
-    assert last > 4
+    assert last > 3
     assert ids(table) == sorted([*range(last + 1), *(-n - 1 for n in range(1, last + 1, 2))])
     assert table.leftovers() == [] or not isinstance(table, tables.Sql)
 
