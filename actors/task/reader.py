@@ -12,7 +12,7 @@ from raypipe.actors.task.pipeline import Pipeline
 from raypipe.actors.task.progress import Progress
 from raypipe.actors.task.whole_rows import WholeRows
 from raypipe.data import origins as orig
-from raypipe.data.block import CACHE_ROWS, Block, Chunk
+from raypipe.data.block import VALUE_ROWS, Block, Chunk
 from raypipe.data.origins import INDEX_BITS, INDEX_MASK, place
 from raypipe.errors import RaypipeError, SourceError
 from raypipe.failures.records import message_of, printable
@@ -56,8 +56,8 @@ class TaskReader:
             rows += len(block)
             del block
             self.batch_was_full |= rows >= self.batch_size.rows
-            is_quick = perf_counter() - began < BATCH_SECONDS / 4
-            is_tiny = len(run[-1]) < _TINY_ROWS and rows < CACHE_ROWS and not self.batch_was_full
+            is_quick = perf_counter() - began < BATCH_SECONDS / 2
+            is_tiny = len(run[-1]) < _TINY_ROWS and rows < VALUE_ROWS and not self.batch_was_full
             if not (is_tiny and is_quick) or self._root.limits or self._fixed_rows:
                 yield run, began
                 run, rows = [], 0

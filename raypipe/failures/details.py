@@ -79,13 +79,10 @@ def _is_plain(values: Sequence[Any], depth: int = 0) -> bool:
         return False
     if float in kinds and not all(math.isfinite(v) for v in values if type(v) is float):
         return False
-    if not any(issubclass(kind, dict | list | tuple | set) for kind in kinds):
+    containers = {kind for kind in kinds if issubclass(kind, dict | list | tuple | set)}
+    if not containers:
         return True
-    nested = (
-        value.values() if isinstance(value, dict) else value
-        for value in values
-        if isinstance(value, dict | list | tuple | set)
-    )
+    nested = (v.values() if isinstance(v, dict) else v for v in values if type(v) in containers)
     most = min(MOST_ROW_BYTES * len(values), 1 << 20)  # more would hardly fit anyway
     inner = list(islice(chain.from_iterable(nested), most))
     return depth < 8 and len(inner) < most and _is_plain(inner, depth + 1)

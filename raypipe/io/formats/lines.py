@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -46,13 +47,15 @@ def can_cut(file: File, encoding: str) -> bool:
     return file.compression is None and is_utf8(encoding)
 
 
-@contextlib.contextmanager
-def open_text(file: File, encoding: str) -> Iterator[tuple[IO[bytes], Any]]:
+def open_text(file: File, encoding: str) -> AbstractContextManager[tuple[IO[bytes], Any]]:
     """Like `File.open`, with the content as UTF-8."""
+    return file.open() if is_utf8(encoding) else _transcoded(file, encoding)
+
+
+@contextlib.contextmanager
+def _transcoded(file: File, encoding: str) -> Iterator[tuple[IO[bytes], Any]]:
     with file.open() as (stream, raw):
-        if not is_utf8(encoding):
-            stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
-        yield stream, raw
+        yield pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8"), raw
 
 
 def refuse_utf16(head: bytes) -> None:
@@ -73,7 +76,8 @@ class Lines:
         """The offset just past each line."""
         if not self.data:
             return np.zeros(1, np.int64)
-        return np.flatnonzero(np.frombuffer(self.data, np.uint8) == _NEWLINE) + 1
+        found: orig.Ints = (np.frombuffer(self.data, np.uint8) == _NEWLINE).nonzero()[0]
+        return found + 1
 
 
 def _whole_lines(stream: "_Prefixed") -> Iterator[tuple[bytes, int]]:
@@ -116,6 +120,10 @@ def read_lines(
         check_head(head.removeprefix(codecs.BOM_UTF8))
         lone_cr = b"\r" in head[:-1] and b"\n" not in head[:-2]
         lone_cr = lone_cr and head.count(b"\r") > head.count(b"\r\n")
+        is_all = not (whole or start) and len(head) == file.size == stop <= MOST_RECORD_BYTES
+        if is_all and head.endswith(b"\n") and not lone_cr:  # as for most small files
+            yield Lines(head.removeprefix(codecs.BOM_UTF8), 1.0)
+            return
         position = max(start - 1, 0)
         if start:
             raw.seek(position)
