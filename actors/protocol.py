@@ -37,6 +37,8 @@ class Job:
     block_rows: int | None
     remote: bool  # whether workers are processes that can be lost
     optimize: bool
+    # Of users' functions, by file and first line, as a worker may not have the file.
+    sources: Mapping[tuple[str, int], str] = field(default_factory=dict)
 
 
 class PoisonRow(NamedTuple):
@@ -73,6 +75,8 @@ class TaskSpec:
     sent: Mapping[int, int] = field(default_factory=dict)  # rows already delivered, by edge
     recompute: RecomputeSpec | None = None
     quota: int | None = None  # the rows after which a limit needs no more
+    portion: float = 1.0  # its part of what one worker is likely to get of the stage's input
+    may_compile: bool = True
     track_each_row: bool = False
     poisoned: Mapping[tuple[int, int], PoisonRow] = field(default_factory=dict)  # by step and row
 
@@ -118,6 +122,8 @@ class TaskMetrics:
     lines: dict[int, int] = field(default_factory=dict)  # of the splits read to their end
     parts: dict[int, Any] = field(default_factory=dict)  # each sink's commit message
     left_out: LeftOut | None = None
+    rows_compiled: dict[int, int] = field(default_factory=dict)  # by step, as is the next
+    obstacles: dict[int, str] = field(default_factory=dict)  # to compiling
 
 
 @dataclass
@@ -134,6 +140,7 @@ class TaskResult:
     split_at: int | None = None  # where another worker could take over
     seconds_left: float = 0.0  # at its pace so far, or 0 if that is not known
     lost: int | None = None  # the index in `TaskSpec.handles` of a block that could not be read
+    miscompiled: str | None = None  # a step whose machine code differed from the interpreter
     error: RaypipeError | None = None
 
 

@@ -2,11 +2,13 @@
 
 import contextlib
 import platform
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from time import perf_counter
 from typing import Any, cast
 
 from raypipe.actors.calling.functions import Functions
+from raypipe.actors.calling.payoff import Outlook
 from raypipe.actors.calling.row_loop import RowLoop
 from raypipe.actors.crash_marker import CrashMarker
 from raypipe.actors.generators import Streams
@@ -15,6 +17,7 @@ from raypipe.actors.protocol import AdvanceRequest, Job, Reply, TaskResult, Task
 from raypipe.actors.surroundings import Surroundings
 from raypipe.actors.task.regroup import RegroupRunner
 from raypipe.actors.task.runner import TaskRunner
+from raypipe.compiler.wanted import KernelDiffers
 from raypipe.data import block as blocks
 from raypipe.data import shuffle_block as shuffle_blocks
 from raypipe.data.block import Block
@@ -37,7 +40,8 @@ class Session:
         if isinstance(job, Shipment):
             self._surroundings, self._streams = Surroundings(job), Streams(job.packages)
         self._job: Job = self._surroundings.open() if self._surroundings else cast(Job, job)
-        self._functions = Functions(self._job.optimize)
+        self._functions = Functions(self._job.optimize, self._job.sources)
+        self._outlooks: dict[int, Outlook] = defaultdict(Outlook)  # by stage
         self._tasks: dict[int, tuple[TaskRunner | RegroupRunner, TaskSpec]] = {}
         self._profiler = Profiler()
         self._began = perf_counter()
@@ -80,6 +84,8 @@ class Session:
                     error=RaypipeError("A materialized dataset was lost with its node.")
                 ), {}
             return TaskResult(lost=found), {}
+        except KernelDiffers as difference:
+            return TaskResult(miscompiled=str(difference)), {}
         except RaypipeError as error:
             return TaskResult(error=error), {}
         if not reply[0].done:
@@ -100,10 +106,16 @@ class Session:
                 }
                 self._build([(step, side_inputs)])
 
-        def loop_for(step: StepSpec, record: Callable[[FailureBatch], None]) -> RowLoop:
-            return RowLoop(step, self._functions.of(step), spec, self._marker, record, self._node)
+        outlook = self._outlooks[spec.stage]
+        compiles = (
+            self._job.optimize and spec.may_compile and not (spec.track_each_row or spec.poisoned)
+        )
 
-        return TaskRunner(self._job, spec, loop_for, self._began)
+        def loop_for(step: StepSpec, record: Callable[[FailureBatch], None]) -> RowLoop:
+            built, ahead = self._functions.of(step), outlook if compiles else None
+            return RowLoop(step, built, spec, self._marker, record, self._node, ahead)
+
+        return TaskRunner(self._job, spec, loop_for, self._began, outlook)
 
     def instances(self) -> list[Any]:
         return self._functions.instances()

@@ -6,9 +6,11 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from raypipe.actors.calling.tier import Tier
 from raypipe.data.block import Block
 from raypipe.errors import InitError
 from raypipe.failures.records import describe
+from raypipe.functions.awaited import Awaited
 from raypipe.functions.captured import Captured, is_async
 from raypipe.functions.recompile import is_debugged
 from raypipe.functions.unpacked import Unpacker
@@ -16,6 +18,7 @@ from raypipe.plan.stages import StepSpec
 
 if TYPE_CHECKING:
     from raypipe.actors.calling.asynchronous import EventLoop
+    from raypipe.compiler.captured import Constants
 
 
 @contextlib.contextmanager
@@ -32,12 +35,14 @@ class Built(NamedTuple):
 
     by_role: dict[str, Any]
     unpackers: dict[str, Unpacker]
+    tiers: dict[str, Tier]
 
 
 class Functions:
     """Each step's built functions, by the step's name and the function's role."""
 
-    def __init__(self, optimize: bool) -> None:
+    def __init__(self, optimize: bool, sources: Mapping[tuple[str, int], str]) -> None:
+        self._sources = sources
         self._unpacks = optimize and not is_debugged()  # a debugger should find the row
         self._built: dict[str, Built] = {}
         self._instances: list[tuple[str, Any]] = []
@@ -73,7 +78,19 @@ class Functions:
             for role, taker in takers.items()
             if (use := step.op.row_uses[role])
         }
-        self._built[step.name] = Built(built, unpackers)
+        # A kernel leaves a slow row to the interpreter, but only after a moment.
+        compiles = self._unpacks and (step.options.timeout or 1) >= 1
+        roles = [wanted.role for wanted in step.op.compiles] if compiles else []
+        tiers = {
+            r: Tier(built, self._constants) for r in roles if not isinstance(built[r], Awaited)
+        }
+        self._built[step.name] = Built(built, unpackers, tiers)
+
+    def _constants(self) -> "Constants":
+        from raypipe.compiler.captured import Constants
+
+        functions = [fn for built in self._built.values() for fn in built.by_role.values()]
+        return Constants(functions, self._sources)
 
     def _make(self, step: StepSpec, function: Captured, datasets: dict[str, Any]) -> Any:
         if not function.is_class:

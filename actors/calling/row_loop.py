@@ -10,8 +10,10 @@ import numpy as np
 
 from raypipe.actors import left_out
 from raypipe.actors.calling.caller import Caller
+from raypipe.actors.calling.compiling import Compiling
 from raypipe.actors.calling.failure_site import FailureSite, shown_rows
 from raypipe.actors.calling.functions import Built
+from raypipe.actors.calling.payoff import Outlook
 from raypipe.actors.calling.plain_loops import bites, call_each, call_some, forget_frames
 from raypipe.actors.crash_marker import CrashMarker
 from raypipe.actors.protocol import TaskSpec
@@ -55,6 +57,7 @@ class RowLoop:
         marker: CrashMarker,
         record: Callable[[FailureBatch], None],
         node: str,
+        outlook: Outlook | None,
     ) -> None:
         self._step, self._options, self._functions = step, step.options, functions
         self._caller, self._record, self._node = Caller(step, spec, marker), record, node
@@ -71,6 +74,17 @@ class RowLoop:
         self.left_out: left_out.LeftOut = {}  # since the last flush
         self._sites: dict[tuple[type, Any], FailureSite] = {}
         self._memories: dict[str, bool] = {}
+        self.compiling = Compiling(step, functions.tiers, outlook)
+        self.compiles, self.should_compile = self.compiling.pays, self.compiling.should_compile
+        self.compiled, self.count_compiled = self.compiling.runs, self.compiling.count
+        self.following: Sequence[RowLoop] = ()  # the contexts of the steps that it feeds
+
+    @property
+    def feeds_compiled_code(self) -> bool:
+        return any(
+            after.compiling.is_on if after._step.op.functions else after.feeds_compiled_code
+            for after in self.following
+        )
 
     @property
     def seconds(self) -> float:

@@ -46,6 +46,7 @@ class Pipeline:
                 running.context.most_run_seconds = LONG_BATCH_SECONDS / 2
             children = [self._steps[child] for child in step.children]
             running.children = sorted(children, key=lambda child: child.may_change_rows)
+            running.context.following = [child.context for child in children]
             for edge in (plan.edges[edge] for edge in step.edges):
                 if recompute is None or recompute.slot == edge.id:
                     streams = edge.kind in (EdgeKind.STREAM, EdgeKind.RESULT)
@@ -146,8 +147,12 @@ class Pipeline:
                 self.add_time(running.step, began)
         metrics, self.metrics = self.metrics, TaskMetrics()
         metrics.failures, metrics.left_out = merge_batches(metrics.failures), self.left_out()
-        for running in self._steps.values():
+        for index, running in self._steps.items():
             running.context.left_out.clear()
+            compiling = running.context.compiling
+            metrics.rows_compiled[index], compiling.rows = compiling.rows, 0
+            if compiling.obstacle:
+                metrics.obstacles[index] = compiling.obstacle
         return metrics
 
     def left_out(self) -> LeftOut:
@@ -161,8 +166,9 @@ class Pipeline:
                 running.writer.abandon()
 
     def add_time(self, step: StepSpec, began: float) -> None:
-        seconds = self.metrics.seconds
-        seconds[step.id] = seconds.get(step.id, 0.0) + profiling.charge(step.id, began)
+        seconds, spent = self.metrics.seconds, profiling.charge(step.id, began)
+        seconds[step.id] = seconds.get(step.id, 0.0) + spent
+        self._steps[step.id].context.compiling.seconds += spent
 
     def _flow(self, first: Iterator[tuple[RunningStep, Block] | None]) -> Iterator[None]:
         """Depth first, with a stack, as a chain may be long. Yields after each step's output."""

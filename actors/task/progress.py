@@ -27,6 +27,12 @@ class Progress:
         """The share that this task has passed."""
         return 0.0 if self._first_share is None else self.share - self._first_share
 
+    @property
+    def expected_records(self) -> float:
+        """In the whole input, if the other splits are like this one."""
+        weight = self._weights[min(self.position >> INDEX_BITS, len(self._weights) - 1)]
+        return self._records * self._weight_before[-1] / max(weight, 1e-9)
+
     def scanned(self, records: int, share_of_split: float, seconds: float) -> None:
         """Record how much of the current split has been found, and how long that took."""
         self._scanned_records = max(records, 1)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterator
 from itertools import groupby
 from time import perf_counter
 
+from raypipe.actors.calling.payoff import Outlook
 from raypipe.actors.calling.row_loop import RowLoop
 from raypipe.actors.protocol import (
     PATIENT_ROWS,
@@ -35,6 +36,7 @@ class TaskRunner:
         spec: TaskSpec,
         loop_for: Callable[[StepSpec, Callable[[FailureBatch], None]], RowLoop],
         session_began: float,
+        outlook: Outlook,
     ) -> None:
         self._job, self._spec, self._session_began = job, spec, session_began
         self._pipeline = Pipeline(job, spec, lambda step: loop_for(step, self._record))
@@ -46,6 +48,9 @@ class TaskRunner:
             self._pipeline.show_whole_rows(whole_rows)
         self._reader = TaskReader(job, spec, self._input, self._pipeline, whole_rows)
         self._progress = self._reader.progress
+        self._outlook, progress = outlook, self._progress
+        # Under a limit, most of the input may never be read.
+        self._expected_rows = lambda: 0 if spec.quota else progress.expected_records / spec.portion
         self._buffers = self._pipeline.output_buffers
         for buffer in self._buffers:
             buffer.skip = spec.sent.get(buffer.slot, 0)
@@ -65,6 +70,7 @@ class TaskRunner:
 
     def advance(self, request: AdvanceRequest) -> Reply:
         self._request, self._began, self._reader.stop = request, perf_counter(), request.stop
+        self._outlook.expected_rows = self._expected_rows
         try:
             reply = next(self._replies)
         except BaseException as error:
@@ -134,6 +140,7 @@ class TaskRunner:
         for _, alike in groupby(batch, Block.form) if len(batch) > 1 else [(None, batch)]:
             block = concat(list(alike))
             self._rows += len(block)
+            self._outlook.rows_read += len(block)
             yield from self._replies_during(feed(block))
         # Nothing else here holds these rows, so the next ones take their place in the CPU's cache.
         batch.clear()

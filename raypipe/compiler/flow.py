@@ -6,6 +6,7 @@ variable changes its type in a loop, goes into `Lessons`, and the function is lo
 
 import contextlib
 import functools
+import os
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,10 @@ class Reason(NamedTuple):
     what: str | None  # None if it is the row's values, and not the code
     filename: str
     line: int
+
+    def __str__(self) -> str:
+        what = self.what or "values that it raises for, or that 64 bits cannot hold"
+        return f"{os.path.basename(self.filename)}:{self.line}: {what}" if self.line else what
 
 
 @dataclass

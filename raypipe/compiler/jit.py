@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import threading
+import weakref
 from typing import Any
 
 from raypipe.compiler import ir
@@ -46,16 +47,25 @@ def _optimize(parsed: Any, machine: Any) -> None:
     passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
 
 
+def _close(held: list[Any]) -> None:
+    for one in reversed(held):
+        one.close()
+
+
 class Code:
     """A compiled module, which lasts as long as this object."""
 
     def __init__(self, module: ir.Module) -> None:
         llvm, machine = _llvm(), _machine(1)
-        parsed = llvm.parse_assembly(str(module), llvm.create_context())
+        context = llvm.create_context()
+        # The garbage collector might free the context before what is in it.
+        held = [context, parsed := llvm.parse_assembly(str(module), context)]
+        weakref.finalize(self, _close, held).atexit = False
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
         parsed.verify()
         _optimize(parsed, machine)
         self._engine = llvm.create_mcjit_compiler(parsed, machine)
+        held[1] = self._engine  # it now owns the module
         self._engine.finalize_object()
         self._kept = module.kept
 

@@ -1,7 +1,7 @@
 """A kernel: the loop over a batch's rows, around the code for one row."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,6 +19,7 @@ from raypipe.compiler.lowering import calls, context, separate
 from raypipe.compiler.lowering.context import Lowering
 from raypipe.compiler.native import load_runtime
 from raypipe.compiler.types import Value
+from raypipe.compiler.wanted import OURS
 from raypipe.data import loose
 from raypipe.data.columns import Column
 
@@ -39,15 +40,15 @@ def type_of(column: Column) -> pa.DataType | None:
 
 
 def may_be_absent(column: Column) -> bool:
-    kind = type_of(column)
-    return bool(kind and pa.types.is_union(kind) and loose.ABSENT_FIELD in [f.name for f in kind])
+    return isinstance(column, pa.UnionArray) and loose.ABSENT_FIELD in [f.name for f in column.type]
 
 
 class Inputs:
     """The columns of a batch, as one attempt at a kernel reads them."""
 
-    def __init__(self, slots: Slots, columns: Columns, prepare: Callable[[Column], Column]) -> None:
-        self._slots, self._columns, self._prepare = slots, columns, prepare
+    def __init__(self, slots: Slots, columns: Columns, arrays: Columns) -> None:
+        self._slots, self._columns, self._arrays = slots, columns, arrays
+        self.names = list(columns)
         self.readers: dict[str, Reader] = {}
         self.types: dict[str, pa.DataType | None] = {}
 
@@ -55,7 +56,7 @@ class Inputs:
         if name not in self._columns:
             return t.NO_VALUE
         if name not in self.readers:
-            self.types[name] = type_of(self._prepare(self._columns[name]))
+            self.types[name] = type_of(self._arrays[name])
             self.readers[name] = reader_of(self.types[name], self._slots)
         return self.readers[name].load(cx, index)
 
@@ -67,6 +68,7 @@ class Inputs:
             if name in likely or cx.knows("reads", name)
             else Value(t.Unread(name, may_be_absent(column)))
             for name, column in self._columns.items()
+            if not name.startswith(OURS)
         }
         return cx.new_record(cx.site("the row"), fields)
 
@@ -77,6 +79,8 @@ class Program(Protocol):
     def lower(self, cx: Lowering, inputs: Inputs, index: str) -> None: ...
 
     def results(self, table: Table, columns: Columns, accepted: NDArray[np.bool_]) -> Any: ...
+
+    def agrees(self, results: Any, columns: Columns, read: Collection[str], index: int) -> bool: ...
 
 
 class Run(NamedTuple):
@@ -91,19 +95,20 @@ class Kernel:
         self,
         program: Callable[[writing.Layout], Program],
         columns: Columns,
+        arrays: Columns,
         constants: Constants,
-        prepare: Callable[[Column], Column] = lambda column: column,
     ) -> None:
-        """`prepare` gives a column in the form in which it is read. Raises NotCompiled."""
+        """`arrays` has the columns in the form in which they are read. Raises NotCompiled."""
         load_runtime()
         self._shape = _shape(columns)
 
         def attempt(cx: Lowering) -> None:
             self._slots = Slots()
             self._layout = writing.Layout(self._slots)
-            self._inputs = Inputs(self._slots, columns, prepare)
+            inputs = Inputs(self._slots, columns, arrays)
+            self._readers, self.inputs = inputs.readers, inputs.types
             self._program = program(self._layout)
-            self._define(cx)
+            self._define(cx, inputs)
 
         with jit.LOCK:
             try:
@@ -118,10 +123,8 @@ class Kernel:
                     next((r for r in reversed(self.reasons) if r.what), self.reasons[-1])
                 )
             self._entry = separate.compiled(cx.module).function("kernel")
-        self.inputs = self._inputs.types
-        del self._inputs._columns
 
-    def _define(self, cx: Lowering) -> None:
+    def _define(self, cx: Lowering, inputs: Inputs) -> None:
         self._rows, self._status = self._slots.new(), self._slots.new()
         cx.entry.lines.append("%row = alloca [2 x i64]")
         first, header, following = cx.block, cx.new_block(), cx.new_block()
@@ -136,7 +139,7 @@ class Kernel:
         cx.require(cx.op(f"icmp eq i16 {cx.load('i16', status, index)}, 0"), following.name)
         self._has_results = False
         with contextlib.suppress(PathEnded):
-            self._program.lower(cx, self._inputs, index)
+            self._program.lower(cx, inputs, index)
             cx.do(f"br label %{following.name}")
             self._has_results = True
         for number, block in enumerate(cx.declines.values(), SKIPPED + 1):
@@ -149,19 +152,30 @@ class Kernel:
         cx.do(f"br label %{header.name}\n{writing.FULL}:\nret i64 {index}")
         cx.module.definitions["kernel"] = cx.define("i64 @kernel(ptr noalias %slots)")
 
-    def takes(self, columns: Columns, prepare: Callable[[Column], Column]) -> bool:
+    def takes(self, columns: Columns, arrays: Columns) -> bool:
         return _shape(columns) == self._shape and all(
-            type_of(prepare(columns[name])) == kind for name, kind in self.inputs.items()
+            _is_read_as(type_of(arrays[name]), kind) for name, kind in self.inputs.items()
         )
 
-    def run(self, columns: Columns, read_as: Columns, rows: int, skipped: Any = slice(0)) -> Run:
+    def agrees(self, run: Run, columns: Columns, index: int) -> bool:
+        """Whether the interpreter gives the same for a row that the kernel accepted."""
+        read = [name for name, reader in self._readers.items() if not reader.is_opaque]
+        try:
+            return self._program.agrees(run.results, columns, read, index)
+        except Exception:
+            return False
+
+    def run(self, columns: Columns, arrays: Columns, rows: int, skipped: Any) -> Run:
         """As many of the rows as there is room for, and one at least."""
         while True:
             table, status = Table(self._slots), buffers.zeros(rows, np.uint16)
             status[skipped] = SKIPPED
             try:
-                for name, reader in self._inputs.readers.items():
-                    reader.bind(read_as[name], table)
+                for name, reader in self._readers.items():
+                    is_null = type_of(array := arrays[name]) == pa.null() and self.inputs[name]
+                    reader.bind(
+                        pa.nulls(len(array), self.inputs[name]) if is_null else array, table
+                    )
             except Unreadable:
                 status[:] = SKIPPED
             table.words[self._rows] = rows
@@ -173,6 +187,10 @@ class Kernel:
             elif done:
                 status = status[:done]
                 return Run(status, self._program.results(table, columns, status == 0))
+
+
+def _is_read_as(given: pa.DataType | None, kind: pa.DataType | None) -> bool:
+    return bool(given == kind or (given == pa.null() and kind and not pa.types.is_union(kind)))
 
 
 def _shape(columns: Columns) -> list[tuple[str, bool]]:

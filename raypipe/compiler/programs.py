@@ -1,7 +1,7 @@
 """What kernels do with a row function: keep its value, its truth, its row or its rows."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +15,9 @@ from raypipe.compiler.kernel import Columns, Inputs, call
 from raypipe.compiler.lowering import operators, records, statements
 from raypipe.compiler.lowering.context import Generator, Lowering
 from raypipe.compiler.types import Value
+from raypipe.compiler.verification import are_identical, present, row_at, value_at
 from raypipe.data import columns as cols
+from raypipe.data import loose
 from raypipe.data import origins as orig
 from raypipe.data.columns import Column
 from raypipe.data.origins import Ints
@@ -23,6 +25,8 @@ from raypipe.functions.recompile import innermost
 from raypipe.functions.unpacked import texts_in
 
 Mask = NDArray[np.bool_]
+
+_MOST_ROWS_CHECKED = 16
 
 
 @dataclass(frozen=True)
@@ -35,15 +39,22 @@ class Call:
     def lower(self, cx: Lowering, inputs: Inputs, index: str) -> tuple[Value, dict[str, Value]]:
         """Its result, and the row's fields as they were loaded."""
         if self.inputs is not None:
-            given = [_null_if_absent(cx, inputs.load(cx, name, index)) for name in self.inputs]
+            given = [null_if_absent(cx, inputs.load(cx, name, index)) for name in self.inputs]
             return call(cx, self.fn, *given), {}
-        found = innermost(self.fn)
-        row = inputs.row(cx, index, texts_in(found[0]) if found else ())
+        row = inputs.row(cx, index, self.mentioned())
         fields = cx.fields(row)
         return call(cx, self.fn, row), fields
 
+    def mentioned(self) -> frozenset[str]:
+        found = innermost(self.fn)
+        return texts_in(found[0]) if found else frozenset()
 
-def _null_if_absent(cx: Lowering, value: Value) -> Value:
+    def interpreted(self, columns: Columns, read: Collection[str], index: int) -> Any:
+        row = row_at(columns, read, index)
+        return self.fn(row) if self.inputs is None else self.fn(*map(row.get, self.inputs))
+
+
+def null_if_absent(cx: Lowering, value: Value) -> Value:
     if t.ABSENT not in t.members(value.type):
         return value
     return cx.split(value, lambda one: t.NO_VALUE if one.type is t.ABSENT else one)
@@ -60,6 +71,9 @@ class Verdicts:
 
     def results(self, table: Table, columns: Columns, accepted: Mask) -> Mask:
         return table.arrays[self._flags][: len(accepted)]
+
+    def agrees(self, results: Mask, columns: Columns, read: Collection[str], index: int) -> bool:
+        return bool(results[index]) is bool(self._called.interpreted(columns, read, index))
 
 
 class Values:
@@ -88,6 +102,11 @@ class Values:
         return {
             n: writer.array(table, len(accepted), accepted) for n, writer in self._writers.items()
         }
+
+    def agrees(self, results: Columns, columns: Columns, read: Collection[str], index: int) -> bool:
+        expected = self._called.interpreted(columns, read, index)
+        found = [value_at(column, index) for column in results.values()]
+        return are_identical(found, [expected] if len(found) == 1 else list(expected))
 
 
 class _RowWriter:
@@ -132,6 +151,17 @@ class _RowWriter:
             if sources.get(name) or name in writers
         }
 
+    def row(self, made: Columns, index: int, given: dict[str, Any]) -> dict[str, Any]:
+        """A result, for checking, where `given` is the row that it was made from."""
+        sources = self._sources[0] if self._sources else {}
+        row = {
+            name: given.get(source, loose.ABSENT)
+            if (source := sources.get(name))
+            else value_at(column, index)
+            for name, column in made.items()
+        }
+        return present(row)
+
 
 def _may_be_handed_on(cx: Lowering, value: Value) -> bool:
     is_nested = any(isinstance(part, t.Handle | t.ListOf) for part in t.inside(value.type))
@@ -150,6 +180,10 @@ class Row:
     def results(self, table: Table, columns: Columns, accepted: Mask) -> dict[str, Column]:
         count = len(accepted)
         return self._writer.columns(table, count, accepted, lambda name: columns[name][:count])
+
+    def agrees(self, results: Columns, columns: Columns, read: Collection[str], index: int) -> bool:
+        found = self._writer.row(results, index, row_at(columns, read, index))
+        return are_identical(found, self._called.interpreted(columns, read, index))
 
 
 class Made(NamedTuple):
@@ -194,3 +228,15 @@ class Rows:
             return Made(made, parents, ordinals)
         taker = cols.Taker(np.flatnonzero(matters))  # a row was declined after it had given some
         return Made({n: taker(c) for n, c in made.items()}, parents[matters], ordinals[matters])
+
+    def agrees(self, results: Made, columns: Columns, read: Collection[str], index: int) -> bool:
+        given, (start, stop) = (
+            row_at(columns, read, index),
+            results.parents.searchsorted([index, index + 1]),
+        )
+        expected = list(map(cols.copy_value, self._called.interpreted(columns, read, index)))
+        found = [
+            self._writer.row(results.columns, at, given)
+            for at in range(start, stop)[:_MOST_ROWS_CHECKED]
+        ]
+        return len(expected) == stop - start and are_identical(found, expected[:_MOST_ROWS_CHECKED])

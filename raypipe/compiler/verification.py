@@ -1,6 +1,13 @@
-"""Comparing a kernel's results with the interpreter's."""
+"""Checking a kernel's results against the interpreter's."""
 
+from collections.abc import Collection, Mapping
 from typing import Any
+
+import pyarrow as pa
+
+from raypipe.data import columns as cols
+from raypipe.data import loose
+from raypipe.data.columns import Column
 
 
 def are_identical(a: Any, b: Any) -> bool:
@@ -11,4 +18,32 @@ def are_identical(a: Any, b: Any) -> bool:
         return are_identical(list(a.items()), list(b.items()))
     if type(a) in (list, tuple):
         return len(a) == len(b) and all(map(are_identical, a, b))
-    return repr(a) == repr(b) if type(a) is float else bool(a == b)
+    return repr(a) == repr(b) if type(a) is float else a is b or bool(a == b)
+
+
+def value_at(column: Column, index: int) -> Any:
+    return cols.copy_value(value) if (value := _at(column, index)) is not loose.ABSENT else value
+
+
+def _at(column: Column, index: int) -> Any:
+    return (
+        column[index] if isinstance(column, list) else loose.to_python(column[index : index + 1])[0]
+    )
+
+
+def row_at(columns: Mapping[str, Column], read: Collection[str], index: int) -> dict[str, Any]:
+    """A value that the kernel has not looked at is only its column's name, to save making it."""
+    row = {}
+    for name, column in columns.items():
+        may_be_absent = isinstance(column, pa.UnionArray)
+        if name in read:
+            row[name] = value_at(column, index)
+        else:
+            row[name] = (
+                loose.ABSENT if may_be_absent and _at(column, index) is loose.ABSENT else name
+            )
+    return present(row)
+
+
+def present(row: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in row.items() if value is not loose.ABSENT}

@@ -160,7 +160,9 @@ class DriverLoop:
         elif isinstance(event, Replied):
             if event.result.error:
                 raise event.result.error
-            if event.result.lost is not None:
+            if name := event.result.miscompiled:
+                self._log("machine code differed from Python, and is now off", "warning", step=name)
+            elif event.result.lost is not None:
                 self._log("blocks lost, to be made again", "warning", step=step)
             elif task:
                 self.run_metrics.observe(task, event.result)

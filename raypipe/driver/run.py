@@ -28,6 +28,7 @@ from raypipe.driver.settings import Settings
 from raypipe.driver.sigterm import stopping_on_sigterm
 from raypipe.errors import GraphError, OutputError, RaypipeError, ResourceError, SourceError
 from raypipe.failures.records import FailureGroup
+from raypipe.functions.reached import sources_of
 from raypipe.io.column_types import TypeClash
 from raypipe.io.sink import Collect, JobInput, Overtaken, Sink
 from raypipe.io.source import Read, Source
@@ -40,6 +41,7 @@ from raypipe.monitor.run_name import default_name
 from raypipe.plan.cutting import cut
 from raypipe.plan.node import Dag, annotate
 from raypipe.plan.optimizer import rewrite
+from raypipe.plan.stages import Plan
 from raypipe.support import gc
 
 MOST_RESTARTS = 5
@@ -175,6 +177,7 @@ class Run:
             settings.block_rows,
             remote,
             settings.optimize,
+            _function_sources(plan) if settings.optimize and remote else {},
         )
         shared: dict[str, str] = {}
         for step, source in sources:
@@ -403,3 +406,8 @@ class Run:
         if report.status != "succeeded":
             report.progress = Progress(last.share, None, last.stages)
         return last
+
+
+def _function_sources(plan: Plan) -> dict[tuple[str, int], str]:
+    captured = [f for step in plan.steps if step.op.compiles for f in step.op.functions.values()]
+    return sources_of([one for f in captured for one in (f.target, *f.values.values())])

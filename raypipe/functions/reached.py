@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from raypipe.functions.recompile import nested_code
+from raypipe.functions.recompile import nested_code, source_of
 
 _MOST_ITEMS_SEARCHED = 64  # a larger container is taken to hold data, and no functions
 _SETTING_UP = ("__init__", "__post_init__", "__new__", "__setstate__", "close")
@@ -38,6 +38,13 @@ def reached_by(roots: Iterable[Any]) -> tuple[list[FunctionType], dict[int, set[
             members = ((n, vars(m)[n]) for m in modules for n in mentioned & vars(m).keys())
             waiting = [(n, member) for n, member in members if n not in names[id(member)]]
     return [value for value in found.values() if type(value) is FunctionType], names
+
+
+def sources_of(roots: Iterable[Any]) -> dict[tuple[str, int], str]:
+    """That of each function which they reach, by its file and first line."""
+    codes = [fn.__code__ for fn in reached_by(roots)[0]]
+    found = {(c.co_filename, c.co_firstlineno): source_of(c, c.co_filename) for c in codes}
+    return {place: source for place, source in found.items() if source}
 
 
 def _package(value: Any) -> str:

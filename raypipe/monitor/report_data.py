@@ -48,6 +48,8 @@ class StepStats:
     rows_in_right: int | None = None  # of a join: the part of `rows_in` from its right side
     setup_seconds: float = 0.0  # the part of `seconds` that went on constructors
     hot_lines: list[HotLine] = field(default_factory=list)  # the hottest first
+    compiled_share: float = 0.0  # of `rows_in`, that ran as machine code
+    not_compiled: str | None = None  # the line that prevented it, and what on it
 
     @property
     def rows_in_text(self) -> str:

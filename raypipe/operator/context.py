@@ -1,13 +1,15 @@
 """What a step may ask of the worker that runs it."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raypipe.compiler.wanted import Wanted
 from raypipe.data.block import Block
+from raypipe.data.columns import Column
 from raypipe.data.known import KnownColumns
 from raypipe.data.origins import Ints, Origins
 from raypipe.functions.unpacked import Unpacked
@@ -44,6 +46,24 @@ class OperatorContext(Protocol):
 
     def unpacked(self, role: str, block: Block) -> Unpacked | None:
         """The function in this role, if it can run on this block's columns without dicts."""
+
+    @property
+    def feeds_compiled_code(self) -> bool:
+        """Whether a source's rows go to machine code, which is slow to take anything but Arrow."""
+
+    def compiles(self, seconds_saved_a_row: float) -> bool:
+        """Whether a reader or writer should compile its loop, for the rows that are to come."""
+
+    def should_compile(self, role: str, block: Block, rows: int) -> bool:
+        """Ask once for each call, on so many of these rows. If so, `compiled` may take them."""
+
+    def compiled(
+        self, wanted: Wanted, columns: Mapping[str, Column], rows: int, skipped: Ints
+    ) -> Iterator[tuple[NDArray[np.bool_], Any]] | None:
+        """For one part of the rows after another: which a kernel accepted, and its results."""
+
+    def count_compiled(self, role: str, tried: int, accepted: int) -> None:
+        """Of the step's rows."""
 
     def function(self, role: str) -> Any:
         """The built function that has this role in the step, or None."""

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from raypipe.compiler.wanted import Wanted
 from raypipe.data.block import Block
 from raypipe.data.known import KnownColumns
 from raypipe.functions.analysis import RowUse, analyse
@@ -59,6 +60,11 @@ class Operation:
     def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
         """For each role that is given a row: which argument that is, and what it gives back."""
         return {}
+
+    @property
+    def compiles(self) -> Sequence[Wanted]:
+        """The kernels that it asks for."""
+        return ()
 
     def methods(self, role: str, built: Any) -> dict[str, Any]:
         """The functions, by role, that a built function provides."""

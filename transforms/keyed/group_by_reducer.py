@@ -1,5 +1,6 @@
 """`group_by_reducer`: fold each key's rows with the user's functions."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, groupby
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from raypipe.compiler.wanted import Result, Wanted
 from raypipe.data import block as blocks
 from raypipe.data import columns as cols
 from raypipe.data import origins as orig
@@ -23,8 +25,10 @@ from raypipe.functions.captured import Captured, check_call
 from raypipe.functions.memory import snapshotting
 from raypipe.functions.row_syntax import Gives
 from raypipe.functions.unpacked import Unpacked, unpacked_arguments
+from raypipe.operator import native
 from raypipe.operator.context import Errors, Members, OperatorContext, survivors
 from raypipe.operator.rows import row_batches, with_python_values
+from raypipe.transforms.keyed import native_fold
 from raypipe.transforms.keyed.base import Keyed, with_usable_keys
 from raypipe.transforms.keyed.merging import merger, neutrality_test
 from raypipe.transforms.keyed.oversize import Rows, in_runs
@@ -120,6 +124,11 @@ class GroupByReducer(Keyed):
         key = {"key": (0, Gives.VALUE)} if "key" in self.functions else {}
         return {"reduce": (1, Gives.VALUE), **key}
 
+    @property
+    def compiles(self) -> Sequence[Wanted]:
+        key = [Wanted("key", Result.VALUES, outputs=(KEY,))] * ("key" in self.functions)
+        return [Wanted("reduce", Result.STATE, has_tuple_key=self.tuple_key), *key]
+
     def provider(self, role: str) -> tuple[Captured, str]:
         return (
             super().provider(role) if role in self.functions else (self.functions["reducer"], role)
@@ -153,6 +162,11 @@ class GroupByReducer(Keyed):
             yield with_usable_keys(batch if is_held_whole else batch.compact(), self.keys, context)
 
     def _with_keys(self, block: Block, context: OperatorContext) -> Iterator[Block]:
+        interpret = functools.partial(self._with_interpreted_keys, context=context)
+        finish = functools.partial(native.with_values, interpret=interpret)
+        return native.compiled_or_not(block, context, self.compiles[1], interpret, finish)
+
+    def _with_interpreted_keys(self, block: Block, context: OperatorContext) -> Iterator[Block]:
         unpacked = context.unpacked("key", block)
         fn = unpacked.fn if unpacked else context.function("key")
         fn = snapshotting(fn) if context.has_memory("key") else fn
@@ -214,13 +228,23 @@ class GroupByReducer(Keyed):
             block, indexes = block.take(indexes), np.arange(len(indexes))
         starts = np.cumsum(counts) - counts
         firsts = self._keys_at(block, indexes[starts])
-        keys = self._init_keys(firsts)
         plain = block.only(lambda name: name != KEY) if KEY in self.keys else block
-        unpacked = context.unpacked("reduce", plain)
-        init = init or context.function("init")
-        reduce = unpacked.fn if unpacked else context.function("reduce")
-        members = _members(plain, indexes, counts, unpacked)
-        states, group_errors, row_errors = context.fold(init, reduce, keys, members)
+
+        def interpret(heads: Block, some: Ints, sizes: Ints) -> native_fold.Folded:
+            unpacked = context.unpacked("reduce", plain)
+            reduce = unpacked.fn if unpacked else context.function("reduce")
+            members = _members(plain, some, sizes, unpacked)
+            return context.fold(
+                init or context.function("init"), reduce, self._init_keys(heads), members
+            )
+
+        states, group_errors, row_errors = (
+            interpret(firsts, indexes, counts)
+            if init
+            else native_fold.fold(
+                plain, firsts, indexes, counts, context, self.compiles[0], interpret
+            )
+        )
         if row_errors:
             failed = sorted(row_errors)
             context.reject(

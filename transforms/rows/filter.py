@@ -1,6 +1,7 @@
 """`filter`: keep the rows for which a function or an expression is true."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import GeneratorType
 from typing import Any
@@ -8,10 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from raypipe.compiler.wanted import Result, Wanted
 from raypipe.data.block import Block
 from raypipe.data.columns import to_list
 from raypipe.data.known import KnownColumns, maybe_without_nulls
 from raypipe.errors import wrong_result
+from raypipe.operator import native
 from raypipe.operator.context import OperatorContext
 from raypipe.operator.operation import Step
 from raypipe.transforms.rows.expressions import Expression
@@ -45,7 +48,22 @@ class Filter(ColumnStep):
     def gives_rows(self) -> bool:
         return False
 
+    @property
+    def compiles(self) -> Sequence[Wanted]:
+        return [Wanted("fn", Result.VERDICT, self.inputs)]
+
     def apply(self, block: Block, context: OperatorContext) -> Iterable[Block]:
+        interpret = functools.partial(self._interpret, context=context)
+
+        def finish(batch: Block, accepted: Any, verdicts: Any) -> Iterator[Block]:
+            kept = accepted & verdicts
+            for _, parents in native.interpreted(batch, accepted, interpret):
+                kept[parents] = True
+            yield batch.keep(kept)
+
+        return native.compiled_or_not(block, context, self.compiles[0], interpret, finish)
+
+    def _interpret(self, block: Block, context: OperatorContext) -> Iterable[Block]:
         for verdicts, batch in self.calls(block, context, context.unpacked("fn", block), False):
             yield _keep_true(batch, verdicts, context)
 

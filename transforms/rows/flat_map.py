@@ -1,12 +1,14 @@
 """`flat_map`: one row to any number of rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
 
+from raypipe.compiler.wanted import Result, Wanted
 from raypipe.data import origins as orig
 from raypipe.data.block import VALUE_ROWS, Block, Row, with_categories
 from raypipe.data.columns import chained, value_size
@@ -17,6 +19,7 @@ from raypipe.errors import wrong_result
 from raypipe.functions.awaited import Awaited
 from raypipe.functions.memory import snapshotting
 from raypipe.functions.row_syntax import Gives, Shape
+from raypipe.operator import native
 from raypipe.operator.context import OperatorContext
 from raypipe.operator.operation import Step
 from raypipe.operator.rows import not_a_row, row_batches
@@ -95,7 +98,24 @@ class FlatMap(Step):
     def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
         return {"fn": (0, Gives.ROWS)}
 
+    @property
+    def compiles(self) -> Sequence[Wanted]:
+        return [Wanted("fn", Result.ROWS)]
+
     def apply(self, block: Block, context: OperatorContext) -> Iterable[Block]:
+        interpret = functools.partial(self._interpret, context=context)
+
+        def finish(batch: Block, accepted: Any, results: Any) -> Iterator[Block]:
+            columns, parents, ordinals = results
+            context.leave_out(np.count_nonzero(accepted) - np.count_nonzero(ordinals == 0))
+            origins = orig.siblings(batch.origins.take(parents, 0), ordinals)
+            made = native.Made(columns, origins, np.arange(len(parents)), parents, False)
+            for rows, _ in native.completed(made, batch, accepted, interpret):
+                yield with_categories(rows, batch)
+
+        return native.compiled_or_not(block, context, self.compiles[0], interpret, finish)
+
+    def _interpret(self, block: Block, context: OperatorContext) -> Iterable[Block]:
         unpacked = context.unpacked("fn", block)
         fn, shape = (unpacked.fn, unpacked.shape) if unpacked else (context.function("fn"), None)
         if context.has_memory("fn") and not isinstance(fn, Awaited):

@@ -1,16 +1,19 @@
 """`map`: one row to one row, or some columns to others."""
 
+import functools
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from raypipe.compiler.wanted import Result, Wanted
 from raypipe.data.block import VALUE_ROWS, Block, with_categories
 from raypipe.data.known import KnownColumns, maybe_without_nulls, untyped
 from raypipe.data.tensors import Tensor
 from raypipe.functions.memory import snapshotting
 from raypipe.functions.row_syntax import Gives
 from raypipe.functions.unpacked import Unpacked
+from raypipe.operator import native
 from raypipe.operator.context import Calls, OperatorContext
 from raypipe.operator.operation import Step
 from raypipe.operator.rows import check_rows, row_batches
@@ -116,7 +119,30 @@ class Map(ColumnStep):
     def row_takers(self) -> Mapping[str, tuple[int, Gives]]:
         return {"fn": (0, Gives.ROW)} if self.outputs is None else super().row_takers()
 
+    @property
+    def compiles(self) -> Sequence[Wanted]:
+        if self.outputs is None:
+            return [Wanted("fn", Result.ROW, self.inputs)]
+        has_tensors = any(self.outputs.values())
+        return (
+            [] if has_tensors else [Wanted("fn", Result.VALUES, self.inputs, tuple(self.outputs))]
+        )
+
     def apply(self, block: Block, context: OperatorContext) -> Iterable[Block]:
+        interpret = functools.partial(self._interpret, context=context)
+
+        def finish(batch: Block, accepted: Any, columns: dict[str, Any]) -> Iterable[Block]:
+            if self.outputs is not None:
+                return native.with_values(batch, accepted, columns, interpret)
+            made = native.Made.for_each(batch, accepted, columns)
+            whole = native.completed(made, batch, accepted, interpret)
+            return (with_categories(rows, batch) for rows, _ in whole)
+
+        if not self.compiles:
+            return interpret(block)
+        return native.compiled_or_not(block, context, self.compiles[0], interpret, finish)
+
+    def _interpret(self, block: Block, context: OperatorContext) -> Iterable[Block]:
         unpacked = context.unpacked("fn", block)
         for results, batch in self.calls(block, context, unpacked):
             if unpacked and unpacked.shape:

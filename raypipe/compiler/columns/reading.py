@@ -43,6 +43,7 @@ class Reader:
     """As it stands, it reads only whether a value is null."""
 
     is_cheap = True  # whether a value is loaded even where it is null, to save a branch
+    is_opaque = False  # whether it does not even tell that
 
     def __init__(self, kind: pa.DataType, slots: Slots) -> None:
         self.kind = kind
@@ -89,7 +90,7 @@ def _bit(cx: Lowering, bits: str, place: str) -> Value:
 
 class _Nothing(Reader):
     def __init__(self, value: Value) -> None:
-        self._value = value
+        self._value, self.is_opaque = value, isinstance(value.type, t.Opaque)
 
     def bind(self, array: Any, table: Table) -> None:
         pass

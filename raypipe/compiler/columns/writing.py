@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from raypipe.compiler import buffers
 from raypipe.compiler import types as t
+from raypipe.compiler.columns.from_python import is_plain_key
 from raypipe.compiler.columns.slots import Slots, Table, read
 from raypipe.compiler.lowering import calls, intrinsics, records
 from raypipe.compiler.lowering.context import Lowering
@@ -202,7 +203,7 @@ class Fields(Member):
 def _parts(cx: Lowering, value: Value) -> dict[str, Value]:
     if records.is_record(value.type):
         fields = cx.fields(value)
-        return cx.decline() if any(name.startswith(("\0", "__")) for name in fields) else fields
+        return fields if all(map(is_plain_key, fields)) else cx.decline()
     assert isinstance(value.type, t.TupleOf)
     if value.type.cls is tuple:
         return {f"{loose.TUPLE_PREFIX}{at}": item for at, item in enumerate(value.items())}

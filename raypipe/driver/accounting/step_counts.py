@@ -20,7 +20,6 @@ from raypipe.plan.stages import Plan
 MOST_HOT_LINES = 5
 _LEAST_SAMPLED_SECONDS = 0.2  # about ten samples
 _LEAST_HOT_SHARE = 0.02
-# Each row that enters these is given on, fails or is dropped.
 
 
 @dataclass
@@ -31,11 +30,15 @@ class Counts:
     rows_out: Counter[int] = field(default_factory=Counter)
     seconds: Counter[int] = field(default_factory=Counter)
     left_out: LeftOut = field(default_factory=dict)
+    rows_compiled: Counter[int] = field(default_factory=Counter)
+    obstacles: dict[int, str] = field(default_factory=dict)
 
     def add(self, one: "TaskMetrics | Counts") -> None:
         self.rows_in.update(one.rows_in)
         self.rows_out.update(one.rows_out)
         self.seconds.update(one.seconds)
+        self.rows_compiled.update(one.rows_compiled)
+        self.obstacles |= one.obstacles
         left_out.merge(self.left_out, getattr(one, "left_out", None) or {})
 
     def plus(self, metrics: Iterable[TaskMetrics]) -> "Counts":
@@ -109,6 +112,8 @@ def step_stats(
         found.hot_lines = timings.hot_lines(ids) if op.functions else []
         taking = [s for s in steps if s.sends is not None or not isinstance(op, Exchange)]
         found.rows_in = sum(counts.rows_in[step.id] for step in taking)
+        found.compiled_share = sum(counts.rows_compiled[i] for i in ids) / max(found.rows_in, 1)
+        found.not_compiled = next(filter(None, map(counts.obstacles.get, ids)), None)
         if isinstance(op, Source):
             found.rows_in = found.rows_out + found.rows_failed
         elif any(step.sends == 1 for step in taking):

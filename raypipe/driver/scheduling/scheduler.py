@@ -46,6 +46,7 @@ class Scheduler:
         self._workers = Workers(plan.pools)
         self._crashes = Crashes(plan)
         self._first_failure: events.BudgetExceeded | None = None
+        self._may_compile = True
         self._attempt_ids = count()
         self._checks_invariants = invariants.are_checked()
         # Later stages go first, which keeps queues short.
@@ -125,6 +126,10 @@ class Scheduler:
         execution, result = self.execution, reply.result
         worker, task = self._workers.by_id[reply.worker], self._workers.vacate(reply.worker)
         if task.status is TaskStatus.CANCELLED:
+            return
+        if result.miscompiled:
+            self._may_compile = False
+            execution.requeue(task)
             return
         if result.lost is not None:
             self._crashes.record_lost_input(task)
@@ -273,6 +278,8 @@ class Scheduler:
         }
         spec.sent, spec.poisoned = dict(task.sent), self._crashes.poisoned
         spec.track_each_row = task.track_each_row or task.stage in self._crashes.suspect_stages
+        spec.may_compile = self._may_compile
+        spec.portion = min(1.0, source.weight * execution.workers[state.stage.pool]) or 1.0
         limits = execution.plan.root(task.stage).limits
         if block := task.recomputes:
             rows = None if block.reaches_stop else block.output.rows

@@ -1,0 +1,78 @@
+"""One step's use of machine code in one task."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raypipe.actors.calling import payoff
+from raypipe.actors.calling.tier import Tier
+from raypipe.compiler.wanted import KernelDiffers, Wanted
+from raypipe.data.block import Block
+from raypipe.data.origins import Ints
+from raypipe.plan.stages import StepSpec
+
+
+class Compiling:
+    """With no `outlook`, the task runs no machine code."""
+
+    def __init__(
+        self, step: StepSpec, tiers: Mapping[str, Tier], outlook: payoff.Outlook | None
+    ) -> None:
+        self._step, self._tiers, self._outlook = step, tiers if outlook else {}, outlook
+        self.seconds = 0.0  # all that the step has spent in this task
+        self.rows = 0  # that ran as machine code, since the last flush
+        self._seconds_at_last_block: dict[str, float] = {}
+        self._has_run: set[str] = set()
+        self._rows_at_last_question = outlook.rows_read if outlook else 0
+
+    @property
+    def is_on(self) -> bool:
+        return any(tier.is_on for tier in self._tiers.values())
+
+    @property
+    def obstacle(self) -> str | None:
+        return next((tier.obstacle for tier in self._tiers.values() if tier.obstacle), None)
+
+    def pays(self, seconds_saved_a_row: float) -> bool:
+        if (outlook := self._outlook) is None:
+            return False
+        if self._step.id not in outlook.compiled_steps:
+            rows, self._rows_at_last_question = (
+                outlook.rows_read - self._rows_at_last_question,
+                outlook.rows_read,
+            )
+            if payoff.pays(seconds_saved_a_row, outlook.rows_ahead, rows, is_for_one_run=False):
+                outlook.compiled_steps.add(self._step.id)
+        return self._step.id in outlook.compiled_steps
+
+    def should_compile(self, role: str, block: Block, rows: int) -> bool:
+        if self._outlook is None or (tier := self._tiers.get(role)) is None:
+            return False
+        if role in self._seconds_at_last_block:
+            tier.note_time(self.seconds - self._seconds_at_last_block[role])
+        self._seconds_at_last_block[role] = self.seconds
+        return tier.should_run(rows, lambda: _is_arrow(block), self._outlook)
+
+    def runs(
+        self, wanted: Wanted, columns: Mapping[str, Any], rows: int, skipped: Ints
+    ) -> Iterator[tuple[NDArray[np.bool_], Any]] | None:
+        is_first = wanted.role not in self._has_run
+        self._has_run.add(wanted.role)
+        runs = self._tiers[wanted.role].runs(wanted, columns, rows, skipped, is_first)
+        return None if runs is None else self._naming_the_step(runs)
+
+    def _naming_the_step(self, runs: Iterator[Any]) -> Iterator[tuple[NDArray[np.bool_], Any]]:
+        try:
+            yield from ((run.status == 0, run.results) for run in runs)
+        except KernelDiffers:
+            raise KernelDiffers(self._step.name) from None
+
+    def count(self, role: str, tried: int, accepted: int) -> None:
+        self._tiers[role].count(tried, accepted)
+        self.rows += accepted if role == self._step.op.compiles[0].role else 0
+
+
+def _is_arrow(block: Block) -> bool:
+    return block.is_columnar and not any(isinstance(c, list) for c in block.columns().values())

@@ -1,0 +1,94 @@
+"""When a function runs as machine code: it starts in the interpreter, and may go back to it."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from raypipe.actors.calling import payoff
+from raypipe.compiler.wanted import Wanted
+from raypipe.data.origins import Ints
+
+if TYPE_CHECKING:
+    from raypipe.compiler.captured import Constants
+    from raypipe.compiler.function import CompiledFunction
+    from raypipe.compiler.kernel import Run
+
+_TIMED_ROWS, _TIMED_SECONDS = 500, 0.01  # a smaller batch shows mostly its fixed cost
+_TRIAL_ROWS = 4_000
+_FIRST_CHECKS, _ROWS_BETWEEN_CHECKS = 8, 20_000
+
+
+class Tier:
+    """One function's state in one worker, for a whole run."""
+
+    def __init__(self, functions: Mapping[str, Any], constants: Callable[[], "Constants"]) -> None:
+        self._functions, self._constants = functions, constants
+        self._compiled: CompiledFunction | None = None
+        self.obstacle: str | None = None  # why it is not compiled, once that is final
+        self._is_off = False
+        self.is_on = False  # once it is, a source gives Arrow if it can
+        self._seconds_a_row = [math.inf, math.inf]  # the least: interpreted, and compiled
+        self._last_rows, self._last_was_compiled = 0, False
+        self._rows = self._rows_compiled = self._rows_tried = self._unchecked_rows = 0
+
+    def note_time(self, seconds: float) -> None:
+        """What the step has spent since it was given the batch before."""
+        if self._last_rows >= _TIMED_ROWS or (self._last_rows and seconds > _TIMED_SECONDS):
+            least = self._seconds_a_row[self._last_was_compiled]
+            self._seconds_a_row[self._last_was_compiled] = min(least, seconds / self._last_rows)
+
+    def should_run(self, rows: int, is_arrow: Callable[[], bool], outlook: payoff.Outlook) -> bool:
+        self._rows += rows
+        self._last_rows, self._last_was_compiled = rows, False
+        if self._compiled and self._rows_tried >= _TRIAL_ROWS and not payoff.is_forced():
+            self._review(self._compiled)
+        if self._is_off or self.is_on:
+            return self.is_on
+        ahead = outlook.rows_ahead * self._rows / max(outlook.rows_read, 1)
+        each = self._seconds_a_row[0]
+        self.is_on = payoff.pays(each if each < math.inf else 0.0, ahead, rows)
+        # The next block may come in another form, which would need a kernel of its own.
+        return self.is_on and (is_arrow() or payoff.is_forced())
+
+    def _review(self, compiled: "CompiledFunction") -> None:
+        interpreted, natively = self._seconds_a_row
+        if 2 * self._rows_compiled < self._rows_tried:
+            self._stop(str(compiled.declined.most_common(1)[0][0]))
+        elif compiled.converts and interpreted < natively < math.inf:
+            self._stop(None)
+
+    def _stop(self, obstacle: str | None) -> None:
+        self._compiled, self.obstacle = None, obstacle
+        self.is_on, self._is_off = False, True
+
+    def runs(
+        self, wanted: Wanted, columns: Mapping[str, Any], rows: int, skipped: Ints, is_first: bool
+    ) -> "Iterator[Run] | None":
+        """`is_first` is for a task's first batch, of which more rows are checked."""
+        from raypipe.compiler.function import CompiledFunction
+        from raypipe.compiler.kernel import NotCompiled
+
+        is_new = self._compiled is None
+        self._unchecked_rows += rows
+        checks = _FIRST_CHECKS if is_first else int(self._unchecked_rows >= _ROWS_BETWEEN_CHECKS)
+        self._unchecked_rows *= not checks
+        try:
+            self._compiled = self._compiled or CompiledFunction(
+                wanted, self._functions, self._constants()
+            )
+            runs = self._compiled.runs(columns, rows, skipped, checks)
+        except NotCompiled as refusal:
+            self._stop(str(refusal.reason))
+            return None
+        except Exception as error:  # a fault of the compiler's must not cost the job
+            if os.environ.get("RAYPIPE_CHECK_INVARIANTS"):
+                raise
+            self._stop(f"the compiler failed with {type(error).__name__}: {error!s:.200}")
+            return None
+        self._last_rows, self._last_was_compiled = 0 if is_new else rows, True
+        return runs
+
+    def count(self, tried: int, accepted: int) -> None:
+        self._rows_tried += tried
+        self._rows_compiled += accepted

@@ -1,0 +1,102 @@
+"""One function's kernels: one for each set of column types that it meets."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from raypipe.compiler import folding, programs
+from raypipe.compiler.captured import Constants
+from raypipe.compiler.columns.from_python import as_array
+from raypipe.compiler.columns.writing import Layout
+from raypipe.compiler.flow import Reason
+from raypipe.compiler.kernel import Columns, Kernel, NotCompiled, Program, Run
+from raypipe.compiler.wanted import OF_GROUP, KernelDiffers, Result, Wanted
+from raypipe.data.origins import Ints
+
+_MOST_KERNELS = 8
+
+
+def program_for(wanted: Wanted, functions: Mapping[str, Any], layout: Layout) -> Program:
+    called = programs.Call(functions[wanted.role], wanted.inputs)
+    match wanted.result:
+        case Result.VERDICT:
+            return programs.Verdicts(called, layout)
+        case Result.VALUES:
+            return programs.Values(called, wanted.outputs, layout)
+        case Result.STATE:
+            return folding.States(functions["init"], called, wanted.has_tuple_key, layout)
+    return (programs.Row if wanted.result is Result.ROW else programs.Rows)(called, layout)
+
+
+class _AsArrays(dict[str, Any]):
+    """Only the columns that are read are converted."""
+
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+
+    def __missing__(self, name: str) -> Any:
+        return self.setdefault(name, as_array(self._columns[name]))
+
+
+class CompiledFunction:
+    def __init__(self, wanted: Wanted, functions: Mapping[str, Any], constants: Constants) -> None:
+        self._wanted, self._constants = wanted, constants
+        self._program = functools.partial(program_for, wanted, functions)
+        self._kernels: list[Kernel] = []
+        self.declined: Counter[Reason] = Counter()
+        self.converts = False  # whether its last input had to be made from Python's objects
+
+    def runs(self, columns: Columns, rows: int, skipped: Ints, checks: int) -> Iterator[Run]:
+        """For one part of the rows after another. Raises NotCompiled before it gives any."""
+        if self._constants.have_changed():
+            raise NotCompiled(Reason("a captured value that changed during the run", "", 0))
+        arrays = _AsArrays(columns)
+        kernel = self._kernel_for(columns, arrays)
+        self.converts = any(isinstance(columns[name], list) for name in kernel.inputs)
+        return self._runs(
+            kernel, columns, {n: arrays[n] for n in kernel.inputs}, rows, skipped, checks
+        )
+
+    def _runs(
+        self,
+        kernel: Kernel,
+        columns: Columns,
+        arrays: Columns,
+        rows: int,
+        skipped: Ints,
+        checks: int,
+    ) -> Iterator[Run]:
+        while rows:
+            run = kernel.run(columns, arrays, rows, skipped)
+            accepted = np.flatnonzero(run.status == 0)
+            for index in accepted[:checks].tolist():
+                if not kernel.agrees(run, columns, index):
+                    raise KernelDiffers
+            if len(accepted) < len(run.status):
+                counts = np.bincount(run.status).tolist()
+                for reason, count in zip(kernel.reasons[1:], counts[1:]):
+                    self.declined[reason] += count
+            done = len(run.status)
+            yield run
+            rows, skipped, checks = rows - done, skipped[skipped >= done] - done, min(checks, 1)
+            columns, arrays = (
+                (self._after(some, done) for some in (columns, arrays)) if rows else ({}, {})
+            )
+
+    def _after(self, columns: Columns, done: int) -> Columns:
+        is_fold = self._wanted.result is Result.STATE
+        return {
+            n: c if is_fold and not n.startswith(OF_GROUP) else c[done:] for n, c in columns.items()
+        }
+
+    def _kernel_for(self, columns: Columns, arrays: Columns) -> Kernel:
+        for kernel in self._kernels:
+            if kernel.takes(columns, arrays):
+                return kernel
+        if len(self._kernels) == _MOST_KERNELS:
+            raise NotCompiled(Reason("columns whose types keep changing", "", 0))
+        self._kernels.append(Kernel(self._program, columns, arrays, self._constants))
+        return self._kernels[-1]

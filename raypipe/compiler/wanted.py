@@ -1,0 +1,29 @@
+"""What a step asks of the compiler. Importing this loads none of it."""
+
+import enum
+from typing import NamedTuple
+
+# Columns that are no part of the row. Those of a group have a value for each group.
+OURS = "\0kernel "
+OF_GROUP, ORDER = f"{OURS}group ", f"{OURS}order"
+GROUP_START, GROUP_STOP, GROUP_KEY = (f"{OF_GROUP}{part}" for part in ("start", "stop", "key"))
+
+
+class Result(enum.Enum):
+    VERDICT = "the truth of what the function gives"
+    VALUES = "a value for each output"
+    ROW = "the row that it gives"
+    ROWS = "the rows that it gives"
+    STATE = "a reducer's state for each group"
+
+
+class Wanted(NamedTuple):
+    role: str
+    result: Result
+    inputs: tuple[str, ...] | None = None  # None if the function takes the row
+    outputs: tuple[str, ...] = ()
+    has_tuple_key: bool = False
+
+
+class KernelDiffers(BaseException):
+    """Machine code gave another result than the interpreter. No handler of rows may catch it."""

@@ -1,0 +1,68 @@
+"""Folding groups in machine code, and those that it declines in the interpreter."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from raypipe.compiler.wanted import GROUP_KEY, GROUP_START, GROUP_STOP, ORDER, Wanted
+from raypipe.data import columns as cols
+from raypipe.data import loose
+from raypipe.data.block import Block
+from raypipe.data.buffers import from_indexes
+from raypipe.data.origins import Ints
+from raypipe.operator.context import Errors, OperatorContext
+from raypipe.operator.native import arrays_of
+
+# Each group's state, the errors of `init` by group, and those of `reduce` by place in `indexes`.
+Folded = tuple[list[Any], Errors, Errors]
+
+_PROBE_ROWS = 16
+
+
+def fold(
+    block: Block,
+    heads: Block,
+    indexes: Ints,
+    counts: Ints,
+    context: OperatorContext,
+    wanted: Wanted,
+    interpret: Callable[[Block, Ints, Ints], Folded],
+) -> Folded:
+    """`heads` has the groups' keys, and `indexes` their rows, one group after another."""
+    found = context.should_compile(wanted.role, block, len(indexes)) and arrays_of(block, None)
+    runs = found and context.compiled(wanted, *_groups(*found, heads, indexes, counts))
+    if not runs:
+        return interpret(heads, indexes, counts)
+    masks, arrays = zip(*runs)
+    accepted, states = np.concatenate(masks)[1:], cols.chained(map(loose.to_python, arrays))[1:]
+    context.count_compiled(wanted.role, len(indexes), int(counts[accepted].sum()))
+    if accepted.all():
+        return states, {}, {}
+    groups, places = np.flatnonzero(~accepted), np.flatnonzero(np.repeat(~accepted, counts))
+    others, group_errors, row_errors = interpret(
+        heads.take(groups), indexes[places], counts[groups]
+    )
+    for group, state in zip(groups.tolist(), others):
+        states[group] = state
+    return (
+        states,
+        {int(groups[index]): error for index, error in group_errors.items()},
+        {int(places[index]): error for index, error in row_errors.items()},
+    )
+
+
+def _groups(
+    arrays: dict[str, Any], odd: Ints, heads: Block, indexes: Ints, counts: Ints
+) -> tuple[dict[str, Any], int, Ints]:
+    """The first is only the start of a group, so that it is short enough to be checked."""
+    stops = np.cumsum(counts)
+    starts = np.append(0, stops - counts)
+    stops = np.append(min(stops[0], _PROBE_ROWS), stops)
+    keys = heads.take(np.append(0, np.arange(len(heads)))).columns().values()
+    ours = {GROUP_START: starts, GROUP_STOP: stops, ORDER: indexes}
+    columns = {name: from_indexes(numbers) for name, numbers in ours.items()}
+    columns |= {f"{GROUP_KEY}{number}": column for number, column in enumerate(keys)}
+    odd_before = np.append(0, np.cumsum(np.isin(indexes, odd))) if len(odd) else None
+    skipped = odd if odd_before is None else np.flatnonzero(odd_before[stops] > odd_before[starts])
+    return arrays | columns, len(starts), skipped
