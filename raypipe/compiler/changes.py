@@ -129,7 +129,7 @@ class Changes:
                 self._passed(name, above.func, path)
             case ast.Starred():
                 exposed.add((*path, _ANY))
-            case ast.Dict() if (None, node) in zip(parent.keys, parent.values):
+            case ast.Dict() if (None, node) in list[Any](zip(parent.keys, parent.values)):
                 exposed.add((*path, _ANY))
             case _ if not isinstance(parent, _ONLY_LOOKING | ast.comprehension):
                 exposed.add(path)

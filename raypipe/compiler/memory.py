@@ -239,6 +239,7 @@ class Memory(Flow):
             raise ValueError("too many levels")
         types, words, texts, text_places = list[Type](), list[int](), bytearray(), list[int]()
         for item in items:
+            of: Type
             if type(item) in (str, bytes):
                 data = item.encode() if type(item) is str else item
                 size = len(data) << 1 | item.isascii() if type(item) is str else len(data)

@@ -157,7 +157,11 @@ class Fixed(Type):
     def stand_in(self) -> Type | None:
         """An immutable object as its stand-in, with constant fields."""
         for stand_in, original in STAND_INS.items():
-            if type(self.value) is original and original.__hash__ and hasattr(stand_in, "of"):
+            if (
+                type(self.value) is original
+                and issubclass(original, Hashable)
+                and hasattr(stand_in, "of")
+            ):
                 try:
                     return constant(stand_in.of(self.value)).type
                 except (ValueError, OverflowError):

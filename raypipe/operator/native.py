@@ -56,7 +56,7 @@ def compiled_or_not(
         yield from interpret(block)
     start = 0
     for accepted, results in runs or ():
-        context.count_compiled(wanted.role, len(accepted), np.count_nonzero(accepted))
+        context.count_compiled(wanted.role, len(accepted), int(np.count_nonzero(accepted)))
         yield from finish(block.slice(start, start + len(accepted)), accepted, results)
         start += len(accepted)
 

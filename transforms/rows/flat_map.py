@@ -107,7 +107,7 @@ class FlatMap(Step):
 
         def finish(batch: Block, accepted: Any, results: Any) -> Iterator[Block]:
             columns, parents, ordinals = results
-            context.leave_out(np.count_nonzero(accepted) - np.count_nonzero(ordinals == 0))
+            context.leave_out(int(np.count_nonzero(accepted) - np.count_nonzero(ordinals == 0)))
             origins = orig.siblings(batch.origins.take(parents, 0), ordinals)
             made = native.Made(columns, origins, np.arange(len(parents)), parents, False)
             for rows, _ in native.completed(made, batch, accepted, interpret):

@@ -16,7 +16,7 @@ from raypipe.compiler import annotations, sources
 from raypipe.compiler import types as t
 from raypipe.compiler.lowering import expressions, intrinsics, names, separate, statements
 from raypipe.compiler.lowering.context import Closure, Frame, Generator, Keywords, Lowering, Method
-from raypipe.compiler.runtime import declaring
+from raypipe.compiler.runtime import declaring, primitives
 from raypipe.compiler.types import Value
 from raypipe.functions.recompile import Definition
 
@@ -330,4 +330,4 @@ def implemented(
 
 
 def _own_constant(value: Any) -> Value:
-    return t.NOT_SET if value is intrinsics.primitives.ABSENT else t.constant(value)
+    return t.NOT_SET if value is primitives.ABSENT else t.constant(value)

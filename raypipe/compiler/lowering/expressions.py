@@ -10,7 +10,7 @@ from raypipe.compiler import sources
 from raypipe.compiler import types as t
 from raypipe.compiler.flow import Label, PathEnded
 from raypipe.compiler.lowering import calls, names, operators, records, statements
-from raypipe.compiler.lowering.context import Frame, Generator, Lowering
+from raypipe.compiler.lowering.context import Frame, Generator, Keywords, Lowering
 from raypipe.compiler.runtime import sequences
 from raypipe.compiler.types import Value
 
@@ -122,7 +122,7 @@ def _frozen(node: ast.expr) -> frozenset[Any]:
 
 
 def _call(cx: Lowering, node: ast.Call) -> Value:
-    callee, arguments, keywords = lower(cx, node.func), each(cx, node.args), {}
+    callee, arguments, keywords = lower(cx, node.func), each(cx, node.args), Keywords()
     for keyword in node.keywords:
         value = lower(cx, keyword.value)
         more = {keyword.arg: value} if keyword.arg else records.as_keywords(cx, value)

@@ -4,7 +4,7 @@ import inspect
 import typing
 from collections.abc import Callable, Sequence
 from types import UnionType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -17,15 +17,16 @@ from raypipe.compiler.runtime import primitives, tables
 from raypipe.compiler.types import Value
 
 _Emit = Callable[..., Value | None]
+_E = TypeVar("_E", bound=_Emit)
 INTRINSICS: dict[Any, tuple[_Emit, str]] = {}
 _MASK = f"<{primitives.MASK_BYTES} x i8>"
 _MOST_NUMBER_BYTES = 400
 
 
-def _intrinsic(original: Any, takes: str) -> Callable[[_Emit], _Emit]:
+def _intrinsic(original: Any, takes: str) -> Callable[[_E], _E]:
     """`takes` has a letter for each argument: as Given, of One type, or that in Registers."""
 
-    def declare(emit: _Emit) -> _Emit:
+    def declare(emit: _E) -> _E:
         INTRINSICS[original] = emit, takes
         return emit
 
@@ -99,7 +100,7 @@ def _unrolled(cx: Lowering, items: Value) -> Value:
 
 def _classes(cx: Lowering, given: Any) -> list[type]:
     if isinstance(given, tuple | UnionType):
-        return [c for one in getattr(given, "__args__", given) for c in _classes(cx, one)]
+        return [c for one in typing.get_args(given) or cast(Any, given) for c in _classes(cx, one)]
     is_plain = isinstance(given, type) and type(given).__module__ in ("builtins", "abc")
     return [given] if is_plain else cx.decline("isinstance with this class")
 

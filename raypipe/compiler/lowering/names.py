@@ -15,6 +15,8 @@ from raypipe.compiler.runtime.declaring import is_runtime
 from raypipe.compiler.types import Value
 
 _MISSING: Any = object()
+_IS_WRITTEN_IN_C = 1 << 8  # the flag of a class that cannot be changed
+_PLAIN_LOOKUPS: tuple[Any, ...] = object.__getattribute__, tuple.__getattribute__
 
 
 def assign(cx: Lowering, name: str, value: Value) -> None:
@@ -93,10 +95,10 @@ def _of_object(cx: Lowering, holder: Any, name: str) -> Value | None:
         return captured(cx, name, lambda: getattr(holder, name))
     if isinstance(holder, type):
         is_safe = isinstance(found, staticmethod | classmethod | FunctionType | enum.Enum)
-        is_safe |= holder.__flags__ & 256 or not hasattr(found, "__get__")  # a class written in C
+        is_safe |= bool(holder.__flags__ & _IS_WRITTEN_IN_C) or not hasattr(found, "__get__")
         is_safe |= isinstance(holder, enum.EnumType) and name in holder.__members__
         return captured(cx, name, lambda: getattr(holder, name)) if is_safe else None
-    if cls.__getattribute__ not in (object.__getattribute__, tuple.__getattribute__):
+    if cls.__getattribute__ not in _PLAIN_LOOKUPS:
         return None
     if found is _MISSING or cls.__module__ in ("builtins", "re", "datetime", "collections"):
         return None

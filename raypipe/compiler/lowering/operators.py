@@ -25,7 +25,7 @@ _UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 _COMPARISONS = {ast.Eq: "eq", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 _OPPOSITES = {ast.NotEq: ast.Eq(), ast.IsNot: ast.Is(), ast.NotIn: ast.In()}
 # Whether an operator raises TypeError for these depends only on their types.
-_SAMPLES: dict[Any, Any] = {type(v): v for v in (None, True, 1, 1.0, "a", [], (), {})}
+_SAMPLES: dict[Any, Any] = {type(v): v for v in list[Any]([None, True, 1, 1.0, "a", [], (), {}])}
 _ALIKE = ({int, float, bool}, {set, frozenset}, {dict, Counter, defaultdict})
 
 
@@ -74,7 +74,7 @@ def unary(cx: Lowering, op: ast.unaryop, operand: Value) -> Value:
 
 
 def binary(
-    cx: Lowering, op: ast.operator, left: Value, right: Value, in_place: bool = False
+    cx: Lowering, op: ast.operator, left: Value, right: Value, *, in_place: bool = False
 ) -> Value:
     name = _BINARY[type(op)]
 

@@ -57,7 +57,9 @@ def unpacked(cx: Lowering, value: Value, count: int, star: int | None) -> Value:
 
 
 def _is_seen_as_tuple(cx: Lowering, of: t.TupleOf) -> bool:
-    return of.cls is tuple or (cx.frame and cx.frame.is_runtime and t.python_type(of) is of.cls)
+    return of.cls is tuple or (
+        bool(cx.frame) and cx.frame.is_runtime and t.python_type(of) is of.cls
+    )
 
 
 def _assign(cx: Lowering, node: ast.Assign | ast.AnnAssign) -> None:

@@ -157,7 +157,7 @@ def _update(holder: AnyDict, source: object = (), /, **named: Any) -> None:
         copy_fields(holder, source)
     else:
         is_dict = not is_generator(source) and isinstance(source, dict)
-        for key, value in source.items() if is_dict else source:  # type: ignore[attr-defined]
+        for key, value in source.items() if is_dict else source:  # type: ignore[attr-defined, union-attr]
             _set_item(holder, key, value)
     for key, value in named.items():
         _set_item(holder, key, value)

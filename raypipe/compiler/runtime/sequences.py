@@ -126,7 +126,7 @@ def _count_numbers(numbers: Range, /) -> int:
     return count if count > 0 else 0
 
 
-@implements(range.__bool__)
+@implements(vars(range)["__bool__"])
 def _has_numbers(numbers: Range, /) -> bool:
     return _count_numbers(numbers) > 0
 

@@ -272,6 +272,10 @@ def _each(items: object, /) -> Any:
     )
 
 
+def _like(model: Any, items: Any) -> Any:
+    return type(model)(items)
+
+
 @implements(set.__len__, frozenset.__len__)
 def _size(items: AnySet, /) -> int:
     return len(items.codes)
@@ -299,13 +303,13 @@ def _updated(items: Set, more: AnySet, /) -> Any:
 
 @implements(set.union, frozenset.union)
 def _union(items: AnySet, more: Any, /) -> Any:
-    return _filled(type(items)(items.key_list), more)
+    return _filled(_like(items, items.key_list), more)
 
 
 @implements(set.difference, frozenset.difference)
 def _difference(items: AnySet, others: Any, /) -> Any:
     excluded = set(others)
-    return type(items)(key for key in items.key_list if key not in excluded)
+    return _like(items, (key for key in items.key_list if key not in excluded))
 
 
 @implements(set.__or__, frozenset.__or__)
@@ -315,12 +319,12 @@ def _either(items: AnySet, more: AnySet, /) -> Any:
 
 @implements(set.__sub__, frozenset.__sub__)
 def _without(items: AnySet, others: AnySet, /) -> Any:
-    return type(items)(key for key in items.key_list if key not in others)
+    return _like(items, (key for key in items.key_list if key not in others))
 
 
 @implements(set.intersection, frozenset.intersection)
 def _intersection(items: AnySet, others: Any, /) -> Any:
-    common: Any = type(items)(())  # type: ignore[call-arg]
+    common: Any = _like(items, ())
     for key in in_any_order(others):
         place = place_of(items, key)
         if place >= 0:
