@@ -40,13 +40,15 @@ def _runs(items: Iterable[Record | Batch]) -> Iterator[list[Record] | Batch]:
     held: list[Record] = []
     held_bytes = 0
     for item in items:
-        if type(item) is not dict and isinstance(item, _BATCHES):
+        if type(item) is dict:
+            held.append(item.copy())  # since a reader may fill one dict again and again
+        elif isinstance(item, _BATCHES):
             yield from filter(len, (held, item))
             held, held_bytes = [], 0
             continue
-        # A copy, since a reader may fill one dict again and again.
-        held.append(dict(item) if isinstance(item, Mapping) else item)
-        held_bytes += cols.value_size(item, 2)
+        else:
+            held.append(dict(item) if item is not None and isinstance(item, Mapping) else item)
+        held_bytes += 0 if item is None else cols.value_size(item, 2)
         if len(held) >= CACHE_ROWS or held_bytes >= CHUNK_BYTES:
             yield held
             held, held_bytes = [], 0

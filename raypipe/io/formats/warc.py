@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from raypipe.data.known import KnownColumn, KnownColumns
 from raypipe.io.formats import lines
-from raypipe.io.formats.streamed import StreamedSource
+from raypipe.io.formats.streamed import BUFFER_BYTES, StreamedSource
 from raypipe.io.records import Record
 from raypipe.io.source import InputSplit, Planner
 from raypipe.support.extras import require
@@ -108,6 +108,8 @@ class WarcSource(StreamedSource):
             parse_http=False,
             max_header_len=_MOST_HEADER_BYTES,
             stream_detect=False,
+            inplace=True,
+            buffer_size=BUFFER_BYTES,
         )
         for number, record in enumerate(archive, 1):
             size, has_row = record.content_length, record.record_type in with_rows
