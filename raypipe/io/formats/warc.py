@@ -97,7 +97,7 @@ class WarcSource(StreamedSource):
 
     def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         own = {name: KnownColumn(kind) for name, kind in _TYPES.items()}
-        return own | self.added_columns(splits)
+        return self.with_added_columns(own, splits)
 
     def records(self, stream: IO[bytes], path: str) -> Iterator[Record]:
         warc = _fastwarc()

@@ -203,6 +203,11 @@ class FileSource(Read):
         files = {file.keys: file for file in map(file_of, splits)}
         return united(map(self.file_columns, files.values()))
 
+    def with_added_columns(self, own: KnownColumns, splits: Sequence[InputSplit]) -> KnownColumns:
+        """A file's own column counts before a folder's key, but not before the path."""
+        added = self.added_columns(splits)
+        return own | {n: c for n, c in added.items() if n not in own or n == self.path_column}
+
     def with_file_columns(self, block: Block, file: File) -> Block:
         """Add the file's path, and its folders' keys to the rows that have no such column."""
         for key, text, kind in file.keys:

@@ -12,7 +12,7 @@ from raypipe.driver.recovery import failed_sources
 from raypipe.io.formats.tfrecord import frames
 from tests.support.processes import run_script
 from tests.support.reading import in_process, saved  # noqa: F401
-from tests.support.shards import archive, workbook
+from tests.support.shards import archive, examples, workbook
 
 ROWS = [{"id": n, "name": f"row {n}"} for n in range(5)]
 
@@ -70,6 +70,19 @@ def test_a_missing_extra_is_one_clear_error(tmp_path, monkeypatch, module, extra
     frames.checksummer.cache_clear()
     with pytest.raises(rp.MissingExtraError, match=rf"\.\[{extra}\]"):
         call(tmp_path / "a")
+
+
+@pytest.mark.slow
+def test_an_incremental_run_types_a_new_file_as_it_is_among_all(tmp_path):
+    (tmp_path / "in").mkdir()
+    for day, (code, tags) in enumerate([("00501", [1, 2]), (10001, [3])]):
+        workbook(tmp_path / f"in/{day}.xlsx", Data=[["zip"], [code]])
+        examples(tmp_path / f"in/{day}.tfrecord", {"tags": (tags, "int")})
+        rp.read_excel(tmp_path / "in").write_tfrecord(tmp_path / "zips", incremental=True)
+        rp.read_tfrecord(tmp_path / "in").write_webdataset(tmp_path / "tags", incremental=True)
+    assert rp.read_tfrecord(tmp_path / "zips").collect() == [{"zip": "00501"}, {"zip": "10001"}]
+    tags = rp.read_webdataset(tmp_path / "tags").collect()
+    assert [row["tags"] for row in tags] == [b"[1,2]", b"[3]"]
 
 
 def ids(name, folder):

@@ -1,5 +1,6 @@
 """TFRecord in both directions, against the `tfrecord` package."""
 
+import uuid
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -98,6 +99,15 @@ def test_what_a_feature_cannot_hold_costs_one_row(tmp_path):
     report = rp.from_items(rows).write_tfrecord(tmp_path / "out", max_failures=3)
     assert sorted(f["line"] for f in rp.read_failures(report.run_dir).collect()) == [1, 3, 5]
     assert rp.read_tfrecord(tmp_path / "out").count() == 3
+
+
+def test_columns_whose_type_shows_late(tmp_path):
+    key = uuid.uuid4()
+    rows = [{"words": [], "key": key, "never": []}, {"words": ["a"], "key": None, "never": None}]
+    rp.from_items(rows).write_tfrecord(tmp_path, rows_per_file=1, block_rows=1)
+    assert rp.read_tfrecord(tmp_path).collect() == [rows[0] | {"key": str(key)}, rows[1]]
+    with pytest.raises(rp.RowError, match="fraction of a microsecond"):
+        rp.from_numpy({"took": np.array([1], "m8[ns]")}).write_tfrecord(tmp_path, "overwrite")
 
 
 def test_an_append_may_widen_the_types(tmp_path):

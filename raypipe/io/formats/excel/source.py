@@ -14,7 +14,7 @@ from raypipe.data.block import Block, Chunk
 from raypipe.data.known import KnownColumn, KnownColumns
 from raypipe.errors import GraphError, RaypipeError, SchemaError, suggest
 from raypipe.failures.records import message_of
-from raypipe.io.formats.csv import choice
+from raypipe.io.formats.csv import choice, earlier
 from raypipe.io.formats.csv.choice import Hints, Reading
 from raypipe.io.formats.csv.convert import convert
 from raypipe.io.formats.csv.evidence import Evidence
@@ -102,8 +102,7 @@ class ExcelSource(FileSource):
     def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         readings = next((s.detail for s in splits if isinstance(s.detail, dict)), {})
         own = {name: KnownColumn(kind) for name, (kind, _) in readings.items()}
-        added = self.added_columns(splits)
-        return own | {n: c for n, c in added.items() if n not in own or n == self.path_column}
+        return self.with_added_columns(own, splits)
 
     def splits(self, scan: Scan) -> Sequence[InputSplit]:
         splits = [
@@ -115,7 +114,7 @@ class ExcelSource(FileSource):
         found = scan.planner.map(_survey, calls)
         surveys = {s.label: one for s, one in zip(splits, found) if isinstance(one, _Survey)}
         self._log_choices(surveys, scan.planner)
-        readings = self._readings(list(surveys.values()), splits, scan.planner)
+        readings = self._readings(list(surveys.values()), splits, scan)
         for split, one in zip(splits, found):
             split.detail = readings if isinstance(one, _Survey) else one
         return splits
@@ -130,10 +129,10 @@ class ExcelSource(FileSource):
             planner.log(event, "warning", path=label, sheet=survey.sheet, others=survey.others[:5])
 
     def _readings(
-        self, surveys: list[_Survey], splits: Sequence[FileSplit], planner: Planner
+        self, surveys: list[_Survey], splits: Sequence[FileSplit], scan: Scan
     ) -> dict[str, Reading]:
         """The type of each column, less those with neither a name nor a value."""
-        types = self.declared_types()
+        types, planner = self.declared_types(), scan.planner
         evidence: dict[str, Evidence] = defaultdict(Evidence)
         kinds: dict[str, set[type]] = defaultdict(set)
         for survey in surveys:
@@ -141,6 +140,9 @@ class ExcelSource(FileSource):
                 if found.cells or name in types or name not in survey.layout.unnamed:
                     evidence[name].add(found)
                     kinds[name] |= survey.kinds[name]
+        if scan.notes is not None:
+            earlier.with_earlier(evidence, scan.notes)
+            scan.notes.update(earlier.as_notes(evidence))
         keys = {key for split in splits for key, _, _ in split.file.keys}
         for name in sorted(types.keys() - evidence.keys() - keys) if evidence else ():
             hint = suggest(name, evidence)
@@ -150,7 +152,7 @@ class ExcelSource(FileSource):
         for name, found in evidence.items():
             if name in types:
                 readings[name] = choice.for_declared(types[name], found, hints)
-            elif len(kinds[name]) == 1 and (kind := _TIMES.get(min(kinds[name], key=id))):
+            elif len(kinds[name]) == 1 and (kind := _TIMES.get(next(iter(kinds[name])))):
                 readings[name] = Reading(kind)
             else:
                 readings[name] = _inferred(name, found, hints, splits, planner)
@@ -192,6 +194,8 @@ def _inferred(
     try:
         return choice.infer(evidence, hints)
     except choice.StaysText as doubt:
+        if doubt.witness == earlier.EARLIER:
+            return Reading(pa.string())
         number, index = divmod(doubt.witness.place, 1 << orig.INDEX_BITS)
         reason = f"{doubt.witness.value!r} {doubt.reason}"
         place = {"path": splits[number].label, "line": index + 1}

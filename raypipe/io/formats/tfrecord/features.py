@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raypipe.data import categories, schema, tensors
 from raypipe.data import columns as cols
-from raypipe.data import schema
 from raypipe.data.origins import Ints
 from raypipe.data.tensors import TensorType
 from raypipe.io.formats.csv import spelling
@@ -75,8 +75,6 @@ def _counts(lists: pa.Array) -> Ints:
 def unwritable(name: str, column: pa.Array) -> Errors:
     """The rows whose values a feature cannot hold."""
     form = _form(column.type)
-    if form.is_spelled:
-        return {}
     flat = _lists(column).flatten() if form.is_list else column
     problems = []
     if form.is_list and flat.null_count:
@@ -88,14 +86,29 @@ def unwritable(name: str, column: pa.Array) -> Errors:
     if flat.type == pa.float64():
         overflows = pc.and_(pc.is_finite(flat), pc.is_inf(flat.cast(pa.float32())))
         problems.append((overflows, "a number too large for 32 bits"))
+    if flat.type in (pa.duration("ns"), pa.time64("ns")):
+        counts = flat.cast(pa.int64()).fill_null(0).to_numpy()
+        problems.append((pa.array(counts % 1000 != 0), "a fraction of a microsecond"))
     errors: Errors = {}
     for mask, what in problems:
         rows = where(mask.fill_null(False))
         if form.is_list and len(rows):
             rows = np.searchsorted(np.cumsum(_counts(_lists(column))), rows, "right")
-        error = ValueError(f"{name!r} has {what}, which a tf.train.Example cannot hold")
+        error = ValueError(f"{name!r} has {what}, which cannot be written to TFRecord")
         errors |= dict.fromkeys(rows.tolist(), error)
     return errors
+
+
+def _is_opaque(kind: pa.DataType) -> bool:
+    """Whether it is a type, such as a UUID, that cannot be made again from its text."""
+    return isinstance(kind, pa.BaseExtensionType) and not tensors.is_tensor(kind)
+
+
+def as_written(column: pa.Array) -> pa.Array:
+    """The column in the type that it will be read back as."""
+    if isinstance(column.type, pa.FixedShapeTensorType):
+        return schema.infer(cols.to_list(column))
+    return _spelled(column) if _is_opaque(column.type) else categories.decoded(column)
 
 
 def _spelled(column: pa.Array) -> pa.Array:
@@ -146,7 +159,7 @@ def _from_json(values: list[Any], kind: pa.DataType) -> pa.Array:
 
 
 def _from_text(name: str, texts: pa.Array, kind: pa.DataType) -> tuple[pa.Array, Errors]:
-    if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, TensorType):
+    if _is_opaque(kind):
         return texts, {}
     if not kind.num_fields:
         return convert(name, texts, Reading(kind))
@@ -196,6 +209,12 @@ def _stored(name: str, examples: list[dict[str, bytes]], form: _Form) -> tuple[p
     return cols.from_values([values[0] if values else None for values in lists], kind), errors
 
 
+def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    if cols.is_list_type(kind) and kind.value_type == pa.null():  # which Arrow has no cast to
+        return pa.array(values.to_pylist(), kind)
+    return cols.as_type(values, kind)
+
+
 def read(name: str, examples: list[dict[str, bytes]], kind: pa.DataType) -> tuple[pa.Array, Errors]:
     """The column, with anything at all where a row failed, and the errors by row."""
     form = _form(kind)
@@ -203,7 +222,7 @@ def read(name: str, examples: list[dict[str, bytes]], kind: pa.DataType) -> tupl
     plain = pa.string() if form.is_spelled else kind
     if isinstance(kind, TensorType) and form.is_list:
         plain = pa.large_list(kind.element)
-    column, misfits = _each_or_failed(name, stored, kind, lambda some: cols.as_type(some, plain))
+    column, misfits = _each_or_failed(name, stored, kind, lambda some: _cast(some, plain))
     if form.is_spelled:
         column, more = _from_text(name, column, kind)
         misfits |= more

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from raypipe.data import categories
 from raypipe.data import columns as cols
 from raypipe.data.block import CACHE_ROWS, Block
 from raypipe.errors import SchemaError
@@ -38,12 +37,6 @@ class _Part:
         self._stream.close()
 
 
-def _usual(column: cols.Column) -> cols.Column:
-    if isinstance(getattr(column, "type", None), pa.FixedShapeTensorType):
-        return cols.to_list(column)
-    return categories.decoded(column)
-
-
 @dataclass(frozen=True, kw_only=True)
 class TfRecordFormat(Format):
     name: ClassVar[str] = "tfrecord"
@@ -55,14 +48,15 @@ class TfRecordFormat(Format):
 
     def encode(self, block: Block, context: OperatorContext) -> tuple[pa.Table, Block]:
         block = with_python_values(block, block.names(), context)
-        usual = {name: _usual(column) for name, column in block.columns().items()}
-        table, kept = typed_table(Block(usual, block.origins), context.check)
+        table, kept = typed_table(block, context.check)
+        typed = zip(table.schema.names, table.columns)
+        columns = {name: features.as_written(column.combine_chunks()) for name, column in typed}
         errors: Errors = {}
-        for name, column in zip(table.schema.names, table.columns):
-            errors = features.unwritable(name, column.combine_chunks()) | errors
+        for name, column in columns.items():
+            errors = features.unwritable(name, column) | errors
         if errors:
             return self.encode(context.reject(kept, dict(sorted(errors.items()))), context)
-        return table, kept
+        return table_of(columns, len(kept)), kept
 
     def open(self, stream: Any, first: pa.Table) -> _Part:
         return _Part(super().open(stream, first), first.schema)

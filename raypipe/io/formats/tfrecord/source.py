@@ -31,7 +31,7 @@ Types = dict[str, pa.DataType]
 class _Seen:
     """What some records show about one feature."""
 
-    fields: Counter[str | None] = field(default_factory=Counter)
+    fields: Counter[str] = field(default_factory=Counter)
     most_values: int = 0
 
     @classmethod
@@ -39,7 +39,7 @@ class _Seen:
         if single := example.single_values(stored):
             return cls(Counter({single[0]: len(stored)}), 1)
         fields, lists, _ = example.values_of(stored)
-        return cls(Counter(fields), max(map(len, filter(None, lists)), default=0))
+        return cls(Counter(filter(None, fields)), max(map(len, filter(None, lists)), default=0))
 
     def add(self, other: "_Seen") -> None:
         self.fields += other.fields
@@ -118,12 +118,17 @@ class TfRecordSource(FileSource):
     def _is_open(self, name: str) -> bool:
         return self._is_wanted(name) and name not in self.declared_types()
 
-    def _surveyed(self, files: list[File], planner: Planner) -> Types:
+    def _surveyed(self, files: list[File], scan: Scan) -> Types:
         seen: dict[str, _Seen] = defaultdict(_Seen)
         is_open = self.for_workers()._is_open  # type: ignore[attr-defined]
-        for found in planner.map(_survey, [(file, is_open) for file in files]):
+        for found in scan.planner.map(_survey, [(file, is_open) for file in files]):
             for name, one in found.items():
                 seen[name].add(one)
+        if scan.notes is not None:  # a list stays one when the new files have only short ones
+            for name, one in seen.items():
+                fields, most_values = scan.notes.get(name, ({}, 0))
+                one.add(_Seen(Counter(fields), most_values))
+                scan.notes[name] = [dict(one.fields), one.most_values]
         # Protocol buffers keep no order among features.
         return {name: seen[name].type() for name in sorted(seen)}
 
@@ -132,7 +137,7 @@ class TfRecordSource(FileSource):
         own = list(map(_OwnTypes().of, files))
         is_settled = self.wanted is not None and not any(map(self._is_open, self.wanted))
         foreign = [file for file, types in zip(files, own) if types is None]
-        surveyed = declared if is_settled else self._surveyed(foreign, scan.planner)
+        surveyed = declared if is_settled else self._surveyed(foreign, scan)
         distinct = {id(types): types or surveyed for types in own}
         every = {name: kind for types in distinct.values() for name, kind in types.items()}
         every.pop(cols.EMPTY_STRUCT_FIELD, None)
@@ -155,8 +160,7 @@ class TfRecordSource(FileSource):
     def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         distinct = {id(split.detail): split.detail for split in splits}.values()
         own = united({n: _known(kind) for n, kind in types.items()} for types in distinct)
-        added = self.added_columns(splits)
-        return own | {n: c for n, c in added.items() if n not in own or n == self.path_column}
+        return self.with_added_columns(own, splits)
 
     def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
         file, first = file_of(split), 0
