@@ -88,11 +88,23 @@ _intrinsic(typing.cast, "GG")(lambda cx, kind, value: value)
 
 @_intrinsic(primitives.unrolled, "O")
 def _unrolled(cx: Lowering, items: Value) -> Value:
-    is_tuple = isinstance(items.type, t.TupleOf) and t.python_type(items.type) is items.type.cls
+    is_tuple = isinstance(items.type, t.TupleOf) and issubclass(
+        t.python_type(items.type) or object, tuple
+    )
     if not is_tuple and t.known(items) is t.UNKNOWN:
         cx.decline("items that are not constant")
     values = items.items() if is_tuple else list(map(t.constant, t.known(items)))
-    return t.constant(Generator(lambda take: list(map(take, values)), cx.loop_depth))
+
+    def run(take: Callable[[Value], object]) -> None:
+        # A loop in the body must not take this loop's constants for variables of its own.
+        before, cx.expected_to_change = cx.expected_to_change, ()
+        try:
+            for value in values:
+                take(value)
+        finally:
+            cx.expected_to_change = before
+
+    return t.constant(Generator(run, cx.loop_depth))
 
 
 # Types
@@ -125,6 +137,11 @@ def _isinstance(cx: Lowering, value: Value, classes: Value) -> Value:
 @_intrinsic(primitives.is_generator, "O")
 def _is_generator(cx: Lowering, value: Value) -> Value:
     return t.constant(isinstance(t.known(value), Generator))
+
+
+@_intrinsic(primitives.is_json, "G")
+def _is_json(cx: Lowering, value: Value) -> Value:
+    return cx.is_among(value, lambda of: of in annotations.JSON.items[len(t.SCALARS) :])
 
 
 @_intrinsic(primitives.fields_of, "O")

@@ -81,7 +81,7 @@ def _negated(value: TimeDelta, /) -> TimeDelta:
     return _times(value, -1)
 
 
-@implements(timedelta.__abs__)
+@implements(abs)
 def _absolute(value: TimeDelta, /) -> TimeDelta:
     return _negated(value) if value.micros < 0 else value
 

@@ -9,6 +9,7 @@ from raypipe.compiler.runtime import primitives as p
 from raypipe.compiler.runtime.date_formatting import MONTHS, NAMED, names_are_english
 from raypipe.compiler.runtime.dates import (
     DAY,
+    SECOND,
     Date,
     DateTime,
     checked_clock,
@@ -16,12 +17,12 @@ from raypipe.compiler.runtime.dates import (
 )
 from raypipe.compiler.runtime.declaring import at_compile_time, implements, separate
 from raypipe.compiler.runtime.json_scanning import byte_at
-from raypipe.compiler.runtime.primitives import Bytes, Ints
+from raypipe.compiler.runtime.primitives import Bytes
 from raypipe.compiler.runtime.regex.calls import first_match
-from raypipe.compiler.runtime.regex.matches import Pattern
+from raypipe.compiler.runtime.regex.matches import Pattern, group_names, group_of
 
 _NAIVE = -(2**31)
-_SHORT_MONTHS = p.utf8("".join(f" {month[:3].lower()}" for month in MONTHS.split()) + "    ")
+_SHORT_MONTHS = p.utf8("".join(month[:3].lower() for month in MONTHS) + " " * 5)
 
 
 def _is_digit(data: Bytes, at: int) -> bool:
@@ -39,14 +40,10 @@ def _two_digits(data: Bytes, at: int) -> int:
 @separate
 def _fraction(data: Bytes, at: int) -> tuple[int, int]:
     """In microseconds, and where its digits end."""
-    micros = 0
-    for _ in range(6):
-        micros *= 10
-        if _is_digit(data, at):
-            micros += data[at] & 15
-            at += 1
+    micros, unit = 0, SECOND
     while _is_digit(data, at):
-        at += 1
+        unit //= 10
+        micros, at = micros + unit * (data[at] & 15), at + 1
     return micros, at
 
 
@@ -123,75 +120,73 @@ def _iso_datetime(text: str, /) -> DateTime:
 
 
 @at_compile_time
-def _plan(form: str, is_english: bool) -> tuple[Pattern, Bytes, bool]:
-    """Python's own pattern for a format, the letter of each group, and whether it has an offset."""
+def _pattern(form: str, is_english: bool) -> Pattern:
+    """Python's own, whose groups are named by the letters of the directives."""
     letters = set(re.findall("%(.?)", form, re.DOTALL))
     if unknown := letters - set("YmdHMSfyIzFT%" + NAMED * is_english):
         raise NotImplementedError(f"%{min(unknown)} in a format")
     if sys.version_info >= (3, 13) and "d" in letters and not letters & set("YyF"):
         raise NotImplementedError("a day with no year, which Python warns of")
     try:
-        pattern = _strptime.TimeRE().compile(form)
+        pattern: Pattern = _strptime.TimeRE().compile(form)
     except (re.error, KeyError, ValueError) as error:
         raise NotImplementedError("a format that is not valid") from error
-    names = {group: name for name, group in pattern.groupindex.items()}
-    groups = "".join(names.get(group, " ")[0] for group in range(pattern.groups + 1))
-    return pattern, p.utf8(groups), "z" in letters
+    return pattern
 
 
 @separate
-def _assembled(data: Bytes, marks: Ints, letters: Bytes) -> tuple[int, int]:
-    if marks[1] != len(data):
-        raise ValueError
-    year, month, day, hour, minute, second, microsecond = 1900, 1, 1, 0, 0, 0, 0
-    offset, is_of_twelve, is_afternoon = _NAIVE, False, False
-    for group in range(1, len(letters)):
-        letter = letters[group]
-        if letter == ord(" "):
-            continue
-        field = p.part(data, marks[2 * group], marks[2 * group + 1])
-        number = 0
-        for index in range(len(field)):
-            # Python takes the digits of any script, and letters that fold to ASCII.
-            if field[index] >= 0x80:
-                p.decline()
-            number = 10 * number + (field[index] & 15)
-        if letter == ord("Y"):
-            year = number
-        elif letter == ord("m"):
-            month = number
-        elif letter == ord("d"):
-            day = number
-        elif letter == ord("H") or letter == ord("I"):
-            hour, is_of_twelve = number, letter == ord("I")
-        elif letter == ord("M"):
-            minute = number
-        elif letter == ord("S"):
-            second = number
-        elif letter == ord("y"):
-            year = number + (2000 if number <= 68 else 1900)
-        elif letter == ord("f"):
-            microsecond = _fraction(field, 0)[0]
-        elif letter == ord("p"):
-            is_afternoon = field[0] | 0x20 == ord("p")
-        elif letter == ord("z"):
-            offset = _offset(field)
-        elif letter | 0x20 == ord("b"):
-            name = (field[0] << 8 | field[1] << 16 | field[2] << 24) | 0x20202020
-            month = 1
-            while p.word(_SHORT_MONTHS, 4 * month - 4) & 0xFFFFFFFF != name:
-                month += 1
-    if is_of_twelve:
-        hour = hour % 12 + (12 if is_afternoon else 0)
-    days = checked_days(year, month, day)
-    return days * DAY + checked_clock(hour, minute, second, microsecond), offset
+def _number(text: str) -> int:
+    """Of digits, and perhaps a space before them."""
+    data, number, at = p.utf8(text), 0, 0
+    while at < len(data):
+        if data[at] >= 0x80:  # Python takes the digits of any script.
+            p.decline()
+        number, at = 10 * number + (data[at] & 15), at + 1
+    return number
+
+
+def _month(name: Bytes) -> int:
+    start, month = (name[0] | name[1] << 8 | name[2] << 16) | 0x202020, 1
+    while p.word(_SHORT_MONTHS, 3 * month - 3) & 0xFFFFFF != start:
+        month += 1
+    return month
 
 
 @implements(datetime.strptime)
 def _strptime_datetime(text: str, form: str, /) -> DateTime:
-    pattern, letters, has_offset = _plan(form, names_are_english())
-    match = first_match(pattern, text, "match")
-    if match is None:
+    match = first_match(_pattern(form, names_are_english()), text, "match")
+    if match is None or match.marks[1] != len(p.utf8(text)):
         raise ValueError
-    micros, offset = _assembled(p.utf8(text), match.marks, letters)
-    return DateTime(micros, offset if has_offset else None)
+    year, month, day, hour, minute, second, microsecond = 1900, 1, 1, 0, 0, 0, 0
+    offset, is_of_twelve, is_afternoon = None, False, False
+    for letter in p.unrolled(group_names(match.pattern)):
+        field = group_of(match, letter)
+        # Python finds no name for a letter that only folds to ASCII.
+        if letter in NAMED and not field.isascii():
+            p.decline()
+        if letter == "Y":
+            year = _number(field)
+        elif letter == "y":
+            year = (_number(field) + 31) % 100 + 1969
+        elif letter == "m":
+            month = _number(field)
+        elif letter in "bB":
+            month = _month(p.utf8(field))
+        elif letter == "d":
+            day = _number(field)
+        elif letter in "HI":
+            hour, is_of_twelve = _number(field), letter == "I"
+        elif letter == "p":
+            is_afternoon = p.utf8(field)[0] | 0x20 == ord("p")
+        elif letter == "M":
+            minute = _number(field)
+        elif letter == "S":
+            second = _number(field)
+        elif letter == "f":
+            microsecond = _fraction(p.utf8(field), 0)[0]
+        elif letter == "z":
+            offset = _offset(p.utf8(field))
+    if is_of_twelve:
+        hour = hour % 12 + (12 if is_afternoon else 0)
+    days = checked_days(year, month, day)
+    return DateTime(days * DAY + checked_clock(hour, minute, second, microsecond), offset)

@@ -53,6 +53,11 @@ def is_generator(value: object) -> bool:
     return not hasattr(value, "__getitem__")
 
 
+def is_json(value: object) -> bool:
+    """Whether it is a list or a dict from `json.loads`, whose type does not say how deep it is."""
+    return isinstance(value, list | dict)
+
+
 def fields_of(value: tuple[Any, ...]) -> tuple[Any, ...]:
     """A NamedTuple as a plain one."""
     return tuple(value)

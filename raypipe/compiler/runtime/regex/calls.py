@@ -118,7 +118,7 @@ def _replaced(pattern: Pattern, repl: Any, string: str, marks: Ints, slots: int)
         if p.find_byte(p.utf8(repl), ord("\\"), 0) >= 0:
             p.unsupported("a template that is not constant")
         return _filled(string, marks, slots, repl, _NO_GROUPS)
-    if not callable(repl):
+    if repl is None or isinstance(repl, int | float | list | tuple | dict | bytes):
         p.decline()
     pieces, passed = [], 0
     for match in _matches(pattern, string, marks, slots):

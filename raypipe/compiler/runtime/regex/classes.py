@@ -37,7 +37,7 @@ def of_item(op: Any, value: Any, flags: int) -> int:
     # The rules for case have many exceptions, which differ by version. So `re` itself is asked.
     cased, cased_chars = _cased()
     probe = _compiler.compile(_parser.SubPattern(_parser.State(), [(op, value)]), flags)
-    return chars & ~cased_chars | _of_text("".join(probe.findall(cased)))
+    return chars & ~cased_chars | of_text("".join(probe.findall(cased)))
 
 
 @functools.cache
@@ -47,7 +47,7 @@ def category(name: str, is_ascii: bool) -> int:
         chars |= 1 << ord("_")
     if not is_ascii:
         return chars
-    return _of_text(string.whitespace) if name == "SPACE" else chars & ASCII
+    return of_text(string.whitespace) if name == "SPACE" else chars & ASCII
 
 
 def only_member(chars: int) -> bytes:
@@ -96,10 +96,10 @@ def _cased() -> tuple[str, int]:
     """The characters that IGNORECASE may treat differently, as text and as a set."""
     cased = "".join(map(chr, filter(_sre.unicode_iscased, range(CASED))))
     cased = "".join(set(cased + cased.lower() + cased.upper()))
-    return cased, _of_text(cased)
+    return cased, of_text(cased)
 
 
-def _of_text(text: str) -> int:
+def of_text(text: str) -> int:
     codes = np.frombuffer(text.encode("utf-32-le"), "<u4")
     flags = np.zeros(codes.max(initial=0) + 1, np.uint8)
     flags[codes] = 1

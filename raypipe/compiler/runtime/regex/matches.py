@@ -33,7 +33,7 @@ def group_numbers(pattern: Pattern) -> tuple[int, ...]:
 
 
 @at_compile_time
-def _group_names(pattern: Pattern) -> tuple[str, ...]:
+def group_names(pattern: Pattern) -> tuple[str, ...]:
     return tuple(pattern.groupindex)
 
 
@@ -71,7 +71,7 @@ def _texts(match: Match, groups: tuple[Any, ...], default: Any) -> tuple[Any, ..
 
 
 @implements(re.Match.__getitem__)
-def _item(match: Match, group: int | str, /) -> Any:
+def group_of(match: Match, group: int | str, /) -> Any:
     return _text(match, group, None)
 
 
@@ -90,7 +90,7 @@ def groups_of(match: Match, /, default: Any = None) -> tuple[Any, ...]:
 @implements(re.Match.groupdict)
 def _groupdict(match: Match, /, default: Any = None) -> dict[str, Any]:
     texts = {}
-    for name in p.unrolled(_group_names(match.pattern)):
+    for name in p.unrolled(group_names(match.pattern)):
         texts[name] = _text(match, name, default)
     return texts
 
