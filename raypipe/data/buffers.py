@@ -1,11 +1,12 @@
-"""Arrow arrays built straight from buffers.
+"""Arrow arrays built straight from buffers, and NumPy's views of those.
 
-For plain values this is up to three times as fast as `pa.array`, which also imports pandas, and
-that takes longer than the whole of a small job.
+For plain values this is up to three times as fast as `pa.array`. That and `to_numpy` also import
+pandas, which takes longer than the whole of a small job.
 """
 
 import struct
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -15,8 +16,10 @@ from numpy.typing import NDArray
 
 # By type id, as a type is slow to hash.
 _STRUCT_CODES = {pa.int64().id: "q", pa.int32().id: "i", pa.float64().id: "d", pa.bool_().id: "?"}
+_NUMBERS = map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"])
+_DTYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in _NUMBERS}
 _INTEGERS = list[int]
-_TEXT = pa.string().id
+_EMPTY: dict[int, Any] = {pa.string().id: "", pa.binary().id: b""}
 _MOST_JOINED_CHARS = 1 << 22
 
 
@@ -36,17 +39,24 @@ def _text_buffers(texts: Sequence[str]) -> list[pa.Buffer] | None:
     return [pa.py_buffer(offsets), pa.py_buffer(data)]
 
 
+def _bytes_buffers(values: Sequence[bytes]) -> list[pa.Buffer] | None:
+    offsets = np.fromiter(accumulate(map(len, values), initial=0), np.int64, len(values) + 1)
+    if offsets[-1] >= 2**31:
+        return None
+    return [pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(b"".join(values))]
+
+
 def from_plain(values: Sequence[Any], kind: pa.DataType, has_nulls: bool) -> pa.Array | None:
     """Values of the Python type of `kind` as an array, or None if `pa.array` has to do it."""
-    is_text, code = kind.id == _TEXT, _STRUCT_CODES.get(kind.id)
-    if not values or not (is_text or code):
+    code, empty = _STRUCT_CODES.get(kind.id), _EMPTY.get(kind.id, 0)
+    if not values or not (code or kind.id in _EMPTY):
         return None
     validity = None
     if has_nulls:
-        validity, fill = bits(bytes([value is not None for value in values])), "" if is_text else 0
-        values = [fill if value is None else value for value in values]
-    if is_text:
-        buffers = _text_buffers(values)
+        validity = bits(bytes([value is not None for value in values]))
+        values = [empty if value is None else value for value in values]
+    if not code:
+        buffers = _text_buffers(values) if type(empty) is str else _bytes_buffers(values)
     else:
         try:
             data = struct.Struct(f"{len(values)}{code}").pack(*values)
@@ -60,6 +70,23 @@ def from_indexes(indexes: NDArray[Any], valid: NDArray[np.bool_] | None = None) 
     data = pa.py_buffer(np.ascontiguousarray(indexes, np.int64))
     validity = None if valid is None else bits(valid)
     return pa.Array.from_buffers(pa.int64(), len(indexes), [validity, data])
+
+
+def from_numbers(values: NDArray[Any], nulls: NDArray[np.bool_] | None = None) -> pa.Array:
+    """Integers or floats, which must not be changed afterwards."""
+    validity = bits(~nulls) if nulls is not None and nulls.any() else None
+    data = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def to_numpy(column: Any) -> NDArray[Any]:
+    """As `np.asarray` gives it: for numbers with no null, a view that cannot be written to."""
+    dtype = _DTYPES.get(column.type.id) if isinstance(column, pa.Array) else None
+    if dtype is None or column.null_count or not len(column):
+        return np.asarray(column)
+    values = np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
+    values.flags.writeable = False
+    return values
 
 
 def _floats(values: list[Any]) -> pa.Array | None:

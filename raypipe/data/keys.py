@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.data import columns as cols
-from raypipe.data.buffers import from_indexes
+from raypipe.data.buffers import from_indexes, to_numpy
 from raypipe.data.columns import Column
 from raypipe.data.origins import Hashes, Ints, mix
 
@@ -107,7 +107,7 @@ def packed(columns: Sequence[Column], descending: Sequence[bool] = ()) -> tuple[
             return None
         if column.null_count or not len(column):
             return None
-        values = column.to_numpy().astype(np.int64, copy=False)
+        values = to_numpy(column).astype(np.int64, copy=False)
         least, most = int(values.min()), int(values.max())
         if (bound := bound * (most - least + 1)) >= 2**63:
             return None
@@ -142,7 +142,7 @@ def _group_dense(values: Ints, bound: int) -> Groups:
 
 def _group_by_hash(array: pa.Array) -> Groups:
     encoded = array.dictionary_encode(null_encoding="encode")
-    return Groups(encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary))
+    return Groups(to_numpy(encoded.indices).astype(np.int64), len(encoded.dictionary))
 
 
 def _group_column(column: Column) -> Groups:
@@ -239,9 +239,9 @@ def _hash_column(column: Column) -> Ints:
         if cols.is_text_type(column.type):
             return _hash_texts(column)
         if pa.types.is_integer(column.type):
-            values = (column.fill_null(0) if column.null_count else column).to_numpy()
+            values = to_numpy(column.fill_null(0) if column.null_count else column)
             if len(values) and -1 < values.min() <= values.max() < _PRIME:
-                return values.astype(np.int64, copy=False)  # type: ignore[no-any-return]
+                return values.astype(np.int64, copy=False)
             return np.fromiter(map(hash, values.tolist()), np.int64, len(values))
     groups = group([column], len(column))
     keys = list(map(canonical, cols.to_list(cols.take(column, groups.firsts()))))

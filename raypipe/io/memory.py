@@ -13,6 +13,7 @@ from raypipe.data import batches, schema, shuffle_block
 from raypipe.data import columns as cols
 from raypipe.data import origins as orig
 from raypipe.data.block import VALUE_ROWS, Block, Chunk, Row, concat
+from raypipe.data.buffers import from_indexes
 from raypipe.data.known import UNTYPED, KnownColumn, KnownColumns, untyped
 from raypipe.data.shuffle_block import ShuffleBlock
 from raypipe.io.sink import Collect
@@ -104,7 +105,7 @@ class Range(MemorySource):
     def load(
         self, detail: Any, start: int, stop: int, origins: orig.Origins, context: OperatorContext
     ) -> Block:
-        return Block({"id": pa.array(np.arange(detail + start, detail + stop))}, origins)
+        return Block({"id": from_indexes(np.arange(detail + start, detail + stop))}, origins)
 
 
 @dataclass

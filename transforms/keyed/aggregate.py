@@ -10,6 +10,7 @@ import pyarrow as pa
 from raypipe.data import block as blocks
 from raypipe.data import origins as orig
 from raypipe.data.block import Block, Chunk
+from raypipe.data.buffers import to_numpy
 from raypipe.data.columns import plain_scalars
 from raypipe.data.keys import Groups
 from raypipe.data.known import UNTYPED, KnownColumns
@@ -111,7 +112,7 @@ class AggregateByKey(Keyed):
             for column in block.columns().values():
                 if isinstance(column, list):
                     errors |= {i: v for i, v in enumerate(column) if isinstance(v, TypeError)}
-            context.reject(heads.slice(start, stop), errors, np.asarray(sizes[start:stop]))
+            context.reject(heads.slice(start, stop), errors, to_numpy(sizes[start:stop]))
             return block.keep(survivors(len(block), errors))
 
         return Chunk(groups.total, load)

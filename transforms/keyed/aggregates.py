@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from raypipe.data import columns as cols
 from raypipe.data import keys as keying
+from raypipe.data.buffers import from_numbers, to_numpy
 from raypipe.data.columns import Column
 from raypipe.data.keys import Groups
 from raypipe.data.known import KnownColumn
@@ -32,7 +33,7 @@ def _floats(column: Column) -> NDArray[np.float64]:
     if isinstance(column, list):
         return np.array([0.0 if value is None else float(value) for value in column])
     floats = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
-    return np.asarray(floats.fill_null(0.0) if floats.null_count else floats)
+    return to_numpy(floats.fill_null(0.0) if floats.null_count else floats)
 
 
 def _rounded_away(column: Column, floats: NDArray[np.float64]) -> Any:
@@ -68,14 +69,14 @@ def _total(column: Column, groups: Groups) -> Column:
         if pa.types.is_floating(column.type) or pa.types.is_null(column.type):
             values = _floats(column)
         elif pa.types.is_integer(column.type):
-            values = np.asarray(column.fill_null(0) if column.null_count else column)
+            values = to_numpy(column.fill_null(0) if column.null_count else column)
             largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
             values = values.astype(np.int64) if largest * len(values) < 2**63 else None
     if values is not None:
         empty = _count(column, groups) == 0 if column.null_count else None
         if empty is not None and empty.all():
             return pa.nulls(groups.total)
-        return pa.array(_add(values, groups), mask=empty)
+        return from_numbers(_add(values, groups), empty)
     sums: list[Any] = [None] * groups.total
     with decimal.localcontext(prec=100):
         for code, value in zip(groups.codes.tolist(), cols.to_list(column)):
@@ -146,10 +147,10 @@ class Count(Aggregate):
         return None
 
     def partial(self, column: Column, groups: Groups) -> list[Column]:
-        return [pa.array(groups.counts() if self.column is None else _count(column, groups))]
+        return [from_numbers(groups.counts() if self.column is None else _count(column, groups))]
 
     def final(self, parts: list[Column], groups: Groups) -> Column:
-        return pa.array(_add(np.asarray(parts[0]), groups))
+        return from_numbers(_add(to_numpy(parts[0]), groups))
 
 
 class Sum(Aggregate):
@@ -168,11 +169,11 @@ class Mean(Aggregate):
     result_type = pa.float64()
 
     def partial(self, column: Column, groups: Groups) -> list[Column]:
-        return [pa.array(_count(column, groups)), _total(column, groups)]
+        return [from_numbers(_count(column, groups)), _total(column, groups)]
 
     def final(self, parts: list[Column], groups: Groups) -> Column:
-        counts, sums = _add(np.asarray(parts[0]), groups), _floats(_total(parts[1], groups))
-        return pa.array(sums / np.maximum(counts, 1), mask=counts == 0)
+        counts, sums = _add(to_numpy(parts[0]), groups), _floats(_total(parts[1], groups))
+        return from_numbers(sums / np.maximum(counts, 1), counts == 0)
 
 
 class Std(Aggregate):

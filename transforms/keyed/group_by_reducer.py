@@ -14,7 +14,7 @@ from raypipe.data import block as blocks
 from raypipe.data import columns as cols
 from raypipe.data import origins as orig
 from raypipe.data.block import CACHE_ROWS, VALUE_ROWS, Block, Chunk
-from raypipe.data.buffers import from_indexes
+from raypipe.data.buffers import from_indexes, to_numpy
 from raypipe.data.columns import Column
 from raypipe.data.keys import Groups
 from raypipe.data.known import UNTYPED, KnownColumns
@@ -192,7 +192,7 @@ class GroupByReducer(Keyed):
                     yield self.combined(partials, block.origins, groups.codes)
                     return
                 started = survivors(len(partials), errors)
-                sizes = np.asarray(partials.column(ROWS))
+                sizes = to_numpy(partials.column(ROWS))
                 merged = block.origins.take(
                     folded[np.repeat(started, sizes)] if errors else folded, 0
                 )
@@ -282,7 +282,7 @@ class GroupByReducer(Keyed):
 
     def _merged(self, partials: Block, errors: Errors, context: OperatorContext) -> Block:
         """One key's partial results as one. An error of `merge` is added to `errors`."""
-        sizes = np.asarray(partials.column(ROWS))
+        sizes = to_numpy(partials.column(ROWS))
         first = partials.slice(at := int(np.argmax(sizes > 0)), at + 1)
         states = [state for state, size in zip(cols.to_list(partials.column(STATE)), sizes) if size]
         if len(states) > 1 and not errors:
@@ -344,7 +344,7 @@ class GroupByReducer(Keyed):
         self, partials: Block, owners: Ints, errors: Errors, context: OperatorContext
     ) -> Block:
         """Merge and finalize. `owners` has each partial's group, and `errors` is by group."""
-        sizes = np.asarray(partials.column(ROWS), np.int64)
+        sizes = to_numpy(partials.column(ROWS)).astype(np.int64, copy=False)
         if not (sizes.all() and (np.diff(owners) >= 0).all()):
             order = np.argsort(owners, kind="stable")
             order = order[sizes[order] > 0]  # a group whose rows all failed leaves no trace

@@ -16,6 +16,7 @@ from raypipe.data import columns as cols
 from raypipe.data import keys as keying
 from raypipe.data import origins as orig
 from raypipe.data.block import Block, Chunk
+from raypipe.data.buffers import to_numpy
 from raypipe.data.categories import Categories
 from raypipe.data.columns import Column
 from raypipe.data.origins import Ints
@@ -110,7 +111,7 @@ class Sort(Keyed):
             return order
         table = pa.table({str(index): array for index, array in enumerate(arrays)})
         ways = [(str(i), "descending" if d else "ascending") for i, d in enumerate(self.descending)]
-        return np.asarray(pc.sort_indices(table, ways)).astype(np.int64)
+        return to_numpy(pc.sort_indices(table, ways)).astype(np.int64)
 
     def send(
         self, block: Block, context: OperatorContext, input_index: int
@@ -171,7 +172,7 @@ class Sort(Keyed):
         first, *_ = columns = _ranked(self.key_columns(shuffle_block.block), usual)
         if len(key) == 1 and type(key[0]) is int and _is_whole_int64(first) and not usual[0]:
             compare = np.greater if self.descending[0] else np.less
-            return np.asarray(compare(first.to_numpy(), key[0]))
+            return np.asarray(compare(to_numpy(first), key[0]))
         before = ~survivors(len(shuffle_block.block), self._misfits(shuffle_block.block, usual))
         tied = ~before
         for column, value, down in zip(columns, key, self.descending):

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from raypipe.data import columns as cols
 from raypipe.data.block import Block
+from raypipe.data.buffers import to_numpy
 from raypipe.data.origins import Origins
 
 _BATCH_ROWS = 1 << 16
@@ -68,7 +69,7 @@ def _sizes_of(values: pa.Array) -> _Sizes:
 
     if pa.types.is_decimal(values.type):
         return 0, 0
-    lengths = np.asarray(pc.binary_length(values.drop_null() if values.null_count else values))
+    lengths = to_numpy(pc.binary_length(values.drop_null() if values.null_count else values))
     return lengths.sum() / len(lengths), lengths.max()
 
 
