@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from raypipe.data import categories, pandas_types, schema, snapshots
 from raypipe.data import columns as cols
 from raypipe.data.block import Block, Row
+from raypipe.data.buffers import from_numbers, to_numpy
 from raypipe.data.columns import Column
 from raypipe.data.known import UNTYPED, KnownColumn, KnownColumns
 from raypipe.errors import GraphError, suggest, wrong_result
@@ -52,6 +53,8 @@ def _objects(column: Column) -> NDArray[np.object_]:
 def numpy_column(column: Column, known: KnownColumn = UNTYPED) -> NDArray[Any]:
     array = categories.decoded(_as_known(typed(column), known))
     is_whole = not (isinstance(array, list) or array.null_count or known.has_nulls)
+    if is_whole and cols.is_number_type(array.type):
+        return to_numpy(array).copy()
     if is_whole and pa.types.is_primitive(array.type) and not getattr(array.type, "tz", None):
         return np.asarray(array.to_numpy(zero_copy_only=False, writable=True))
     values = _objects(column)
@@ -162,7 +165,9 @@ def from_column(values: Any, nan_is_null: bool = False) -> Column:
         return list(array) if array.ndim > 1 else from_column(array.tolist(), nan_is_null)
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     is_nan = np.isnan(array) if nan_is_null and array.dtype.kind == "f" else None
-    return cols.adopt(pa.array(array, mask=is_nan))
+    if array.dtype.kind in "iuf":
+        return from_numbers(array, is_nan)
+    return cols.adopt(pa.array(array))
 
 
 def _named(names: list[str], columns: Iterable[Column]) -> dict[str, Column]:

@@ -11,6 +11,7 @@ import pytest
 
 import raypipe as rp
 from tests.support.jobs import bag, column, failed, failures, of, write_jsonl
+from tests.support.processes import run_script
 
 pytestmark = pytest.mark.usefixtures("executor")
 
@@ -262,3 +263,19 @@ def test_the_least_of_text_and_numbers_fails_that_group_alone():
     least = rows.group_by("k").aggregate(m=rp.min("x")).collect(max_failures=2)
     assert bag(least) == [{"k": 1, "m": "b"}, {"k": 2, "m": 5}]
     assert [failure["row"] for failure in failures()] == [{"k": 0}]
+
+
+@pytest.mark.slow
+def test_plain_keys_and_numbers_do_not_import_pandas(tmp_path):
+    job = """
+        import sys
+        import raypipe as rp
+
+        rows = rp.range(1000).map(lambda row: {"k": row["id"] % 7, "x": 1 / (row["id"] - 5)})
+        rows = rows.map_batches(lambda x: x * 2, inputs=["x"], outputs=["x"])
+        means = rows.group_by("k").aggregate(mean=rp.mean("x"))
+        counts = rows.group_by_reducer("k", rp.Reducer(lambda k: 0, lambda n, row: n + 1))
+        joined = means.join(counts, "k").sort("k").collect(max_failures=1)
+        print(len(joined), "pandas" in sys.modules)
+    """
+    assert run_script(job, tmp_path).stdout == "7 False\n"
