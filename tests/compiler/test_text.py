@@ -9,7 +9,9 @@ import sys
 import numpy as np
 import pytest
 
+from raypipe.compiler.native import native
 from raypipe.compiler.runtime import characters
+from raypipe.compiler.runtime.text.validity import surely_utf8_until
 from tests.support.compiled import agrees
 from tests.support.odd_values import text_rows, tried
 
@@ -124,6 +126,14 @@ def test_every_character_changes_case_and_splits_as_in_python(every_character):
     assert agrees(changed, rows) == 1
 
 
+def test_every_character_of_the_common_blocks_is_classed_as_in_python(every_character):
+    def classed(row):
+        return [classes({"s": character}) for character in row["s"]]
+
+    rows = [{"s": every_character[at : at + 256]} for at in range(0, 0xB000, 256)]
+    assert agrees(classed, rows) == 1
+
+
 @pytest.mark.parametrize("test", sorted(characters._TABLE_ENDS))
 def test_a_table_holds_every_character_of_its_class(test, every_character):
     passing = list(map(ord, filter(getattr(str, test), every_character)))
@@ -133,6 +143,20 @@ def test_a_table_holds_every_character_of_its_class(test, every_character):
 def test_a_sigma_ends_a_word_as_in_python():
     rows = [{"s": f"{c}Σ AΣ{c} A{c}Σ AΣ{c}a"} for c in map(chr, range(0x2100))]
     assert agrees(lambda row: row["s"].lower(), rows) == 1
+
+
+def test_only_utf8_is_taken_for_it():
+    rng, check = random.Random(0), native(surely_utf8_until)
+    leads = b"a\x80\xc0\xc1\xc2\xdf\xe0\xe1\xed\xef\xf0\xf1\xf4\xf5\xff"
+    for _ in range(20_000):
+        odd = [rng.choice(leads), *rng.choices(b"\x80\x8f\x90\x9f\xa0\xbf", k=rng.randint(0, 3))]
+        before = "a" * rng.randint(20, 33) + rng.choice(("", "é", "中", "😀"))
+        data = before.encode() + bytes(odd) + rng.choice((b"", b"a" * 40))
+        try:
+            data.decode()
+            assert check(data, 0) == len(data)
+        except UnicodeDecodeError as fault:
+            assert check(data, 0) <= fault.start
 
 
 def test_paths():

@@ -179,11 +179,7 @@ class _Texts(_Spans):
         data = _buffer(array, 2, np.uint8)
         data = data[self.bind_spans(array, table, len(data))]
         table.lend(self.bytes, data)
-        table.words[self.all_ascii] = is_ascii = data.max(initial=0) < 128
-        try:
-            is_ascii or array.validate(full=True)  # a Parquet file may hold any bytes
-        except pa.ArrowInvalid:
-            raise Unreadable from None
+        table.words[self.all_ascii] = data.max(initial=0) < 128
 
     def value(self, cx: Lowering, index: str, is_in_list: bool) -> Value:
         start, stop = self.span(cx, index)

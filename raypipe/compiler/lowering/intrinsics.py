@@ -10,7 +10,7 @@ import numpy as np
 
 from raypipe.compiler import annotations
 from raypipe.compiler import types as t
-from raypipe.compiler.lowering import calls, numbers, operators, records
+from raypipe.compiler.lowering import calls, chunks, numbers, operators, records
 from raypipe.compiler.lowering.context import Generator, Keywords, Lowering
 from raypipe.compiler.lowering.numbers import integer
 from raypipe.compiler.runtime import primitives, tables
@@ -19,7 +19,6 @@ from raypipe.compiler.types import Value
 _Emit = Callable[..., Value | None]
 _E = TypeVar("_E", bound=_Emit)
 INTRINSICS: dict[Any, tuple[_Emit, str]] = {}
-_MASK = f"<{primitives.MASK_BYTES} x i8>"
 _MOST_NUMBER_BYTES = 400
 
 
@@ -300,47 +299,35 @@ def _store_word(cx: Lowering, data: Value, at: Value, value: Value) -> None:
     cx.store("i64", _int(cx, value), _span(cx, _bytes(cx, data), at, 8))
 
 
-def _mask(cx: Lowering, start: str, low: Value, high: Value) -> Value:
-    def in_each(word: str) -> str:
-        one = cx.op(f"insertelement {_MASK} undef, i8 {cx.op(f'trunc i64 {word} to i8')}, i32 0")
-        lanes = f"<{primitives.MASK_BYTES} x i32> zeroinitializer"
-        return cx.op(f"shufflevector {_MASK} {one}, {_MASK} undef, {lanes}")
-
-    above = cx.op(f"sub {_MASK} {cx.load(_MASK, start)}, {in_each(_int(cx, low))}")
-    width = in_each(cx.op(f"sub i64 {_int(cx, high)}, {_int(cx, low)}"))
-    found, bits = cx.op(f"icmp ule {_MASK} {above}, {width}"), f"i{primitives.MASK_BYTES}"
-    packed = cx.op(f"bitcast <{primitives.MASK_BYTES} x i1> {found} to {bits}")
-    return integer(cx.op(f"zext {bits} {packed} to i64"))
-
-
 @_intrinsic(primitives.matching, "RRRR")
 def _matching(cx: Lowering, data: Value, at: Value, low: Value, high: Value) -> Value:
-    return _mask(cx, _span(cx, _bytes(cx, data), at, primitives.MASK_BYTES), low, high)
+    lanes = cx.load(chunks.LANES, _span(cx, _bytes(cx, data), at, primitives.MASK_BYTES))
+    return integer(chunks.bits(cx, lanes, _int(cx, low), _int(cx, high)))
 
 
-@_intrinsic(primitives.matching_before_end, "RRRR")
-def _matching_before_end(cx: Lowering, data: Value, at: Value, low: Value, high: Value) -> Value:
-    """Bytes past the end are loaded, and ignored, only if they are on a page that it reaches."""
-    size = primitives.MASK_BYTES
-    start, left = _part(cx, _bytes(cx, data), at, integer(data.registers[1])).registers
-    left = cx.outside("i64", "llvm.umin.i64", f"i64 {left}", f"i64 {size}")
-    in_page = cx.op(f"and i64 {cx.op(f'ptrtoint ptr {start} to i64')}, 4095")
-    is_safe = cx.op(f"icmp ult i64 {cx.op(f'sub i64 {in_page}, 1')}, {4096 - size}")
+@_intrinsic(primitives.chunk_at, "RR")
+def _chunk_at(cx: Lowering, data: Value, at: Value) -> Value:
+    cx.check_range("0", start := _int(cx, at), (size := _bytes(cx, data).registers[1]))
+    return chunks.load(cx, cx.at(data.register, start), cx.op(f"sub i64 {size}, {start}"))
 
-    def copied() -> Value:
-        spare = cx.op(f"alloca {_MASK}", cx.entry)
-        cx.store(_MASK, "zeroinitializer", spare)
-        cx.copy_bytes(spare, start, left)
-        return Value(t.BYTES, (spare, "0"))
 
-    def in_place() -> Value:  # through an integer, so that LLVM assumes nothing of its size
-        return Value(
-            t.BYTES, (cx.outside("ptr", "llvm.launder.invariant.group.p0", f"ptr {start}"), "0")
+def _on_chunk(original: Any, emit: Callable[..., Value]) -> None:
+    _intrinsic(original, "R" * original.__code__.co_argcount)(
+        lambda cx, chunk, *given: emit(
+            cx, *_of_kind(cx, chunk, chunks.CHUNK), *(_int(cx, one) for one in given)
         )
+    )
 
-    found = _mask(cx, cx.either(_boolean(is_safe), in_place, copied).register, low, high).register
-    within = cx.op(f"sub i64 {cx.op(f'shl i64 1, {left}')}, 1")
-    return integer(cx.op(f"and i64 {found}, {within}"))
+
+_on_chunk(primitives.among, chunks.among)
+_on_chunk(primitives.flipped, chunks.flipped)
+_on_chunk(primitives.first_word, chunks.first_word)
+
+
+@_intrinsic(primitives.store_chunk, "RRR")
+def _store_chunk(cx: Lowering, data: Value, at: Value, chunk: Value) -> None:
+    target = _span(cx, _bytes(cx, data), at, primitives.MASK_BYTES)
+    cx.store(chunks.LANES, _of_kind(cx, chunk, chunks.CHUNK)[0], target)
 
 
 # Lists and records

@@ -13,6 +13,7 @@ from raypipe.compiler.runtime import primitives as p
 from raypipe.compiler.runtime.declaring import separate
 from raypipe.compiler.runtime.parsing import decimal_float
 from raypipe.compiler.runtime.primitives import Bytes
+from raypipe.compiler.runtime.text.validity import surely_utf8_until
 
 MALFORMED = -1  # `json.loads` surely raises JSONDecodeError
 UNSURE = -2  # only Python can tell, or hold the value
@@ -146,11 +147,11 @@ def unescape(data: Bytes, at: int, stop: int, target: Bytes, size: int) -> int:
 @separate
 def utf8_end(data: Bytes, at: int) -> int:
     """Where the first bytes that are not UTF-8 start, or the end of the text."""
+    at = surely_utf8_until(data, at)
     while at < len(data):
         lead = data[at]
         if lead < 0x80:
-            high = p.matching_before_end(data, at, 0x80, 0xFF)
-            at += p.trailing_zeros(high | 1 << p.MASK_BYTES)
+            at += 1
             continue
         second = byte_at(data, at + 1)
         if lead < 0xC2 or lead > 0xF4 or second >> 6 != 2:

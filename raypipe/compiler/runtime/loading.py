@@ -2,16 +2,17 @@
 
 from raypipe.compiler.runtime.dates import DAY, FIRST_DAY, LAST_DAY, Date, DateTime
 from raypipe.compiler.runtime.declaring import separate
-from raypipe.compiler.runtime.primitives import MASK_BYTES, Bytes, decline, matching_before_end
+from raypipe.compiler.runtime.primitives import Bytes, among, decline
+from raypipe.compiler.runtime.text.scanning import chunks
+from raypipe.compiler.runtime.text.validity import surely_utf8_until
 
 
 @separate
 def is_ascii(data: Bytes) -> bool:
-    at = 0
-    while at < len(data):
-        if matching_before_end(data, at, 128, 255):
-            return False
-        at += MASK_BYTES
+    """It declines what is not UTF-8, as a Parquet file may hold any bytes."""
+    for at, chunk in chunks(data):
+        if among(chunk, 0x80, 0xFF):
+            return False if surely_utf8_until(data, at) == len(data) else decline()
     return True
 
 

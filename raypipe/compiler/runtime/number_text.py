@@ -7,7 +7,6 @@ from raypipe.compiler.runtime.maths import HAS_HALVES, rounded_product
 from raypipe.compiler.runtime.parsing import EXACT_POWER, FLOAT_POWERS
 from raypipe.compiler.runtime.primitives import (
     Bytes,
-    c_math,
     float_bits,
     float_text,
     multiply_high,
@@ -23,8 +22,8 @@ from raypipe.compiler.runtime.primitives import (
 _ROOM = 32
 # Eight tenths of 2**64.
 _TENTH = wrapped(0xCCCC_CCCC_CCCC_CCCD)
-# No two decimals of this many digits give the same float.
-_SURE_DIGITS = 15
+_POWERS_OF_FIVE = 5 ** np.arange(EXACT_POWER, dtype=np.int64)
+_FRACTION_BITS = 52
 
 
 def int_text(value: int) -> str:
@@ -85,25 +84,52 @@ def fixed_text(value: float, places: int) -> str:
 
 @separate
 def shortest_text(value: float) -> str:
-    """What `repr` gives. It is quick for a float that a short decimal gives."""
-    size = abs(value)
-    if size == 0.0:
+    """What `repr` gives."""
+    if value == 0.0:
         return decimal_text(0, 1, is_negative(value))
-    if 1e-4 <= size < 1e13:
-        # 1233 / 2**12 is log10(2).
-        whole_digits = (((float_bits(size) >> 52) - 1022) * 1233 >> 12) + 1
-        places = _SURE_DIGITS - whole_digits
-        scaled = c_math("rint", size * FLOAT_POWERS[places])
-        if scaled / FLOAT_POWERS[places] == size:
-            digits = truncated(scaled)
-            while places > 4 and digits % 10000 == 0:
-                digits //= 10000
-                places -= 4
-            while places > 1 and _tenth(digits) * 10 == digits:
-                digits = _tenth(digits)
-                places -= 1
-            return decimal_text(digits, places, value < 0.0)
-    return float_text(value, "r", 0)
+    if not 1e-4 <= abs(value) < 1e14:
+        return float_text(value, "r", 0)
+    digits, places = _shortest(float_bits(abs(value)))
+    while places > 4 and digits % 10_000 == 0:
+        digits //= 10_000
+        places -= 4
+    while places > 1 and _tenth(digits) * 10 == digits:
+        digits = _tenth(digits)
+        places -= 1
+    return decimal_text(digits, places, value < 0.0)
+
+
+def _shortest(bits: int) -> tuple[int, int]:
+    """The digits and places of the shortest decimal that gives this float, by Schubfach's method.
+
+    It takes so many places that from one to ten steps of the last lie between the float's bounds.
+    """
+    fraction, exponent = bits & (1 << _FRACTION_BITS) - 1, (bits >> _FRACTION_BITS) - 1075
+    quarters = (fraction | 1 << _FRACTION_BITS) * 4
+    # The float below a power of two is only half as far. The factors are log10 of 2 and of 4/3.
+    is_lopsided = fraction == 0
+    places = -(exponent * 1262611 - is_lopsided * 524031 >> 22)
+    low = _scaled(quarters - 2 + is_lopsided, exponent, places) + (fraction & 1)
+    high = _scaled(quarters + 2, exponent, places) - (fraction & 1)
+    middle = _scaled(quarters, exponent, places)
+    digits = middle >> 2
+    tens = _tenth(digits) * 10
+    if low <= 4 * tens:
+        return tens, places
+    if 4 * (tens + 10) <= high:
+        return tens + 10, places
+    is_nearer_above = (middle & 3) + (digits & 1) > 2
+    goes_up = low > 4 * digits or (is_nearer_above and 4 * (digits + 1) <= high)
+    return digits + goes_up, places
+
+
+def _scaled(number: int, exponent: int, places: int) -> int:
+    """`number * 2**exponent * 10**places`, cut to an integer that is odd if anything was lost."""
+    factor: int = _POWERS_OF_FIVE[places]
+    shift = -exponent - places
+    low = number * factor
+    kept = multiply_high(number, factor) << 64 - shift | shift_right(low, shift)
+    return kept | (low << 64 - shift != 0)
 
 
 @separate

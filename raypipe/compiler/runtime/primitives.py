@@ -139,8 +139,39 @@ def matching(data: Bytes, at: int, low: int, high: int) -> int:
 
 def matching_before_end(data: Bytes, at: int, low: int, high: int) -> int:
     """Like `matching`, where fewer bytes may be left. Those past the end match nothing."""
-    some = bytes(part(data, at, min(at + MASK_BYTES, len(data))))
-    return sum(1 << index for index, byte in enumerate(some) if low <= byte <= high)
+    return among(chunk_at(data, at), low, high)
+
+
+# Chunks: up to `MASK_BYTES` bytes, loaded once and worked on together
+
+
+class Chunk(bytes):
+    pass
+
+
+def chunk_at(data: Bytes, at: int) -> Chunk:
+    """It is shorter near the end. `at` may be the length, but no more."""
+    return Chunk(bytes(part(data, at, min(at + MASK_BYTES, len(data)))))
+
+
+def among(chunk: Chunk, low: int, high: int) -> int:
+    """A bit for each of its bytes, the first lowest, set where `low <= byte <= high`."""
+    return sum(1 << index for index, byte in enumerate(chunk) if low <= byte <= high)
+
+
+def flipped(chunk: Chunk, low: int, high: int, bits: int) -> Chunk:
+    """With these bits flipped in each byte from `low` to `high`."""
+    return Chunk(bytes(byte ^ bits if low <= byte <= high else byte for byte in chunk))
+
+
+def first_word(chunk: Chunk) -> int:
+    """Its first eight bytes, with zeros for those that it lacks."""
+    return int.from_bytes(chunk[:8], "little", signed=True)
+
+
+def store_chunk(data: Bytes, at: int, chunk: Chunk) -> None:
+    """It needs room for `MASK_BYTES`, and leaves anything in those after the chunk."""
+    part(data, at, at + MASK_BYTES)[:] = list(chunk.ljust(MASK_BYTES, b"U"))
 
 
 # Lists

@@ -12,8 +12,10 @@ from raypipe.compiler.runtime.primitives import (
     Bytes,
     Declined,
     Ints,
+    chunk_at,
     copy,
     decline,
+    first_word,
     float_bits,
     is_constant,
     is_generator,
@@ -166,9 +168,7 @@ def _hash(code: Bytes) -> int:
         while at + 8 < size:
             state, at = _mixed(state ^ word(code, at)), at + 8
         return _mixed(state ^ word(code, size - 8))
-    while at < size:
-        state, at = state << 8 | code[at], at + 1
-    return _mixed(state)
+    return _mixed(first_word(chunk_at(code, 0)) ^ size << 56)
 
 
 @separate

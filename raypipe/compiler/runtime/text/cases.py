@@ -1,4 +1,4 @@
-"""Changes of case. Text that needs none is not copied."""
+"""Changes of case."""
 
 import numpy as np
 
@@ -14,23 +14,22 @@ from raypipe.compiler.runtime.characters import (
 )
 from raypipe.compiler.runtime.declaring import at_compile_time, implements, separate
 from raypipe.compiler.runtime.primitives import (
+    MASK_BYTES,
     Bytes,
+    Chunk,
     Ints,
-    copy,
+    among,
+    flipped,
     known_ascii,
-    matching_before_end,
     new_array,
     part,
+    store_chunk,
     store_word,
     text_of,
     utf8,
-    word,
-    wrapped,
 )
-from raypipe.compiler.runtime.text.scanning import marked
+from raypipe.compiler.runtime.text.scanning import chunks, places
 
-_EACH_BYTE = 0x0101010101010101
-_HIGH_BITS = wrapped(0x80 * _EACH_BYTE)
 # No character grows more than this, as "ΐ" does.
 _MOST_GROWTH = 3
 _SIGMA = ord("Σ")
@@ -44,104 +43,96 @@ _NEIGHBOURS_END = 0x2100
 @implements(str.lower)
 @separate
 def lower(text: str, /) -> str:
-    return _recased(text, "lower", ord("A"))
+    return _recased(text, "lower")
 
 
 @implements(str.casefold)
 @separate
 def casefold(text: str, /) -> str:
-    return _recased(text, "casefold", ord("A"))
+    return _recased(text, "casefold")
 
 
 @implements(str.upper)
 @separate
 def upper(text: str, /) -> str:
-    return _recased(text, "upper", ord("a"))
+    return _recased(text, "upper")
 
 
 @implements(str.title)
 def title(text: str, /) -> str:
-    return _in_two_cases(text, case_table("title"), case_table("lower"), True)
+    return _one_by_one(text, case_table("title"), case_table("lower"), True, True)
 
 
 @implements(str.capitalize)
 def capitalize(text: str, /) -> str:
-    return _in_two_cases(text, case_table("title"), case_table("lower"), False)
+    return _one_by_one(text, case_table("title"), case_table("lower"), False, True)
 
 
 @implements(str.swapcase)
 def swapcase(text: str, /) -> str:
-    return _in_two_cases(text, case_table("swapcase"), case_table("swapcase"), False)
+    return _one_by_one(text, case_table("swapcase"), case_table("swapcase"), False, True)
 
 
-def _recased(text: str, method: str, first_letter: int) -> str:
-    """`first_letter` starts the 26 of ASCII that the method changes."""
+def _recased(text: str, method: str) -> str:
+    """Copy it with ASCII's letters changed, and then mend any other characters that change."""
     data = utf8(text)
-    table = case_table(method)
-
-    def marks(at: int) -> int:
-        bits = matching_before_end(data, at, first_letter, first_letter + 25)
+    out: Bytes = new_array(np.uint8, len(data) + MASK_BYTES)
+    first_letter = ord("a") if method == "upper" else ord("A")
+    unsure = 0
+    for at, chunk in chunks(data):
+        store_chunk(out, at, flipped(chunk, first_letter, first_letter + 25, 0x20))
         if not known_ascii(text):
-            # The leads in between start the characters of China and Japan, which have no case.
-            bits |= matching_before_end(data, at, 0xC2, 0xE2)
-            bits |= matching_before_end(data, at, 0xEA, 0xF4)
-        return bits
-
-    for place in marked(data, marks):
-        if entry(table, decoded(data, place)[0]):
-            return _recased_from(text, place, table, first_letter, method == "lower")
-    return text
+            unsure |= _may_change(chunk, method != "upper")
+    out = part(out, 0, len(data))
+    if unsure:
+        return _mended(text, out, case_table(method), method != "upper", method == "lower")
+    return text_of(out, known_ascii(text))
 
 
-@separate
-def _recased_from(text: str, at: int, table: Ints, first_letter: int, ends_sigma: bool) -> str:
-    data = utf8(text)
-    out = _room_for(text)
-    if at > 0:
-        copy(out, 0, part(data, 0, at))
-    size = at
-    # Adding these sets the high bit of each byte from the first letter on, and past the last.
-    from_first = (0x80 - first_letter) * _EACH_BYTE
-    past_last = from_first - 26 * _EACH_BYTE
-    while at < len(data):
-        eight = word(data, at) if at + 8 <= len(data) else _HIGH_BITS
-        if eight & _HIGH_BITS == 0:
-            letters = ((eight + from_first) ^ (eight + past_last)) >> 2 & 0x20 * _EACH_BYTE
-            store_word(out, size, eight ^ letters)
-            at += 8
-            size += 8
-        else:
-            at, size = _put_mapped(data, at, table, ends_sigma, out, size)
-    return text_of(part(out, 0, size), known_ascii(text))
+def _may_change(chunk: Chunk, is_lowering: bool) -> int:
+    """The first bytes of characters beyond ASCII, less the commonest that need no change."""
+    leads = among(chunk, 0xC2, 0xE2) | among(chunk, 0xEA, 0xF0)
+    if is_lowering:
+        small_cyrillic = among(chunk, 0xD0, 0xD0) & among(chunk, 0xB0, 0xBF) >> 1
+        small_cyrillic |= among(chunk, 0xD1, 0xD1) & among(chunk, 0x80, 0x9F) >> 1
+        return leads & ~small_cyrillic
+    return leads
 
 
 @separate
-def _in_two_cases(text: str, for_first: Ints, for_others: Ints, in_each_word: bool) -> str:
+def _mended(text: str, out: Bytes, table: Ints, is_lowering: bool, ends_sigma: bool) -> str:
     data = utf8(text)
-    out = _room_for(text)
+    for at, chunk in chunks(data):
+        for place in places(at, _may_change(chunk, is_lowering)):
+            code_point, after = decoded(data, place)
+            if new := entry(table, code_point):
+                if new >> SIZE_SHIFT != after - place or code_point == _SIGMA:
+                    return _one_by_one(text, table, table, False, ends_sigma)
+                for byte_place in range(place, after):
+                    out[byte_place] = new
+                    new >>= 8
+    return text_of(out, False)
+
+
+@separate
+def _one_by_one(
+    text: str, for_first: Ints, for_others: Ints, in_each_word: bool, ends_sigma: bool
+) -> str:
+    data = utf8(text)
+    out: Bytes = new_array(np.uint8, len(data) * (1 if known_ascii(text) else _MOST_GROWTH) + 8)
     size = 0
     at = 0
     table = for_first
     while at < len(data):
-        ends_word = in_each_word and not entry(cased_table(), decoded(data, at)[0])
-        at, size = _put_mapped(data, at, table, True, out, size)
-        table = for_first if ends_word else for_others
+        code_point, after = decoded(data, at)
+        new = mapped(table, code_point)
+        if code_point == _SIGMA and ends_sigma and new == _SMALL_SIGMA and _is_final(data, at):
+            new = _FINAL_SIGMA
+        store_word(out, size, new)
+        size += new >> SIZE_SHIFT
+        at = after
+        table = for_first if in_each_word and not entry(cased_table(), code_point) else for_others
     return text_of(part(out, 0, size), known_ascii(text))
-
-
-def _room_for(text: str) -> Bytes:
-    return new_array(np.uint8, len(utf8(text)) * (1 if known_ascii(text) else _MOST_GROWTH) + 8)
-
-
-def _put_mapped(
-    data: Bytes, at: int, table: Ints, ends_sigma: bool, out: Bytes, size: int
-) -> tuple[int, int]:
-    code_point, after = decoded(data, at)
-    new = mapped(table, code_point)
-    if code_point == _SIGMA and ends_sigma and new == _SMALL_SIGMA and _is_final(data, at):
-        new = _FINAL_SIGMA
-    store_word(out, size, new)
-    return after, size + (new >> SIZE_SHIFT)
 
 
 @separate

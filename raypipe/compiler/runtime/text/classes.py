@@ -1,11 +1,13 @@
 """The tests of what kind of characters a text holds."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from raypipe.compiler.runtime.characters import class_table, decoded, entry
+from raypipe.compiler.runtime.characters import class_table, decoded, entry, passes
 from raypipe.compiler.runtime.declaring import at_compile_time, implements, separate
-from raypipe.compiler.runtime.primitives import Bytes, decline, matching_before_end, utf8
-from raypipe.compiler.runtime.text.scanning import marked, starting
+from raypipe.compiler.runtime.primitives import MASK_BYTES, Bytes, Chunk, among, decline, utf8
+from raypipe.compiler.runtime.text.scanning import ascii_spaces, chunks, places, starting
 
 _LOWER = 1
 _UPPER = 2
@@ -14,53 +16,52 @@ _TITLE = 4
 _PRINTABLE_END = 0x20000
 
 
-@implements(str.isalpha)
-def isalpha(text: str, /) -> bool:
-    return _all_pass("isalpha", text, ord("a"), ord("z"))
+def _letters(chunk: Chunk) -> int:
+    """The first bytes of ASCII's letters, and of blocks that hold only letters."""
+    latin = among(chunk, ord("a"), ord("z")) | among(chunk, ord("A"), ord("Z"))
+    cyrillic, han = among(chunk, 0xD0, 0xD1), among(chunk, 0xE5, 0xE9)
+    early_han = among(chunk, 0xE4, 0xE4) & among(chunk, 0xB8, 0xBF) >> 1
+    return latin | cyrillic | han | early_han
 
 
-@implements(str.isalnum)
-def isalnum(text: str, /) -> bool:
-    return _all_pass("isalnum", text, ord("a"), ord("z"))
+def _digits(chunk: Chunk) -> int:
+    return among(chunk, ord("0"), ord("9"))
 
 
-@implements(str.isdecimal)
-def isdecimal(text: str, /) -> bool:
-    return _all_pass("isdecimal", text, ord("0"), ord("9"))
+def _letters_and_digits(chunk: Chunk) -> int:
+    return _letters(chunk) | _digits(chunk)
 
 
-@implements(str.isdigit)
-def isdigit(text: str, /) -> bool:
-    return _all_pass("isdigit", text, ord("0"), ord("9"))
+def _define(test: str, surely_passing: Callable[[Chunk], int]) -> None:
+    """`surely_passing` marks the first bytes of some characters that pass, and of all in ASCII."""
+
+    @separate
+    def all_pass(data: Bytes) -> bool:
+        for at, chunk in chunks(data):
+            others = starting(chunk) & ~surely_passing(chunk)
+            others_in_ascii = others & among(chunk, 0, 0x7F)
+            for place in places(at, others ^ others_in_ascii):
+                if not passes(test, decoded(data, place)[0]):
+                    return False
+            # A word's answer is hard to foresee, so no branch depends on it.
+            if at + MASK_BYTES >= len(data):
+                return (others_in_ascii == 0) & (len(data) > 0)
+            if others_in_ascii:
+                break
+        return False
+
+    @implements(getattr(str, test))
+    def method(text: str, /) -> bool:
+        data = utf8(text)
+        return bool(class_table(test)[data[0]]) if len(data) == 1 else all_pass(data)
 
 
-@implements(str.isnumeric)
-def isnumeric(text: str, /) -> bool:
-    return _all_pass("isnumeric", text, ord("0"), ord("9"))
-
-
-@implements(str.isspace)
-def isspace(text: str, /) -> bool:
-    return _all_pass("isspace", text, ord(" "), ord(" "))
-
-
-def _all_pass(test: str, text: str, low: int, high: int) -> bool:
-    """The bytes from `low` to `high` are the usual ones that pass, and are not looked up."""
-    data = utf8(text)
-    if len(data) == 1:
-        return bool(class_table(test)[data[0]])
-    return _all_in(data, class_table(test), low, high)
-
-
-@separate
-def _all_in(data: Bytes, table: Bytes, low: int, high: int) -> bool:
-    def marks(at: int) -> int:
-        return starting(data, at) & ~matching_before_end(data, at, low, high)
-
-    for place in marked(data, marks):
-        if not entry(table, decoded(data, place)[0]):
-            return False
-    return len(data) > 0
+_define("isalpha", _letters)
+_define("isalnum", _letters_and_digits)
+_define("isdecimal", _digits)
+_define("isdigit", _digits)
+_define("isnumeric", _digits)
+_define("isspace", ascii_spaces)
 
 
 @implements(str.islower)

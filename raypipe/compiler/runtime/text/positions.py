@@ -8,7 +8,6 @@ from raypipe.compiler.runtime.characters import start_before, width
 from raypipe.compiler.runtime.declaring import implements, separate
 from raypipe.compiler.runtime.loading import is_ascii
 from raypipe.compiler.runtime.primitives import (
-    MASK_BYTES,
     Bytes,
     count_ones,
     known_ascii,
@@ -20,7 +19,7 @@ from raypipe.compiler.runtime.primitives import (
     utf8,
 )
 from raypipe.compiler.runtime.sequences import Slice
-from raypipe.compiler.runtime.text.scanning import continuing, cut, starting
+from raypipe.compiler.runtime.text.scanning import chunks, continuing, cut, starting
 
 # An index this near an end is found a character at a time.
 _NEAR = 8
@@ -92,8 +91,8 @@ def index_of(text: str, place: int) -> int:
 @separate
 def _count_characters(data: Bytes) -> int:
     count = len(data)
-    for at in range(0, len(data), MASK_BYTES):
-        count -= count_ones(continuing(data, at))
+    for _, chunk in chunks(data):
+        count -= count_ones(continuing(chunk))
     return count
 
 
@@ -109,8 +108,8 @@ def _walk_to(data: Bytes, index: int) -> int:
         index += _count_characters(data)
         if index < 0:
             return -1
-    for at in range(0, len(data), MASK_BYTES):
-        starts = starting(data, at)
+    for at, chunk in chunks(data):
+        starts = starting(chunk)
         if index < count_ones(starts):
             for _ in range(index):
                 starts &= starts - 1

@@ -1,12 +1,14 @@
 """Loops over bytes that the methods share. They test many bytes at once, and visit only a few."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from raypipe.compiler.runtime.primitives import (
     MASK_BYTES,
     Bytes,
+    Chunk,
+    among,
+    chunk_at,
     known_ascii,
-    matching_before_end,
     part,
     same,
     spend,
@@ -25,25 +27,35 @@ def rest(text: str, start: int) -> str:
     return cut(text, start, len(utf8(text)))
 
 
-def continuing(data: Bytes, at: int) -> int:
+def continuing(chunk: Chunk) -> int:
     """A bit for each byte that is not the first of its character."""
-    return matching_before_end(data, at, 0x80, 0xBF)
+    return among(chunk, 0x80, 0xBF)
 
 
-def starting(data: Bytes, at: int) -> int:
+def starting(chunk: Chunk) -> int:
     """A bit for each byte that is the first of its character."""
-    return matching_before_end(data, at, 0, 0xFF) ^ continuing(data, at)
+    return among(chunk, 0, 0xFF) ^ continuing(chunk)
 
 
-def marked(data: Bytes, marks: Callable[[int], int]) -> Iterator[int]:
-    """Each place whose bit is set, where `marks(at)` gives the bits of the bytes from `at` on."""
+def ascii_spaces(chunk: Chunk) -> int:
+    return among(chunk, 9, 13) | among(chunk, 28, 32)
+
+
+def chunks(data: Bytes) -> Iterator[tuple[int, Chunk]]:
+    """Each with its place. There is one at least."""
     at = 0
-    while at < len(data):
-        bits = marks(at)
-        while bits:
-            yield at + trailing_zeros(bits)
-            bits &= bits - 1
+    while True:
+        yield at, chunk_at(data, at)
         at += MASK_BYTES
+        if at >= len(data):
+            break
+
+
+def places(at: int, bits: int) -> Iterator[int]:
+    """Those of the bytes whose bits are set, in the chunk that starts here."""
+    while bits:
+        yield at + trailing_zeros(bits)
+        bits &= bits - 1
 
 
 def occurrences(data: Bytes, wanted: Bytes) -> Iterator[int]:
@@ -51,17 +63,15 @@ def occurrences(data: Bytes, wanted: Bytes) -> Iterator[int]:
     size = len(wanted)
     if size <= len(data):
         first, last = wanted[0], wanted[size - 1]
-        ends = part(data, size - 1, len(data))
-
-        def marks(at: int) -> int:
-            bits = matching_before_end(ends, at, last, last)
-            return bits if size == 1 else bits & matching_before_end(data, at, first, first)
-
         free_from = 0
-        for place in marked(ends, marks):
-            if place >= free_from and (size <= 2 or is_at(data, place, wanted)):
-                free_from = place + size
-                yield place
+        for at, ends in chunks(part(data, size - 1, len(data))):
+            bits = among(ends, last, last)
+            if size > 1:
+                bits &= among(chunk_at(data, at), first, first)
+            for place in places(at, bits):
+                if place >= free_from and (size <= 2 or is_at(data, place, wanted)):
+                    free_from = place + size
+                    yield place
 
 
 def is_at(data: Bytes, place: int, wanted: Bytes) -> bool:

@@ -4,23 +4,30 @@ from typing import Any
 
 from raypipe.compiler.runtime.declaring import implements, separate
 from raypipe.compiler.runtime.primitives import (
-    MASK_BYTES,
     Bytes,
+    among,
     count_ones,
     decline,
     find_byte,
-    find_bytes,
-    matching_before_end,
     part,
     same,
     utf8,
 )
 from raypipe.compiler.runtime.text.positions import index_of, length, window
-from raypipe.compiler.runtime.text.scanning import cut, is_at, occurrences, rest
+from raypipe.compiler.runtime.text.scanning import chunks, cut, is_at, occurrences, rest
 
 
 def first_place(data: Bytes, wanted: Bytes) -> int:
-    return find_byte(data, wanted[0], 0) if len(wanted) == 1 else find_bytes(data, wanted, 0)
+    return find_byte(data, wanted[0], 0) if len(wanted) == 1 else _first_of_several(data, wanted)
+
+
+@separate
+def _first_of_several(data: Bytes, wanted: Bytes) -> int:
+    if len(wanted) == 0:
+        return 0
+    for place in occurrences(data, wanted):
+        return place
+    return -1
 
 
 @separate
@@ -97,8 +104,8 @@ def count(text: str, wanted: str, start: int | None = None, stop: int | None = N
 @separate
 def _count_byte(data: Bytes, byte: int) -> int:
     total = 0
-    for at in range(0, len(data), MASK_BYTES):
-        total += count_ones(matching_before_end(data, at, byte, byte))
+    for _, chunk in chunks(data):
+        total += count_ones(among(chunk, byte, byte))
     return total
 
 

@@ -5,15 +5,23 @@ from raypipe.compiler.runtime.declaring import implements, separate
 from raypipe.compiler.runtime.primitives import (
     MASK_BYTES,
     Bytes,
-    known_ascii,
+    Chunk,
+    among,
+    chunk_at,
     leading_zeros,
-    matching_before_end,
     part,
     text_of,
     trailing_zeros,
     utf8,
 )
-from raypipe.compiler.runtime.text.scanning import cut, marked, occurrences, rest
+from raypipe.compiler.runtime.text.scanning import (
+    ascii_spaces,
+    chunks,
+    cut,
+    occurrences,
+    places,
+    rest,
+)
 from raypipe.compiler.runtime.text.searching import last_place, separator
 
 _WHOLE_MASK = (1 << MASK_BYTES) - 1
@@ -69,44 +77,43 @@ def _last_pieces(text: str, sep: Bytes, most_cuts: int) -> list[str]:
 def _words(text: str, most_cuts: int) -> list[str]:
     data = utf8(text)
     words: list[str] = []
+    # Where the word starts that runs on past the chunks so far.
     start = -1
     # One curly quote should not slow down every word of a document.
     ascii_from = 0
     spaces = 0
     for at in range(0, len(data) + 1, MASK_BYTES):
-        # A wide space may have run over from the bytes before.
-        spaces = spaces >> MASK_BYTES | matching_before_end(data, at, 9, 13)
-        spaces |= matching_before_end(data, at, 28, 32)
-        wide = matching_before_end(data, at, 0x80, 0xFF)
-        if wide:
+        chunk = chunk_at(data, at)
+        # A wide space may have run over from the chunk before.
+        spaces = spaces >> MASK_BYTES | ascii_spaces(chunk)
+        if wide := among(chunk, 0x80, 0xFF):
             ascii_from = at + 64 - leading_zeros(wide)
-            spaces |= _wide_spaces(data, at)
-        in_words = matching_before_end(data, at, 0, 0xFF) & ~spaces
-        edges = (in_words ^ (in_words << 1 | (1 if start >= 0 else 0))) & _WHOLE_MASK
-        while edges:
-            place = at + trailing_zeros(edges)
-            edges &= edges - 1
-            if start >= 0:
-                words.append(text_of(part(data, start, place), start >= ascii_from))
-                start = -1
-            elif len(words) == most_cuts:
-                words.append(rest(text, place))
+            spaces |= _wide_spaces(data, at, chunk)
+        in_words = among(chunk, 0, 0xFF) & ~spaces
+        after_words = in_words << 1 | (start >= 0)
+        starts = in_words & ~after_words
+        if start < 0:
+            start = at + trailing_zeros(starts)
+            starts &= starts - 1
+        for stop in places(at, after_words & ~in_words & _WHOLE_MASK):
+            if len(words) == most_cuts:
+                words.append(rest(text, start))
                 return words
-            else:
-                start = place
+            words.append(text_of(part(data, start, stop), start >= ascii_from))
+            start = at + trailing_zeros(starts)
+            starts &= starts - 1
+        if start >= at + MASK_BYTES:
+            start = -1
     return words
 
 
-def _wide_spaces(data: Bytes, at: int) -> int:
-    """A bit for each byte of the spaces beyond ASCII that start in these bytes."""
+def _wide_spaces(data: Bytes, at: int, chunk: Chunk) -> int:
+    """A bit for each byte of the spaces beyond ASCII that start in the chunk."""
     spaces = 0
-    leads = matching_before_end(data, at, 0xC2, 0xC2) | matching_before_end(data, at, 0xE1, 0xE3)
-    while leads:
-        bit = trailing_zeros(leads)
-        leads &= leads - 1
-        code_point, stop = decoded(data, at + bit)
+    for place in places(at, among(chunk, 0xC2, 0xC2) | among(chunk, 0xE1, 0xE3)):
+        code_point, stop = decoded(data, place)
         if is_space(code_point):
-            spaces |= (1 << (stop - at)) - (1 << bit)
+            spaces |= (1 << (stop - at)) - (1 << (place - at))
     return spaces
 
 
@@ -136,23 +143,17 @@ def _last_words(text: str, most_cuts: int) -> list[str]:
 @separate
 def _lines(text: str, keeps_ends: bool) -> list[str]:
     data = utf8(text)
-
-    def marks(at: int) -> int:
-        bits = matching_before_end(data, at, 10, 13) | matching_before_end(data, at, 28, 30)
-        if not known_ascii(text):
-            bits |= matching_before_end(data, at, 0xC2, 0xC2)
-            bits |= matching_before_end(data, at, 0xE2, 0xE2)
-        return bits
-
     lines: list[str] = []
     start = 0
-    for place in marked(data, marks):
-        code, stop = decoded(data, place)
-        if place >= start and (code < 0x80 or code == 0x85 or 0x2028 <= code <= 0x2029):
-            if code == ord("\r") and stop < len(data) and data[stop] == ord("\n"):
-                stop += 1
-            lines.append(cut(text, start, stop if keeps_ends else place))
-            start = stop
+    for at, chunk in chunks(data):
+        leads = among(chunk, 0xC2, 0xC2) | among(chunk, 0xE2, 0xE2)
+        for place in places(at, among(chunk, 10, 13) | among(chunk, 28, 30) | leads):
+            code, stop = decoded(data, place)
+            if place >= start and (code < 0x80 or code == 0x85 or 0x2028 <= code <= 0x2029):
+                if code == ord("\r") and stop < len(data) and data[stop] == ord("\n"):
+                    stop += 1
+                lines.append(cut(text, start, stop if keeps_ends else place))
+                start = stop
     if start < len(data):
         lines.append(rest(text, start))
     return lines
