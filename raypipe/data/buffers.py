@@ -43,7 +43,10 @@ def _bytes_buffers(values: Sequence[bytes]) -> list[pa.Buffer] | None:
     offsets = np.fromiter(accumulate(map(len, values), initial=0), np.int64, len(values) + 1)
     if offsets[-1] >= 2**31:
         return None
-    return [pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(b"".join(values))]
+    data = b"".join(values)
+    if len(data) != offsets[-1]:  # a memoryview's length may count wider items
+        return None
+    return [pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
 
 
 def from_plain(values: Sequence[Any], kind: pa.DataType, has_nulls: bool) -> pa.Array | None:
