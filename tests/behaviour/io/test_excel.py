@@ -29,6 +29,7 @@ def column(tmp_path, cells, **options):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_cells_keep_their_values_and_types(tmp_path, cells):
     assert repr(column(tmp_path, cells)) == repr(cells)
 
@@ -84,6 +85,7 @@ def test_a_formula_that_was_never_calculated_is_not_taken_for_a_blank(tmp_path):
         rp.read_excel(path, "Below").count(max_failures=9)
 
 
+@pytest.mark.slow
 def test_headers_are_found_as_in_csv(tmp_path):
     path = workbook(tmp_path / "a.xlsx", A=[["a ", "a", None, None, 2024], [1, 2, 3, None, 4]])
     assert rp.read_excel(path).collect() == [{"a": 1, "a_2": 2, "column_3": 3, "2024": 4}]
@@ -109,6 +111,7 @@ def test_a_folder_has_one_set_of_columns(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_choosing_a_sheet(tmp_path):
     sheets = {name: [["sheet"], [name]] for name in ("Lists", "Orders", "Returns")}
     path = workbook(tmp_path / "a.xlsx", hidden="Lists", **sheets)

@@ -37,6 +37,7 @@ def shard(folder):
 
 
 @pytest.mark.parametrize("source", [json_file, sheet, web_archive, shard])
+@pytest.mark.slow
 def test_a_failed_row_is_located_read_again_and_replayed(tmp_path, source):
     rows, line = source(tmp_path)
 

@@ -27,6 +27,7 @@ def any_read_size(request, monkeypatch):
 
 
 @pytest.mark.parametrize("layout", [{}, {"indent": 2}, {"separators": ",:", "ensure_ascii": False}])
+@pytest.mark.slow
 def test_items_are_what_json_loads_gives(tmp_path, any_read_size, layout):
     rng = random.Random(1)
     rows = [{"id": n, rng.choice(AWKWARD): value(rng)} for n in range(100)]
@@ -45,6 +46,7 @@ def test_a_folder_of_arrays_and_objects(tmp_path, executor):
     ]
 
 
+@pytest.mark.slow
 def test_a_malformed_item_costs_one_row(tmp_path, any_read_size):
     bad = [
         b'{"id": tru}',

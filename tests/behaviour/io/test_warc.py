@@ -57,6 +57,7 @@ def test_a_bad_response_costs_one_row(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["a.warc", "a.warc.gz"])
 @pytest.mark.parametrize("kind", ["response", "request"])
+@pytest.mark.slow
 def test_a_file_that_is_cut_off_anywhere_is_a_bad_file(tmp_path, name, kind):
     first = len(archive(tmp_path / name, PAGE).read_bytes())
     whole = archive(tmp_path / name, PAGE, (kind, *PAGE[1:])).read_bytes()
