@@ -20,23 +20,30 @@ Batch: TypeAlias = pa.Table | pa.RecordBatch
 _BATCHES = (pa.Table, pa.RecordBatch)
 
 
+def record_size(record: Record) -> int:
+    return cols.value_size(record, 2)
+
+
 def chunks_of(
     items: Iterable[Record | Batch],
     split: int,
     context: OperatorContext,
     share: Callable[[], float] = lambda: 1.0,
     sort: bool = False,
+    size_of: Callable[[Record], int] = record_size,
 ) -> Iterator[Chunk]:
     """`share` tells how much of the split has been passed."""
     first = 0
-    runs = _runs(items)
+    runs = _runs(items, size_of)
     for run in _sorted(runs) if sort else runs:
         load = _record_loader if isinstance(run, list) else _batch_loader
         yield Chunk(len(run), load(run, split, first, context), share())
         first += len(run)
 
 
-def _runs(items: Iterable[Record | Batch]) -> Iterator[list[Record] | Batch]:
+def _runs(
+    items: Iterable[Record | Batch], size_of: Callable[[Record], int]
+) -> Iterator[list[Record] | Batch]:
     held: list[Record] = []
     held_bytes = 0
     for item in items:
@@ -48,7 +55,7 @@ def _runs(items: Iterable[Record | Batch]) -> Iterator[list[Record] | Batch]:
             continue
         else:
             held.append(dict(item) if item is not None and isinstance(item, Mapping) else item)
-        held_bytes += 0 if item is None else cols.value_size(item, 2)
+        held_bytes += 0 if item is None else size_of(item)
         if len(held) >= CACHE_ROWS or held_bytes >= CHUNK_BYTES:
             yield held
             held, held_bytes = [], 0

@@ -9,7 +9,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from raypipe.data.block import Block, Chunk
-from raypipe.io.records import Record, chunks_of
+from raypipe.io.records import Record, chunks_of, record_size
 from raypipe.io.source import InputSplit
 from raypipe.io.storage.file_source import FileSource, file_of
 from raypipe.io.storage.files import REMOTE_READ_BYTES
@@ -23,6 +23,10 @@ class StreamedSource(FileSource):
     def records(self, stream: IO[bytes], path: str) -> Iterable[Record]:
         """A file's records, given its content. Raising makes it a bad file."""
         raise NotImplementedError
+
+    def size_of(self, record: Record) -> int:
+        """Roughly how many bytes a record holds. A source that knows its rows can tell faster."""
+        return record_size(record)
 
     def gunzip(self) -> Any:
         """A faster `gzip.open`, for a source whose extra has one."""
@@ -41,5 +45,5 @@ class StreamedSource(FileSource):
                 return self.with_file_columns(chunk.load(start, stop), file)
 
             records = self.records(stream, file.location.shown)
-            for chunk in chunks_of(records, split.number, context, share):
+            for chunk in chunks_of(records, split.number, context, share, size_of=self.size_of):
                 yield Chunk(chunk.count, partial(load, chunk), chunk.share)

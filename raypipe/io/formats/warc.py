@@ -15,6 +15,7 @@ from raypipe.support.extras import require
 
 _MOST_HEADER_BYTES = 1 << 20
 _READ_BYTES = 64 << 10  # FastWARC sets aside as much memory as a read asks for
+_ROW_BYTES = 500  # apart from the body
 _TYPES = {
     "url": pa.string(),
     "date": pa.timestamp("us", "UTC"),
@@ -43,20 +44,29 @@ class _Counted:
         return self._position
 
 
-def _response(record: Any, content: bytes) -> tuple[int, str | None, bytes]:
-    """The status, type and decoded body of an HTTP response."""
-    # From a copy, since a body that cannot be decoded would end FastWARC's reading of the file.
-    record.set_bytes_content(content)
-    record.parse_http("all", _MOST_HEADER_BYTES, quirks_mode=True)
-    headers = record.http_headers
-    if (status := headers.status_code) is None:
-        raise ValueError(f"the response has no HTTP status line. It starts with {content[:40]!r}")
+def _decoded_body(record: Any) -> bytes:
     parts, size = [], 0
     while part := record.reader.read(_READ_BYTES):
         parts.append(part)
         if (size := size + len(part)) > lines.MOST_RECORD_BYTES:
             raise lines.RecordTooLarge
-    return status, headers.get("Content-Type"), b"".join(parts)
+    return b"".join(parts)
+
+
+def _response(record: Any, content: bytes) -> tuple[int, str | None, bytes]:
+    """The status, type and decoded body of an HTTP response."""
+    blank_line = content.find(b"\r\n\r\n")
+    head = content[: blank_line + 4] if blank_line >= 0 else content  # or more, if lines end in LF
+    names = head.lower()
+    is_encoded = b"content-encoding" in names or b"transfer-encoding" in names
+    # From a copy, since a body that cannot be decoded would end FastWARC's reading of the file.
+    record.set_bytes_content(content if is_encoded else head)
+    record.parse_http("all", _MOST_HEADER_BYTES, quirks_mode=True)
+    headers = record.http_headers
+    if (status := headers.status_code) is None:
+        raise ValueError(f"the response has no HTTP status line. It starts with {content[:40]!r}")
+    body = _decoded_body(record) if is_encoded else content[len(head) - record.content_length :]
+    return status, headers.get("Content-Type"), body
 
 
 def _row(record: Any, content: bytes) -> Record:
@@ -94,6 +104,9 @@ class WarcSource(StreamedSource):
 
     def gunzip(self) -> Any:
         return require("isal.igzip", "warc", "read_warc").open
+
+    def size_of(self, record: Record) -> int:
+        return _ROW_BYTES + (len(record["bytes"]) if isinstance(record, dict) else 0)
 
     def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         own = {name: KnownColumn(kind) for name, kind in _TYPES.items()}

@@ -19,13 +19,13 @@ PAGE = ("response", "http://example.com/", OK + b"\r\n<p>")
 @pytest.mark.parametrize("name", ["a.warc", "a.warc.gz"])
 def test_responses_and_conversions_are_rows(tmp_path, executor, name):
     packed = gzip.compress(b"packed")
-    encoded = b"Content-Encoding: gzip\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n"
+    encoded = b"content-encoding: gzip\r\ntransfer-encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n"
     archive(
         tmp_path / name,
         ("request", "http://example.com/", b"GET / HTTP/1.1\r\n\r\n"),
         PAGE,
         ("response", "<http://example.com/z>", OK + encoded % (len(packed), packed)),
-        ("response", "http://example.com/gone", b"HTTP/1.0 404 Not Found\n\n"),
+        ("response", "http://example.com/gone", b"HTTP/1.0 404 Not Found\n\na\r\n\r\nb"),
         ("conversion", "http://example.com/é", b"text"),
     )
     rows = rp.read_warc(tmp_path).collect()
@@ -34,7 +34,7 @@ def test_responses_and_conversions_are_rows(tmp_path, executor, name):
     assert [tuple(row.values()) for row in rows] == [
         ("http://example.com/", 200, "text/html; charset=utf-8", b"<p>"),
         ("http://example.com/z", 200, "text/html; charset=utf-8", b"packed"),
-        ("http://example.com/gone", 404, None, b""),
+        ("http://example.com/gone", 404, None, b"a\r\n\r\nb"),
         ("http://example.com/é", None, "text/plain", b"text"),
     ]
 
