@@ -18,13 +18,13 @@ class Compiling:
     """With no `outlook`, the task runs no machine code."""
 
     def __init__(
-        self, step: StepSpec, tiers: Mapping[str, Tier], outlook: payoff.Outlook | None
+        self, step: StepSpec, tiers: Mapping[Wanted, Tier], outlook: payoff.Outlook | None
     ) -> None:
         self._step, self._tiers, self._outlook = step, tiers if outlook else {}, outlook
         self.seconds = 0.0  # all that the step has spent in this task
         self.rows = 0  # that ran as machine code, since the last flush
-        self._seconds_at_last_block: dict[str, float] = {}
-        self._has_run: set[str] = set()
+        self._seconds_at_last_block: dict[Wanted, float] = {}
+        self._has_run: set[Wanted] = set()
         self._rows_at_last_question = outlook.rows_read if outlook else 0
 
     @property
@@ -47,20 +47,20 @@ class Compiling:
                 outlook.compiled_steps.add(self._step.id)
         return self._step.id in outlook.compiled_steps
 
-    def should_compile(self, role: str, block: Block, rows: int) -> bool:
-        if self._outlook is None or (tier := self._tiers.get(role)) is None:
+    def should_compile(self, wanted: Wanted, block: Block, rows: int) -> bool:
+        if self._outlook is None or (tier := self._tiers.get(wanted)) is None:
             return False
-        if role in self._seconds_at_last_block:
-            tier.note_time(self.seconds - self._seconds_at_last_block[role])
-        self._seconds_at_last_block[role] = self.seconds
+        if wanted in self._seconds_at_last_block:
+            tier.note_time(self.seconds - self._seconds_at_last_block[wanted])
+        self._seconds_at_last_block[wanted] = self.seconds
         return tier.should_run(rows, lambda: _is_arrow(block), self._outlook)
 
     def runs(
         self, wanted: Wanted, columns: Mapping[str, Any], rows: int, skipped: Ints
     ) -> Iterator[tuple[NDArray[np.bool_], Any]] | None:
-        is_first = wanted.role not in self._has_run
-        self._has_run.add(wanted.role)
-        runs = self._tiers[wanted.role].runs(wanted, columns, rows, skipped, is_first)
+        is_first = wanted not in self._has_run
+        self._has_run.add(wanted)
+        runs = self._tiers[wanted].runs(wanted, columns, rows, skipped, is_first)
         return None if runs is None else self._naming_the_step(runs)
 
     def _naming_the_step(self, runs: Iterator[Any]) -> Iterator[tuple[NDArray[np.bool_], Any]]:
@@ -69,9 +69,9 @@ class Compiling:
         except KernelDiffers:
             raise KernelDiffers(self._step.name) from None
 
-    def count(self, role: str, tried: int, accepted: int) -> None:
-        self._tiers[role].count(tried, accepted)
-        self.rows += accepted if role == self._step.op.compiles[0].role else 0
+    def count(self, wanted: Wanted, tried: int, accepted: int) -> None:
+        self._tiers[wanted].count(tried, accepted)
+        self.rows += accepted if wanted.role == self._step.op.compiles[0].role else 0
 
 
 def _is_arrow(block: Block) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from raypipe.actors.calling.tier import Tier
+from raypipe.compiler.wanted import Wanted
 from raypipe.data.block import Block
 from raypipe.errors import InitError
 from raypipe.failures.records import describe
@@ -35,7 +36,7 @@ class Built(NamedTuple):
 
     by_role: dict[str, Any]
     unpackers: dict[str, Unpacker]
-    tiers: dict[str, Tier]
+    tiers: dict[Wanted, Tier]
 
 
 class Functions:
@@ -80,9 +81,10 @@ class Functions:
         }
         # A kernel leaves a slow row to the interpreter, but only after a moment.
         compiles = self._unpacks and (step.options.timeout or 1) >= 1
-        roles = [wanted.role for wanted in step.op.compiles] if compiles else []
         tiers = {
-            r: Tier(built, self._constants) for r in roles if not isinstance(built[r], Awaited)
+            wanted: Tier(built, self._constants)
+            for wanted in step.op.compiles
+            if compiles and not isinstance(built[wanted.role], Awaited)
         }
         self._built[step.name] = Built(built, unpackers, tiers)
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from raypipe.compiler.kernel import Run
 
 _TIMED_ROWS, _TIMED_SECONDS = 500, 0.01  # a smaller batch shows mostly its fixed cost
+_UNTIMED_SECONDS_A_ROW = 150e-9  # about the least that the interpreter takes
+_TYPICAL_ROWS = 64  # fewer, as Python's objects, say little of a column's type
 _TRIAL_ROWS = 4_000
 _FIRST_CHECKS, _ROWS_BETWEEN_CHECKS = 8, 20_000
 
@@ -44,10 +46,10 @@ class Tier:
         if self._compiled and self._rows_tried >= _TRIAL_ROWS and not payoff.is_forced():
             self._review(self._compiled)
         if self._is_off or self.is_on:
-            return self.is_on
+            return self.is_on and (rows >= _TYPICAL_ROWS or payoff.is_forced() or is_arrow())
         ahead = outlook.rows_ahead * self._rows / max(outlook.rows_read, 1)
         each = self._seconds_a_row[0]
-        self.is_on = payoff.pays(each if each < math.inf else 0.0, ahead, rows)
+        self.is_on = payoff.pays(each if each < math.inf else _UNTIMED_SECONDS_A_ROW, ahead, rows)
         # The next block may come in another form, which would need a kernel of its own.
         return self.is_on and (is_arrow() or payoff.is_forced())
 
@@ -86,6 +88,7 @@ class Tier:
                 raise
             self._stop(f"the compiler failed with {type(error).__name__}: {error!s:.200}")
             return None
+        self._rows_tried += rows * (runs is None)
         self._last_rows, self._last_was_compiled = 0 if is_new else rows, True
         return runs
 

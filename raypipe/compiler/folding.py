@@ -24,8 +24,11 @@ _MOST_ROWS_CHECKED = 64
 class States:
     """The kernel's rows are groups. Each is a range of ORDER, which has the places of its rows."""
 
-    def __init__(self, init: Any, reduce: Call, has_tuple_key: bool, layout: Layout) -> None:
+    def __init__(
+        self, reduce: Call, init: Any, finalize: Any, has_tuple_key: bool, layout: Layout
+    ) -> None:
         self._init, self._reduce, self._has_tuple_key = init, reduce, has_tuple_key
+        self._finalize = finalize
         self._writer = Writer(layout, None, frozenset())
 
     def lower(self, cx: Lowering, inputs: Inputs, index: str) -> None:
@@ -43,7 +46,8 @@ class States:
         cx.variables["state"] = call(cx, self._init, key)
         with cx.changing(["state"]):
             cx.count("the group", number(GROUP_START, index), number(GROUP_STOP, index), fold)
-        self._writer.write(cx, index, cx.variables["state"])
+        state = cx.variables["state"]
+        self._writer.write(cx, index, call(cx, self._finalize, state) if self._finalize else state)
 
     def results(self, table: Table, columns: Columns, accepted: NDArray[np.bool_]) -> Column:
         return self._writer.array(table, len(accepted), accepted)
@@ -56,6 +60,7 @@ class States:
         own = {name: column for name, column in columns.items() if not name.startswith(OURS)}
         rows = (row_at(own, read, place) for place in columns[ORDER][start:stop].to_pylist())
         first = self._init(tuple(keys) if self._has_tuple_key else keys[0])
+        state = functools.reduce(self._reduce.fn, rows, first)
         return are_identical(
-            value_at(results, index), functools.reduce(self._reduce.fn, rows, first)
+            value_at(results, index), self._finalize(state) if self._finalize else state
         )

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from raypipe.compiler import folding, programs
 from raypipe.compiler.captured import Constants
@@ -26,8 +27,12 @@ def program_for(wanted: Wanted, functions: Mapping[str, Any], layout: Layout) ->
             return programs.Verdicts(called, layout)
         case Result.VALUES:
             return programs.Values(called, wanted.outputs, layout)
-        case Result.STATE:
-            return folding.States(functions["init"], called, wanted.has_tuple_key, layout)
+        case Result.STATE | Result.FINAL:
+            ends = (
+                functions["init"],
+                functions.get("finalize") if wanted.result is Result.FINAL else None,
+            )
+            return folding.States(called, *ends, wanted.has_tuple_key, layout)
     return (programs.Row if wanted.result is Result.ROW else programs.Rows)(called, layout)
 
 
@@ -49,13 +54,21 @@ class CompiledFunction:
         self.declined: Counter[Reason] = Counter()
         self.converts = False  # whether its last input had to be made from Python's objects
 
-    def runs(self, columns: Columns, rows: int, skipped: Ints, checks: int) -> Iterator[Run]:
-        """For one part of the rows after another. Raises NotCompiled before it gives any."""
+    def runs(self, columns: Columns, rows: int, skipped: Ints, checks: int) -> Iterator[Run] | None:
+        """For one part of the rows after another. None if no row of these types could succeed.
+
+        Raises NotCompiled where other rows would fare no better.
+        """
         if self._constants.have_changed():
             raise NotCompiled(Reason("a captured value that changed during the run", "", 0))
         arrays = _AsArrays(columns)
         kernel = self._kernel_for(columns, arrays)
         self.converts = any(isinstance(columns[name], list) for name in kernel.inputs)
+        if kernel.obstacle and kernel.obstacle.what and pa.null() not in kernel.inputs.values():
+            raise NotCompiled(kernel.obstacle)
+        if kernel.obstacle:
+            self.declined[kernel.obstacle] += rows
+            return None
         return self._runs(
             kernel, columns, {n: arrays[n] for n in kernel.inputs}, rows, skipped, checks
         )
@@ -87,7 +100,7 @@ class CompiledFunction:
             )
 
     def _after(self, columns: Columns, done: int) -> Columns:
-        is_fold = self._wanted.result is Result.STATE
+        is_fold = self._wanted.is_for_groups
         return {
             n: c if is_fold and not n.startswith(OF_GROUP) else c[done:] for n, c in columns.items()
         }

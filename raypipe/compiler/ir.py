@@ -115,6 +115,8 @@ class Function:
         return ""
 
     def at(self, pointer: str, index: str | int, item: str = "i8") -> str:
+        if index == 0:
+            return pointer
         return self.op(f"getelementptr {item}, ptr {pointer}, i64 {index}")
 
     def load(self, item: str, pointer: str, index: str | int = 0) -> str:

@@ -118,11 +118,11 @@ class Kernel:
             if cx is None or cx.size > _MOST_INSTRUCTIONS:
                 raise NotCompiled(Reason("so much code", "", 0))
             self.reasons = [Reason(None, "", 0)] * (SKIPPED + 1) + list(cx.declines)
-            if not self._has_results:
-                raise NotCompiled(
-                    next((r for r in reversed(self.reasons) if r.what), self.reasons[-1])
-                )
-            self._entry = separate.compiled(cx.module).function("kernel")
+            self.obstacle: Reason | None = None  # if no path leads to a result
+            if self._has_results:
+                self._entry = separate.compiled(cx.module).function("kernel")
+            else:
+                self.obstacle = next((r for r in self.reasons[::-1] if r.what), self.reasons[-1])
 
     def _define(self, cx: Lowering, inputs: Inputs) -> None:
         self._rows, self._status = self._slots.new(), self._slots.new()

@@ -117,10 +117,7 @@ class _RowWriter:
         self._sources: list[dict[str, str | None]] = []  # for each place that gives a row
 
     def write(self, cx: Lowering, index: str, row: Value, loaded: dict[str, Value]) -> None:
-        if not records.is_record(row.type):
-            is_dict = t.python_type(row.type) is dict
-            cx.decline("a row whose keys are data, or that is captured" if is_dict else None)
-        fields = cx.fields(row)
+        fields = _fields_of_row(cx, row)
         self._fields.add_names(cx, list(fields))
         unchanged = {cx.narrow(v): n for n, v in loaded.items() if _may_be_handed_on(cx, v)}
         sources: dict[str, str | None] = {}
@@ -163,6 +160,13 @@ class _RowWriter:
         return present(row)
 
 
+def _fields_of_row(cx: Lowering, row: Value) -> dict[str, Value]:
+    if not records.is_record(row.type):
+        is_dict = t.python_type(row.type) is dict
+        cx.decline("a row whose keys are data, or that is captured" if is_dict else None)
+    return cx.fields(row)
+
+
 def _may_be_handed_on(cx: Lowering, value: Value) -> bool:
     is_nested = any(isinstance(part, t.Handle | t.ListOf) for part in t.inside(value.type))
     return not (is_nested and cx.knows("changes its input"))
@@ -174,7 +178,9 @@ class Row:
 
     def lower(self, cx: Lowering, inputs: Inputs, index: str) -> None:
         result, loaded = self._called.lower(cx, inputs, index)
-        cx.split(result, lambda row: self._writer.write(cx, index, row, loaded))
+        # As one record, whichever `return` gave it, so that the code to write it is there once.
+        merged = cx.split(result, lambda row: t.record_of(_fields_of_row(cx, row), is_open=True))
+        self._writer.write(cx, index, merged, loaded)
         self._writer.finish(cx)
 
     def results(self, table: Table, columns: Columns, accepted: Mask) -> dict[str, Column]:

@@ -15,6 +15,7 @@ class Result(enum.Enum):
     ROW = "the row that it gives"
     ROWS = "the rows that it gives"
     STATE = "a reducer's state for each group"
+    FINAL = "a reducer's result for each group"
 
 
 class Wanted(NamedTuple):
@@ -23,6 +24,10 @@ class Wanted(NamedTuple):
     inputs: tuple[str, ...] | None = None  # None if the function takes the row
     outputs: tuple[str, ...] = ()
     has_tuple_key: bool = False
+
+    @property
+    def is_for_groups(self) -> bool:
+        return self.result in (Result.STATE, Result.FINAL)
 
 
 class KernelDiffers(BaseException):

@@ -54,7 +54,7 @@ class OperatorContext(Protocol):
     def compiles(self, seconds_saved_a_row: float) -> bool:
         """Whether a reader or writer should compile its loop, for the rows that are to come."""
 
-    def should_compile(self, role: str, block: Block, rows: int) -> bool:
+    def should_compile(self, wanted: Wanted, block: Block, rows: int) -> bool:
         """Ask once for each call, on so many of these rows. If so, `compiled` may take them."""
 
     def compiled(
@@ -62,7 +62,7 @@ class OperatorContext(Protocol):
     ) -> Iterator[tuple[NDArray[np.bool_], Any]] | None:
         """For one part of the rows after another: which a kernel accepted, and its results."""
 
-    def count_compiled(self, role: str, tried: int, accepted: int) -> None:
+    def count_compiled(self, wanted: Wanted, tried: int, accepted: int) -> None:
         """Of the step's rows."""
 
     def function(self, role: str) -> Any:

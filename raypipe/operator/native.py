@@ -47,7 +47,7 @@ def compiled_or_not(
 ) -> Iterator[Block]:
     """`finish` is given some rows, which of them a kernel accepted, and its results."""
     runs = None
-    if context.should_compile(wanted.role, block, len(block)):
+    if context.should_compile(wanted, block, len(block)):
         if block.is_columnar:
             block = with_python_values(block, wanted.inputs or block.names(), context)
         if len(block) and (found := arrays_of(block, wanted.inputs)):
@@ -56,7 +56,7 @@ def compiled_or_not(
         yield from interpret(block)
     start = 0
     for accepted, results in runs or ():
-        context.count_compiled(wanted.role, len(accepted), int(np.count_nonzero(accepted)))
+        context.count_compiled(wanted, len(accepted), int(np.count_nonzero(accepted)))
         yield from finish(block.slice(start, start + len(accepted)), accepted, results)
         start += len(accepted)
 

@@ -6,7 +6,7 @@ import functools
 from raypipe.compiler import programs
 from raypipe.compiler.captured import Constants
 from raypipe.compiler.columns.from_python import as_array
-from raypipe.compiler.kernel import Kernel, NotCompiled
+from raypipe.compiler.kernel import Kernel
 from raypipe.compiler.verification import are_identical
 from raypipe.data import loose
 
@@ -20,10 +20,9 @@ def compiled_results(fn, rows):
     """For each row its result, or the reason for which it was declined."""
     columns = columns_of(rows)
     program = functools.partial(programs.Values, programs.Call(fn), ["value"])
-    try:
-        kernel = Kernel(program, columns, columns, Constants([fn]))
-    except NotCompiled as refusal:
-        return [(False, refusal.reason)] * len(rows)
+    kernel = Kernel(program, columns, columns, Constants([fn]))
+    if kernel.obstacle:
+        return [(False, kernel.obstacle)] * len(rows)
     outcomes = []
     while len(outcomes) < len(rows):
         rest = {name: column[len(outcomes) :] for name, column in columns.items()}

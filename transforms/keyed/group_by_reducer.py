@@ -30,7 +30,7 @@ from raypipe.operator.context import Errors, Members, OperatorContext, survivors
 from raypipe.operator.rows import row_batches, with_python_values
 from raypipe.transforms.keyed import native_fold
 from raypipe.transforms.keyed.base import Keyed, with_usable_keys
-from raypipe.transforms.keyed.merging import merger, neutrality_test
+from raypipe.transforms.keyed.merging import ignores_its_key, merger, neutrality_test
 from raypipe.transforms.keyed.oversize import Rows, in_runs
 
 # Columns of ours, with names that no user's column has.
@@ -127,7 +127,8 @@ class GroupByReducer(Keyed):
     @property
     def compiles(self) -> Sequence[Wanted]:
         key = [Wanted("key", Result.VALUES, outputs=(KEY,))] * ("key" in self.functions)
-        return [Wanted("reduce", Result.STATE, has_tuple_key=self.tuple_key), *key]
+        results = Result.STATE, Result.FINAL
+        return [*(Wanted("reduce", one, has_tuple_key=self.tuple_key) for one in results), *key]
 
     def provider(self, role: str) -> tuple[Captured, str]:
         return (
@@ -164,7 +165,7 @@ class GroupByReducer(Keyed):
     def _with_keys(self, block: Block, context: OperatorContext) -> Iterator[Block]:
         interpret = functools.partial(self._with_interpreted_keys, context=context)
         finish = functools.partial(native.with_values, interpret=interpret)
-        return native.compiled_or_not(block, context, self.compiles[1], interpret, finish)
+        return native.compiled_or_not(block, context, self.compiles[-1], interpret, finish)
 
     def _with_interpreted_keys(self, block: Block, context: OperatorContext) -> Iterator[Block]:
         unpacked = context.unpacked("key", block)
@@ -211,6 +212,8 @@ class GroupByReducer(Keyed):
 
     def _can_merge(self, firsts: Block, context: OperatorContext) -> NDArray[np.bool_]:
         """For each key, whether it may be folded in parts. If not, one worker folds it all."""
+        if len(firsts) > 1 and ignores_its_key(context.function("init")):
+            return np.repeat(self._can_merge(firsts.slice(0, 1), context), len(firsts))
         test = neutrality_test(context.function("init"), context.function("merge"))
         verdicts, errors = context.attempt(
             test, orig.salted(firsts.origins, -2), self._init_keys(firsts)
@@ -322,6 +325,10 @@ class GroupByReducer(Keyed):
         arranged = [_Sorted.of(run, Groups(c, groups.total)) for (_, run), c in zip(runs, codes)]
 
         def load(start: int, stop: int) -> Block:
+            if len(runs) == 1 and not runs[0][0]:
+                whole = self._finalized(runs[0][1], *arranged[0].between(start, stop), context)
+                if whole is not None:
+                    return whole
             partials: list[Block] = []
             owners: list[Ints] = []
             errors: Errors = {}
@@ -340,6 +347,28 @@ class GroupByReducer(Keyed):
 
         return Chunk(groups.total, load)
 
+    def _finalized(
+        self, block: Block, indexes: Ints, counts: Ints, context: OperatorContext
+    ) -> Block | None:
+        """These groups' results, if machine code gives them all, with no state made in Python."""
+        if KEY in self.keys and not block.is_columnar:
+            return None
+        firsts = self._keys_at(block, indexes[np.cumsum(counts) - counts])
+        plain = block.only(lambda name: name != KEY) if KEY in self.keys else block
+        results = native_fold.finalized(plain, firsts, indexes, counts, context, self.compiles[1])
+        if results is None:
+            return None
+        heads = self._shown_heads(firsts)
+        return (
+            heads.with_columns(results)
+            if isinstance(results, dict)
+            else _with_results(heads, results)
+        )
+
+    def _shown_heads(self, firsts: Block) -> Block:
+        heads = self.heads(firsts)
+        return Block({"key": heads.column(KEY)}, heads.origins) if KEY in self.keys else heads
+
     def _finish(
         self, partials: Block, owners: Ints, errors: Errors, context: OperatorContext
     ) -> Block:
@@ -353,9 +382,7 @@ class GroupByReducer(Keyed):
         if not len(starts):
             return Block.empty()
         weights = np.add.reduceat(sizes, starts)
-        heads = self.heads(partials.select(self.keys).take(starts))
-        if KEY in self.keys:
-            heads = Block({"key": heads.column(KEY)}, heads.origins)
+        heads = self._shown_heads(partials.select(self.keys).take(starts))
         states = cols.to_list(partials.column(STATE))
         errors = {int(np.searchsorted(owners[starts], g)): error for g, error in errors.items()}
         if errors or len(starts) < len(states):

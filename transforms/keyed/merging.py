@@ -1,11 +1,15 @@
 """A reducer's `merge`: whether a key may be folded in parts, and joining those parts."""
 
 import contextlib
+import dis
+import functools
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 from raypipe.data import columns as cols
 from raypipe.data.keys import canonical
+from raypipe.functions.recompile import innermost
 from raypipe.support import pickling
 
 
@@ -17,6 +21,20 @@ def _are_equal(a: Any, b: Any) -> bool:
     with contextlib.suppress(Exception):
         return canonical(a) == canonical(b) or pickling.dumps(a) == pickling.dumps(b)
     return False
+
+
+def ignores_its_key(init: Any) -> bool:
+    found = innermost(init)
+    return found is not None and _is_unused(*found)
+
+
+@functools.lru_cache(maxsize=64)
+def _is_unused(code: CodeType, position: int) -> bool:
+    if position >= code.co_argcount or not {"locals", "vars", "eval"}.isdisjoint(code.co_names):
+        return False
+    used = (step.argval for step in dis.get_instructions(code) if step.opcode not in dis.hasconst)
+    name = code.co_varnames[position]
+    return not any(name in (one if type(one) is tuple else [one]) for one in used)
 
 
 def neutrality_test(init: Any, merge: Any) -> Callable[[Any], bool]:

@@ -4,12 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from raypipe.compiler.wanted import GROUP_KEY, GROUP_START, GROUP_STOP, ORDER, Wanted
 from raypipe.data import columns as cols
 from raypipe.data import loose
 from raypipe.data.block import Block
 from raypipe.data.buffers import from_indexes
+from raypipe.data.columns import Column
+from raypipe.data.loose_arrays import fields_of, is_record, lacking
 from raypipe.data.origins import Ints
 from raypipe.operator.context import Errors, OperatorContext
 from raypipe.operator.native import arrays_of
@@ -30,13 +33,10 @@ def fold(
     interpret: Callable[[Block, Ints, Ints], Folded],
 ) -> Folded:
     """`heads` has the groups' keys, and `indexes` their rows, one group after another."""
-    found = context.should_compile(wanted.role, block, len(indexes)) and arrays_of(block, None)
-    runs = found and context.compiled(wanted, *_groups(*found, heads, indexes, counts))
-    if not runs:
+    if (found := _run(block, heads, indexes, counts, context, wanted)) is None:
         return interpret(heads, indexes, counts)
-    masks, arrays = zip(*runs)
-    accepted, states = np.concatenate(masks)[1:], cols.chained(map(loose.to_python, arrays))[1:]
-    context.count_compiled(wanted.role, len(indexes), int(counts[accepted].sum()))
+    accepted, states = found[0], cols.chained(map(loose.to_python, found[1]))
+    context.count_compiled(wanted, len(indexes), int(counts[accepted].sum()))
     if accepted.all():
         return states, {}, {}
     groups, places = np.flatnonzero(~accepted), np.flatnonzero(np.repeat(~accepted, counts))
@@ -50,6 +50,50 @@ def fold(
         {int(groups[index]): error for index, error in group_errors.items()},
         {int(places[index]): error for index, error in row_errors.items()},
     )
+
+
+def finalized(
+    block: Block,
+    heads: Block,
+    indexes: Ints,
+    counts: Ints,
+    context: OperatorContext,
+    wanted: Wanted,
+) -> dict[str, Column] | list[Any] | None:
+    """Every group's result, as columns where they are dicts that are alike, or else None."""
+    if (found := _run(block, heads, indexes, counts, context, wanted)) is None:
+        return None
+    accepted, (first, *others) = found
+    context.count_compiled(wanted, len(indexes), len(indexes) * bool(accepted.all()))
+    if not accepted.all():
+        return None
+    if not (others or first.null_count) and is_record(first.type):
+        fields = fields_of(first)
+        if not any(lacking(field) is not None for field in fields.values()):
+            return {name: loose.settled(field) for name, field in fields.items()}
+    return cols.chained(map(loose.to_python, found[1]))
+
+
+def _run(
+    block: Block,
+    heads: Block,
+    indexes: Ints,
+    counts: Ints,
+    context: OperatorContext,
+    wanted: Wanted,
+) -> tuple[NDArray[np.bool_], list[Column]] | None:
+    """Which groups a kernel accepted, and its results, in parts."""
+    if not context.should_compile(wanted, block, len(indexes)):
+        return None
+    if 4 * len(indexes) < len(block):
+        block, indexes = block.take(indexes), np.arange(len(indexes))
+    if isinstance(block, loose.LooseBlock) and block.odd:
+        block = block.compact()  # or each odd row would cost its whole group
+    found = arrays_of(block, None)
+    if not (runs := found and context.compiled(wanted, *_groups(*found, heads, indexes, counts))):
+        return None
+    masks, (first, *others) = zip(*runs)
+    return np.concatenate(masks)[1:], [first[1:], *others]
 
 
 def _groups(

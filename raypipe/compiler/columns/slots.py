@@ -19,9 +19,8 @@ class Slots:
 
 
 def read(cx: Function, slot: int, part: str = "i64") -> str:
-    """For a slot that the kernel does not change."""
-    place = cx.op(f"getelementptr i64, ptr %slots, i64 {slot}", cx.entry)
-    return cx.op(f"load {part}, ptr {place}", cx.entry)
+    """Where it is used. Loaded once before the loop, most would only be spilled to the stack."""
+    return cx.load(part, "%slots", slot)
 
 
 class Table:

@@ -235,6 +235,11 @@ def _repeating_columns(table: pa.Table) -> list[str]:
     return names
 
 
+def _values_at_once(table: pa.Table) -> int:
+    """More are quicker to encode, but a page can end only after so many."""
+    return 8192 if table.nbytes < 512 * len(table) else 1024
+
+
 class _PartFile:
     def __init__(self, stream: Any, first: pa.Table, compression: str | None) -> None:
         import pyarrow.parquet as pq
@@ -245,6 +250,7 @@ class _PartFile:
             first.schema,
             compression=compression or "snappy",
             use_dictionary=_repeating_columns(first),
+            write_batch_size=_values_at_once(first),
         )
         self.write = self._writer.write_table
 
