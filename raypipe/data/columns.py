@@ -261,6 +261,13 @@ def take_or_null(column: Column, indexes: NDArray[Any]) -> Column:
     return column.take(buffers.from_indexes(indexes, indexes >= 0))
 
 
+def replaced(array: pa.Array, places: NDArray[Any], others: pa.Array) -> pa.Array:
+    """The array with other values of its type at these places."""
+    indexes = np.arange(len(array))
+    indexes[places] = len(array) + np.arange(len(others))
+    return take(pa.concat_arrays([array, others]), indexes)
+
+
 def _holding_all(kinds: set[pa.DataType]) -> pa.DataType | None:
     """A type that gives the same Python values as each of these, if there is one."""
     if len(kinds) <= 1:

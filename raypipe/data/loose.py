@@ -73,7 +73,7 @@ class LooseBlock(Block):
 
     @functools.cached_property
     def data(self) -> list[Row]:  # type: ignore[override]
-        return self._rows(self._usual, list(self.odd.values()))
+        return self._rows(self.usual, list(self.odd.values()))
 
     @functools.cached_property
     def odd_places(self) -> Ints:
@@ -94,7 +94,8 @@ class LooseBlock(Block):
         return cols.Taker(self._usual_places) if self.odd else lambda column: column
 
     @property
-    def _usual(self) -> dict[str, Column]:
+    def usual(self) -> dict[str, Column]:
+        """The arrays, less the places of odd rows."""
         return {name: self._without_odd(column) for name, column in self.arrays.items()}
 
     def _rows(self, usual: Mapping[str, Column], odd: list[Row]) -> list[Row]:
@@ -144,7 +145,7 @@ class LooseBlock(Block):
     def own_rows(self, is_json: bool = False) -> list[Row]:
         usual = {
             name: snapshots.own_values(column, is_json) if isinstance(column, list) else column
-            for name, column in self._usual.items()
+            for name, column in self.usual.items()
         }
         return self._rows(usual, snapshots.own_rows(list(self.odd.values()), is_json))
 

@@ -52,7 +52,7 @@ class Run:
         self._given_dag = dag
         self._written_dag = self._dag = annotate(dag)
         self._settings = settings
-        self.split_bytes = settings.split_bytes
+        self.split_bytes, self.optimize = settings.split_bytes, settings.optimize
         run_id = uuid.uuid4().hex[:12]
         self._outputs = Outputs(self._dag)
         self._overlaps = Overlaps(self._outputs.sinks.values())

@@ -94,6 +94,10 @@ class Planner(Protocol):
     def split_bytes(self) -> int | None:
         """The size to cut the input to, when the user has set one."""
 
+    @property
+    def optimize(self) -> bool:
+        """Whether the run may compile."""
+
     def map(self, fn: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Call a module-level function on the workers, once per tuple of arguments."""
 

@@ -1,7 +1,7 @@
 """The pieces of JSON text, as `json.loads` takes them, NaN and Infinity included.
 
 Each function gives a place in the text, or one of two negative numbers. None declines, so that a
-reader can go on to its next line. The text is taken to be UTF-8, which `utf8_end` checks.
+reader can go on to its next line. The text is taken to be UTF-8.
 """
 
 import math
@@ -11,9 +11,9 @@ import numpy as np
 
 from raypipe.compiler.runtime import primitives as p
 from raypipe.compiler.runtime.declaring import separate
+from raypipe.compiler.runtime.digit_runs import digits
 from raypipe.compiler.runtime.parsing import decimal_float
 from raypipe.compiler.runtime.primitives import Bytes
-from raypipe.compiler.runtime.text.validity import surely_utf8_until
 
 MALFORMED = -1  # `json.loads` surely raises JSONDecodeError
 UNSURE = -2  # only Python can tell, or hold the value
@@ -22,8 +22,7 @@ QUOTE, BACKSLASH, COMMA, COLON = b'"\\,:'
 OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY = b"{}[]"
 MOST_DEPTH = 62  # `value_end` keeps a bit for each open bracket
 
-_MOST_BEFORE_DIGIT = (2**63 - 1) // 10 - 1
-_MOST_NUMBER_BYTES = 600  # Python may be told to refuse integers of 640 digits
+_MOST_NUMBER_BYTES = 1000
 _ESCAPES = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t'))
 _ESCAPED = bytes(_ESCAPES.get(code, 0) for code in range(256))
 _HEX = np.array(["0123456789abcdef".find(chr(code).lower()) for code in range(256)], np.int64)
@@ -86,22 +85,21 @@ def plain_end(data: Bytes, at: int) -> int:
 @separate
 def _code_unit(data: Bytes, at: int) -> int:
     """The value of the `\\uXXXX` that starts here, or a negative number."""
-    if byte_at(data, at) != BACKSLASH or byte_at(data, at + 1) != ord("u"):
+    if at + 6 > len(data) or data[at] != BACKSLASH or data[at + 1] != ord("u"):
         return MALFORMED
-    unit = 0
-    for index in range(at + 2, at + 6):
-        unit = unit << 4 | _HEX[byte_at(data, index)]
-    return unit
+    unit: int = _HEX[data[at + 2]] << 12 | _HEX[data[at + 3]] << 8
+    return unit | _HEX[data[at + 4]] << 4 | _HEX[data[at + 5]]  # type: ignore[no-any-return]
 
 
 @separate
 def string_end(data: Bytes, at: int) -> int:
     """Where the closing quote is, from any place after the opening one that is in no escape."""
     while True:
-        at = plain_end(data, at)
-        byte = byte_at(data, at)
-        if byte != BACKSLASH:
-            return at if byte == QUOTE else MALFORMED
+        if byte_at(data, at) != BACKSLASH:
+            at = plain_end(data, at)
+            byte = byte_at(data, at)
+            if byte != BACKSLASH:
+                return at if byte == QUOTE else MALFORMED
         if _ESCAPED[byte_at(data, at + 1)]:
             at += 2
         elif _code_unit(data, at) >= 0:
@@ -114,7 +112,8 @@ def string_end(data: Bytes, at: int) -> int:
 def unescape(data: Bytes, at: int, stop: int, target: Bytes, size: int) -> int:
     """Put the text of a string that `string_end` passed at `target[size:]`, and give the new size.
 
-    It takes at most `stop - at` bytes. A lone surrogate, which UTF-8 cannot hold, gives UNSURE.
+    It takes at most `stop - at` bytes, and may be put over the string itself. A lone surrogate,
+    which UTF-8 cannot hold, gives UNSURE.
     """
     while at < stop:
         if data[at] != BACKSLASH:
@@ -144,81 +143,41 @@ def unescape(data: Bytes, at: int, stop: int, target: Bytes, size: int) -> int:
     return size
 
 
-@separate
-def utf8_end(data: Bytes, at: int) -> int:
-    """Where the first bytes that are not UTF-8 start, or the end of the text."""
-    at = surely_utf8_until(data, at)
-    while at < len(data):
-        lead = data[at]
-        if lead < 0x80:
-            at += 1
-            continue
-        second = byte_at(data, at + 1)
-        if lead < 0xC2 or lead > 0xF4 or second >> 6 != 2:
-            return at
-        if lead < 0xE0:
-            at += 2
-            continue
-        top = (lead & 0xF) << 6 | second & 0x3F
-        if byte_at(data, at + 2) >> 6 != 2:
-            return at
-        if lead < 0xF0:
-            if top < 0x20 or top >> 5 == 0xD800 >> 11:
-                return at
-            at += 3
-        elif 0x10 <= top <= 0x10F and byte_at(data, at + 3) >> 6 == 2:
-            at += 4
-        else:
-            return at
-    return len(data)
-
-
 # Numbers
-
-
-def _digit(data: Bytes, at: int) -> int:
-    return byte_at(data, at) - ord("0")
 
 
 @separate
 def number(data: Bytes, start: int) -> Number:
     """The number that starts here. An integer near or past 64 bits is UNSURE."""
     is_negative = byte_at(data, start) == ord("-")
-    first = at = start + 1 if is_negative else start
-    mantissa, point, fits = 0, -1, True
-    while True:
-        digit = _digit(data, at)
-        if p.below(digit, 10):
-            fits = fits and mantissa <= _MOST_BEFORE_DIGIT
-            mantissa = mantissa * 10 + digit
-        elif digit == ord(".") - ord("0") and point < 0 and at > first:
-            point = at
-        else:
-            break
-        at += 1
+    first = start + 1 if is_negative else start
+    mantissa, at = digits(data, first, len(data), 0)
     if at == first:
         if byte_at(data, start) == ord("N"):
             return Number(word_end(data, at, "NaN"), True, 0, math.nan)
-        return Number(
-            word_end(data, at, "Infinity"), True, 0, -math.inf if is_negative else math.inf
-        )
-    if point == at - 1 or (_digit(data, first) == 0 and p.below(_digit(data, first + 1), 10)):
+        infinity = -math.inf if is_negative else math.inf
+        return Number(word_end(data, at, "Infinity"), True, 0, infinity)
+    if data[first] == ord("0") and at > first + 1:
         return Number(MALFORMED, False, 0, 0.0)
-    exponent = point + 1 - at if point >= 0 else 0
-    if byte_at(data, at) | 0x20 == ord("e"):
+    after, exponent = byte_at(data, at), 0
+    if after == ord("."):
+        first = at + 1
+        mantissa, at = digits(data, first, len(data), mantissa)
+        after, exponent = byte_at(data, at), first - at
+    elif after | 0x20 != ord("e"):
+        integer = -mantissa if is_negative else mantissa
+        return Number(UNSURE if mantissa < 0 else at, False, integer, 0.0)
+    if after | 0x20 == ord("e") and at > first:
         sign = byte_at(data, at + 1)
-        at += 2 if sign == ord("-") or sign == ord("+") else 1
-        first, written = at, 0
-        while p.below(_digit(data, at), 10):
-            written = written * 10 + _digit(data, at)
+        first = at = at + (2 if sign == ord("-") or sign == ord("+") else 1)
+        written = 0
+        while p.below(byte_at(data, at) - ord("0"), 10):
+            written = min(written * 10 + data[at] - ord("0"), 1 << 40)
             at += 1
-        if at == first:
-            return Number(MALFORMED, False, 0, 0.0)
-        fits = fits and at - first < 6
         exponent += -written if sign == ord("-") else written
-    elif point < 0:
-        return Number(at if fits else UNSURE, False, -mantissa if is_negative else mantissa, 0.0)
-    real = decimal_float(mantissa, exponent) if fits else math.nan
+    if at == first:
+        return Number(MALFORMED, False, 0, 0.0)
+    real = math.nan if mantissa < 0 else decimal_float(mantissa, exponent)
     if real == real:
         return Number(at, True, 0, -real if is_negative else real)
     if at - start > _MOST_NUMBER_BYTES:

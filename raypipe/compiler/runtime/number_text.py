@@ -19,6 +19,8 @@ from raypipe.compiler.runtime.primitives import (
     wrapped,
 )
 
+# The floats that `shortest_decimal` takes.
+LEAST_QUICK, BEYOND_QUICK = 1e-4, 1e14
 _ROOM = 32
 # Eight tenths of 2**64.
 _TENTH = wrapped(0xCCCC_CCCC_CCCC_CCCD)
@@ -87,9 +89,9 @@ def shortest_text(value: float) -> str:
     """What `repr` gives."""
     if value == 0.0:
         return decimal_text(0, 1, is_negative(value))
-    if not 1e-4 <= abs(value) < 1e14:
+    if not LEAST_QUICK <= abs(value) < BEYOND_QUICK:
         return float_text(value, "r", 0)
-    digits, places = _shortest(float_bits(abs(value)))
+    digits, places = shortest_decimal(float_bits(abs(value)))
     while places > 4 and digits % 10_000 == 0:
         digits //= 10_000
         places -= 4
@@ -99,7 +101,7 @@ def shortest_text(value: float) -> str:
     return decimal_text(digits, places, value < 0.0)
 
 
-def _shortest(bits: int) -> tuple[int, int]:
+def shortest_decimal(bits: int) -> tuple[int, int]:
     """The digits and places of the shortest decimal that gives this float, by Schubfach's method.
 
     It takes so many places that from one to ten steps of the last lie between the float's bounds.

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ _MOST_TASK_SPLITS = 2000
 
 
 def count_records(source: Source, split: InputSplit) -> int:
-    no_context: Any = None  # nothing is loaded, so nothing can fail
+    no_context: Any = SimpleNamespace(compiles=lambda _: False)  # nothing is loaded, or can fail
     try:
         return sum(chunk.count for chunk in source.chunks(split, no_context))
     except (OSError, ValueError):  # it is a bad file, and is reported when it is read

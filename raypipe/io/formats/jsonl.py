@@ -3,21 +3,27 @@
 import functools
 import json
 import re
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
 from raypipe.data import columns as cols
 from raypipe.data import pandas_types
-from raypipe.data.block import Block, Row
-from raypipe.data.origins import Ints, Origins
+from raypipe.data.block import CACHE_ROWS, Block, Row
+from raypipe.data.loose import LooseBlock, block_of
+from raypipe.data.origins import PLACE, Ints, Origins
 from raypipe.errors import GraphError
-from raypipe.io.formats.lines import LineSource, not_utf8, raw_records
+from raypipe.io.formats import compiling
+from raypipe.io.formats.lines import Lines, LineSource, not_utf8, raw_records
 from raypipe.io.storage.file_format import Format
 from raypipe.operator.context import Errors, OperatorContext
+
+if TYPE_CHECKING:
+    from raypipe.compiler.readers.json_reader import JsonReader
 
 # Well inside Python's recursion limit, which copying and pickling a row must also keep to.
 MOST_NESTING = 200
@@ -104,6 +110,10 @@ def _column_decoder(names: tuple[str, ...], no_others: bool) -> Callable[[bytes]
     return lambda data: split(decode(data))
 
 
+# What a worker has learnt about a source lasts from one task to the next, and is never pickled.
+_READERS: "weakref.WeakKeyDictionary[JsonlSource, JsonReader]" = weakref.WeakKeyDictionary()
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class JsonlSource(LineSource):
     kind = "read_jsonl"
@@ -118,10 +128,64 @@ class JsonlSource(LineSource):
         if first == b"{" and rest.startswith(b'"'):
             raise ValueError("the file is indented JSON, not JSON Lines (one object on each line)")
 
+    def ends(self, lines: Lines) -> Ints:
+        if self in _READERS and compiling.suits(len(lines.data)):
+            from raypipe.compiler.readers.spans import line_ends
+
+            return line_ends(lines.data)
+        return lines.ends()
+
     def parse(self, data: bytes, ends: Ints, origins: Origins, context: OperatorContext) -> Block:
+        as_columns = self.wanted is not None or context.prefers_columns
+        saved = compiling.SECONDS_SAVED_A_BYTE * len(data) / len(ends)
+        if context.feeds_compiled_code or (as_columns and context.compiles(saved)):
+            found = self._read_compiled(data, ends, not as_columns, context.feeds_compiled_code)
+            if found:
+                return self._with_odd_lines(*found, data, ends, origins, context)
+        return self._parse_plainly(data, ends, origins, context, as_columns)
+
+    def _read_compiled(
+        self, data: bytes, ends: Ints, keeps_order: bool, even_a_few: bool
+    ) -> tuple[dict[str, cols.Column], Ints] | None:
+        """A function is compiled for its columns' types, so even a few lines should have those."""
+        if compiling.suits(len(data)):
+            from raypipe.compiler.readers.json_reader import JsonReader
+
+            return _READERS.setdefault(self, JsonReader(self.wanted)).read(data, ends, keeps_order)
+        is_few = even_a_few and len(data) < compiling.LEAST_BYTES
+        plan = _READERS[self].plan if is_few and self in _READERS else None
+        return plan.read(data, ends, keeps_order) if plan else None
+
+    def _with_odd_lines(
+        self,
+        columns: dict[str, cols.Column],
+        odd: Ints,
+        data: bytes,
+        ends: Ints,
+        origins: Origins,
+        context: OperatorContext,
+    ) -> Block:
+        """The compiled reader's rows, and those of the lines that it left."""
+        if self.wanted is not None:
+            columns = dict(sorted(columns.items()))
+        if not len(odd):
+            return block_of(columns, origins, {})
+        starts, stops = np.where(odd, ends[odd - 1], 0), ends[odd]
+        text = b"".join(data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist()))
+        read = self._parse_plainly(text, np.cumsum(stops - starts), origins[odd], context, False)
+        places = np.searchsorted(origins[:, PLACE], read.origins[:, PLACE])
+        is_row = np.ones(len(ends), bool)
+        is_row[odd], is_row[places] = False, True
+        rows: dict[int, Row] = {place: {} for place in odd.tolist()} | dict(
+            zip(places.tolist(), read.rows())
+        )
+        return block_of(columns, origins, rows).keep(is_row)
+
+    def _parse_plainly(
+        self, data: bytes, ends: Ints, origins: Origins, context: OperatorContext, as_columns: bool
+    ) -> Block:
         errors = _too_deep(data, ends)
         if not errors and _are_braced(data, ends):
-            as_columns = self.wanted is not None or context.prefers_columns
             block = self._parse_columns(data, ends, origins) if as_columns else None
             if block := block or self._parse_rows(data, origins):
                 return block
@@ -212,6 +276,18 @@ def _encode_columns(block: Block, keeps_nan: bool) -> bytes | None:
         return None
 
 
+def _compiles_writing(block: Block, context: OperatorContext) -> bool:
+    if not (block.is_columnar or isinstance(block, LooseBlock)):
+        return False
+    columns = (block.arrays if isinstance(block, LooseBlock) else block.columns()).values()
+    arrays = [column for column in columns if not isinstance(column, list)]
+    return (
+        2 * len(arrays) >= len(columns)
+        and context.compiles(compiling.SECONDS_SAVED_A_CELL * len(arrays))
+        and compiling.suits(sum(array.nbytes for array in arrays))
+    )
+
+
 def _builtins(value: Any) -> Any:
     return msgspec.to_builtins(value, enc_hook=_plain)
 
@@ -238,8 +314,17 @@ class JsonlFormat(Format):
         if self.nan not in ("keep", "null"):
             raise GraphError(f'nan= is "keep" or "null", not {self.nan!r:.80}.')
 
+    def rows_at_once(self, block: Block, context: OperatorContext) -> int:
+        return compiling.WRITTEN_ROWS if _compiles_writing(block, context) else CACHE_ROWS
+
     def encode(self, block: Block, context: OperatorContext) -> tuple[bytes, Block]:
         keeps_nan = self.nan == "keep"
+        if _compiles_writing(block, context):
+            from raypipe.compiler.writers.json_text import lines_of
+
+            encode = functools.partial(_encode_at_once, keeps_nan=keeps_nan)
+            if (data := lines_of(block, encode)) is not None:
+                return data, block
         if block.is_columnar and (data := _encode_columns(block, keeps_nan)) is not None:
             return data, block
         (rows,), block = context.values(block, None)

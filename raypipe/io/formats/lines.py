@@ -195,10 +195,13 @@ class LineSource(FileSource):
     def lines(self, split: InputSplit) -> Iterator[Lines]:
         return read_lines(file_of(split), split.start, split.stop, self.encoding, self.check_head)
 
+    def ends(self, lines: Lines) -> orig.Ints:
+        return lines.ends()
+
     def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
         first = 0
         for lines in self.lines(split):
-            ends = lines.ends()
+            ends = self.ends(lines)
             load = self._loader(split, lines.data, ends, first, context)
             yield Chunk(len(ends), load, lines.share)
             first += len(ends)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from raypipe.data.block import Block
+from raypipe.data.block import CACHE_ROWS, Block
 from raypipe.io.storage.files import File
 from raypipe.operator.context import OperatorContext
 
@@ -48,6 +48,10 @@ class Format:
     def encode(self, block: Block, context: OperatorContext) -> tuple[Any, Block]:
         """The rows that can be written, as a table or as bytes, and as a block. Others fail."""
         raise NotImplementedError
+
+    def rows_at_once(self, block: Block, context: OperatorContext) -> int:
+        """How many of these rows to encode as bytes in one call."""
+        return CACHE_ROWS
 
     def encoder(self) -> Encoder:
         """What encodes one partition's rows as bytes, in order. It may remember earlier rows."""

@@ -32,7 +32,6 @@ MOST_FILE_BYTES = 512 << 20  # before compression
 _MOST_HELD_BYTES = 64 << 20
 _MOST_MIXED_BYTES = 32 << 20
 _MOST_OPEN_FILES = 64
-_ENCODED_ROWS = 1024
 
 
 class _StagedFile:
@@ -156,8 +155,9 @@ class PartWriter(SinkWriter):
 
     def _add_encoded(self, partition: str, block: Block) -> int:
         written = start = 0
+        most = self._format.rows_at_once(block, self._context)
         while start < len(block):
-            stop = start + min(self._room(partition), _ENCODED_ROWS)
+            stop = start + min(self._room(partition), most)
             data, kept = self._encoders[partition](block.slice(start, stop), self._context)
             if len(kept):
                 self._hold(partition, data, len(kept), len(data))

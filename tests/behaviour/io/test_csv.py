@@ -343,3 +343,10 @@ def test_flights(tmp_path):
     assert len(table) == 336_776
     assert (table["dep_time"].type, table["dep_time"].null_count) == (pa.int64(), 8_255)
     assert table["time_hour"].type == pa.timestamp("us", "UTC")
+
+
+def test_a_day_that_does_not_exist_fails_alone_among_declared_times_with_a_zone(read):
+    text = "at\n2024-01-02T03:04:05Z\n2023-02-29T03:04:05Z\n"
+    found = outcome(read(text, schema={"at": dt.datetime}))
+    assert found.rows == [{"at": dt.datetime(2024, 1, 2, 3, 4, 5, tzinfo=dt.UTC)}]
+    assert found.lines == [3]

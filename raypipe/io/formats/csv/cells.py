@@ -1,20 +1,23 @@
 """Records as columns of text, with the malformed ones set aside."""
 
 import codecs
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from raypipe.data import columns as cols
 from raypipe.data.buffers import content
+from raypipe.data.loose_arrays import Mask
 from raypipe.data.origins import Ints
+from raypipe.io.formats import lines
 from raypipe.io.formats.csv.layout import Layout
 from raypipe.io.formats.csv.records import Records
 from raypipe.io.formats.csv.syntax import syntax_of
-from raypipe.io.formats.lines import not_utf8
 from raypipe.operator.context import Errors, survivors
 
 
@@ -40,39 +43,50 @@ def _blank(records: Records, texts: pa.Array, layout: Layout) -> list[int]:
     return list(suspects[where(pc.match_substring_regex(texts.take(suspects), pattern))])
 
 
-def _undecodable(records: Records, texts: pa.Array) -> Errors:
+def _undecodable(records: Records, texts: pa.Array, compiles: bool) -> Errors:
     if records.data.isascii():
         return {}
-    try:
-        texts.cast(pa.large_string())
-        return {}
-    except pa.ArrowInvalid:
-        errors: Errors = {}
-        for index, text in enumerate(texts.to_pylist()):
-            try:
-                text.decode()
-            except UnicodeDecodeError as error:
-                errors[index] = not_utf8(error)
-        return errors
+    if compiles:
+        from raypipe.compiler.readers.spans import maybe_undecodable, padded
+
+        suspects = np.flatnonzero(maybe_undecodable(padded(records.data), records.ends))
+    else:
+        with contextlib.suppress(pa.ArrowInvalid):
+            texts.cast(pa.large_string())
+            return {}
+        suspects = np.arange(len(records))
+    errors: Errors = {}
+    for index, text in zip(suspects.tolist(), cols.take(texts, suspects).to_pylist()):
+        try:
+            text.decode()
+        except UnicodeDecodeError as error:
+            errors[index] = lines.not_utf8(error)
+    return errors
 
 
-def _standardised(records: Records, indexes: Iterable[int], layout: Layout) -> pa.Array:
-    texts = records.texts()
-    syntax, values = syntax_of(layout.delimiter, records.backslashes), texts.to_pylist()
-    for index in indexes:
-        values[index] = syntax.standardised(values[index], layout.padded)
-    return pa.array(values, texts.type)
+def _standardised(records: Records, indexes: list[int], layout: Layout) -> Records:
+    syntax = syntax_of(layout.delimiter, records.backslashes)
+    data, ends = records.data, records.ends
+    sizes = np.diff(ends, prepend=0)
+    pieces, passed = [], 0
+    for start, end in zip((ends - sizes)[indexes].tolist(), ends[indexes].tolist()):
+        pieces += [data[passed:start], syntax.standardised(data[start:end], layout.padded)]
+        passed = end
+    sizes[indexes] = list(map(len, pieces[1::2]))
+    return replace(records, data=b"".join([*pieces, data[passed:]]), ends=np.cumsum(sizes))
 
 
-def _miscounted(records: Records, texts: pa.Array, layout: Layout) -> Errors:
+def _miscounted(records: Records, suspects: Ints, layout: Layout) -> Errors:
+    texts = cols.take(records.texts(), suspects)
     unquoted = pc.replace_substring_regex(texts, syntax_of(layout.delimiter).quoted_field, r"\1")
     counts = pc.count_substring(unquoted, layout.delimiter).to_numpy() + 1
     line_counts = np.diff(records.lines_passed, prepend=0)
     may_be_title = layout.header_line and len(layout.names) == 1
     due = f"the header on line {layout.header_line} has" if layout.header_line else "the file has"
     errors: Errors = {}
-    for index in np.flatnonzero(counts != len(layout.names)).tolist():
-        count, spanned = counts[index], line_counts[index]
+    is_wrong = counts != len(layout.names)
+    for index, count in zip(suspects[is_wrong].tolist(), counts[is_wrong].tolist()):
+        spanned = line_counts[index]
         errors[index] = ValueError(
             f"the row has {count} field{'s' * int(count != 1)}, but {due} "
             f"{len(layout.names)} (separated by {layout.delimiter!r})"
@@ -112,25 +126,43 @@ def parse(
     }
 
 
-def read_cells(records: Records, layout: Layout, names: Sequence[str]) -> Cells:
+def _cut_by_arrow(records: Records, good: Mask, layout: Layout, names: Sequence[str]) -> Cells:
+    def parse_good() -> dict[str, pa.Array]:
+        data = content(records.texts() if good.all() else records.texts().filter(good))
+        return parse(data, layout.delimiter, layout.names, names)
+
+    try:
+        return Cells(parse_good(), np.flatnonzero(good), {})
+    except pa.ArrowInvalid:
+        miscounted = _miscounted(records, np.flatnonzero(good), layout)
+        good[list(miscounted)] = False
+        return Cells(parse_good(), np.flatnonzero(good), miscounted)
+
+
+def _cut_compiled(records: Records, good: Mask, layout: Layout, names: Sequence[str]) -> Cells:
+    from raypipe.compiler.readers.csv_cells import cut
+
+    places = {name: place for place, name in enumerate(layout.names)}
+    fields = [places[name] for name in names]
+    columns, is_cut = cut(records.data, records.ends, good, layout.delimiter, len(places), fields)
+    left = np.flatnonzero(good & ~is_cut)
+    miscounted = _miscounted(records, left, layout) if len(left) else {}
+    if len(miscounted) < len(left):
+        return _cut_by_arrow(records, good, layout, names)
+    return Cells(dict(zip(names, columns)), np.flatnonzero(is_cut), miscounted)
+
+
+def read_cells(
+    records: Records, layout: Layout, names: Sequence[str], compiles: bool = False
+) -> Cells:
     """These columns of the records. A record fails or not whichever columns are asked for."""
     texts = records.texts()
-    errors = _undecodable(records, texts) | records.errors
+    errors = _undecodable(records, texts, compiles) | records.errors
     blank = [index for index in _blank(records, texts, layout) if index not in errors]
     good = survivors(len(records), [*errors, *blank])
     if layout.padded or records.unusual:
         changed = np.flatnonzero(good).tolist() if layout.padded else records.unusual
-        texts = _standardised(records, changed, layout)
-
-    def parse_good() -> dict[str, pa.Array]:
-        data = content(texts if good.all() else texts.filter(good))
-        return parse(data, layout.delimiter, layout.names, names)
-
-    try:
-        columns = parse_good()
-    except pa.ArrowInvalid:
-        miscounted = {i: e for i, e in _miscounted(records, texts, layout).items() if good[i]}
-        errors |= miscounted
-        good[list(miscounted)] = False
-        columns = parse_good()
-    return Cells(columns, np.flatnonzero(good), errors)
+        records = _standardised(records, changed, layout)
+    cells = (_cut_compiled if compiles else _cut_by_arrow)(records, good, layout, names)
+    cells.errors = errors | cells.errors
+    return cells

@@ -60,15 +60,23 @@ def _standardised(cells: pa.Array, reading: Reading) -> pa.Array:
     return values
 
 
-def _without(values: pa.Array, positions: list[int]) -> pa.Array:
-    mask = np.zeros(len(values), bool)
-    mask[positions] = True
-    return pc.if_else(mask, None, values)
+def _hopeless(values: pa.Array, kind: pa.DataType) -> list[int]:
+    """Values that no cast to this type takes, found far sooner than by trying each."""
+    is_dated = notations.notations_for(kind) is notations.DATES
+    pattern = "^[0-9]" if is_dated else "(?i)^[-+]*(?:[0-9.e+-]*$|0x|nan|inf)"
+    if pa.types.is_boolean(kind):
+        pattern = "(?i)^(?:true|false|0|1)$"
+    return list(where(pc.invert(pc.match_substring_regex(values, pattern))))
+
+
+def _is_standard(reading: Reading) -> bool:
+    """Whether Arrow's cast reads rightly all that it takes."""
+    return reading.notation not in (COMMA.name, DAY_FIRST.name, MONTH_FIRST.name)
 
 
 def _by_arrow(cells: pa.Array, reading: Reading) -> tuple[pa.Array, list[int]]:
     kind = reading.kind
-    if reading.notation not in (COMMA.name, DAY_FIRST.name, MONTH_FIRST.name):
+    if _is_standard(reading):
         try:
             cells[:64].cast(kind)  # a cast is slow to fail on many values
             column = cells.cast(kind)
@@ -81,9 +89,24 @@ def _by_arrow(cells: pa.Array, reading: Reading) -> tuple[pa.Array, list[int]]:
     except pa.ArrowInvalid:
         if pa.types.is_integer(kind):
             values = pc.replace_substring_regex(values, r"^\+?(-?[0-9]+)(?:\.0*)?$", r"\1")
-        failed = notations.uncastable(values, kind)
-        column = _without(values, failed).cast(kind)
+        failed = _hopeless(values, kind)
+        failed += notations.uncastable(notations.without(values, failed), kind)
+        column = notations.without(values, failed).cast(kind)
     return column, failed + _overflowed(values, column)
+
+
+def _plain_ones_apart(cells: pa.Array, reading: Reading) -> tuple[pa.Array, list[int]]:
+    """Like `_by_arrow`, which is left only the cells that are not plain numbers or dates."""
+    from raypipe.compiler.readers.csv_values import plain_values
+
+    found = plain_values(cells, reading.kind) if _is_standard(reading) else None
+    if found is None:
+        return _by_arrow(cells, reading)
+    column, odd = found
+    if not len(odd):
+        return column, []
+    others, failed = _by_arrow(cols.take(cells, odd), reading)
+    return cols.replaced(column, odd, others), odd[failed].tolist()
 
 
 def _python_value(text: str, kind: pa.DataType) -> Any:
@@ -110,17 +133,19 @@ def _by_python(cells: pa.Array, kind: pa.DataType) -> tuple[pa.Array, list[int]]
     return declared.fitted_array(values, kind), failed
 
 
-def convert(name: str, cells: pa.Array, reading: Reading) -> tuple[pa.Array, Errors]:
+def convert(
+    name: str, cells: pa.Array, reading: Reading, compiles: bool = False
+) -> tuple[pa.Array, Errors]:
     """The column, with anything at all where a value failed, and the errors by position."""
     kind = reading.kind
     if pa.types.is_dictionary(kind):
-        return convert(name, cells, Reading(kind.value_type))
+        return convert(name, cells, Reading(kind.value_type), compiles)
     if cols.is_text_type(kind):
         return cols.as_type(cells, kind), {}
     if pa.types.is_null(kind):
         column, failed = pa.nulls(len(cells)), list(where(cells.is_valid()))
     elif pa.types.is_boolean(kind) or notations.notations_for(kind):
-        column, failed = _by_arrow(cells, reading)
+        column, failed = (_plain_ones_apart if compiles else _by_arrow)(cells, reading)
     else:
         column, failed = _by_python(cells, kind)
     return column, {int(i): _misfit(name, cells[int(i)].as_py(), reading) for i in failed}

@@ -57,8 +57,9 @@ def records_of(
     stop: int | None,
     backslashes: bool | None,
     plain: bool = False,
+    compiles: bool = False,
 ) -> Iterator[Records]:
     """`read_records`, with the way of escaping found out if it is not given."""
     syntax = syntax_of(layout.delimiter, bool(backslashes))
     ask = (lambda: has_backslashes(file, encoding, layout)) if backslashes is None else None
-    return read_records(file, encoding, syntax, start, stop, plain, ask)
+    return read_records(file, encoding, syntax, start, stop, plain, ask, compiles)

@@ -3,6 +3,7 @@
 import decimal
 import functools
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,12 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raypipe.data import columns as cols
 from raypipe.data.buffers import content
 from raypipe.data.origins import Ints
 from raypipe.io.formats.csv import notations
 from raypipe.io.formats.csv.cells import where
 from raypipe.io.formats.csv.notations import (
     COMMA,
+    DATES,
     NOTATIONS,
     NUMBERS,
     POINT,
@@ -38,6 +41,9 @@ _LOOKS_NUMERIC = (
 )
 _SAFE_DIGITS = 15  # any decimal of this many digits comes back from a float
 _SAMPLE = 32
+_MOST_COUNTED = 4096
+_IS_NUMERIC = re.compile(_LOOKS_NUMERIC, re.ASCII).fullmatch
+_PLAIN_START = re.compile(r"(?P<date>\d{4}-\d\d-\d\d)|-?[0-9.]+$")
 
 Findings = Iterator[tuple[str, int]]  # each trait, and the first value that has it
 
@@ -155,10 +161,6 @@ def _date_traits(iso: pa.Array) -> Findings:
         zones = pc.if_else(zoned, endings, None)
         for zone in zones.drop_null().unique()[:2].to_pylist():
             yield ZONE + zone, pc.index(zones, zone).as_py()
-    # The fraction is left out so that one unit serves for every year.
-    seconds = pc.utf8_slice_codeunits(iso, 0, len("2000-01-01 00:00:00"))
-    for position in notations.uncastable(seconds, pa.timestamp("s"))[:1]:
-        yield MISFIT, position
 
 
 def _traits(notation: Notation, values: pa.Array, sample: list[str]) -> Findings:
@@ -181,20 +183,21 @@ def _in_any(values: pa.Array, wanted: tuple[Notation, ...]) -> pa.Array:
     return functools.reduce(pc.or_, (n.standardised(values).is_valid() for n in wanted))
 
 
-def _sample(values: pa.Array) -> list[str]:
-    sample: list[str] = values[:: len(values) // _SAMPLE + 1].to_pylist()
+def _sample(values: pa.Array, most: int = _SAMPLE) -> list[str]:
+    sample: list[str] = cols.to_list(
+        cols.take(values, np.arange(0, len(values), len(values) // most + 1))
+    )
     return sample
 
 
-def _is_surely_text(sample: list[str]) -> bool:
-    """Whether the cells need no closer look: no sampled one may be a number or a date."""
+def _is_text(cell: str) -> bool:
+    text = cell.strip(notations.SPACES)
+    return text not in notations.MISSING and not any(n.fits(text) for n in NOTATIONS.values())
+
+
+def _may_be_numeric(sample: list[str]) -> bool:
     starts = {text.strip(notations.SPACES)[:1] for text in sample}
-    first = sample[0].strip(notations.SPACES)
-    return (
-        not starts & set("0123456789+-.,$€£¥")
-        and first not in notations.MISSING
-        and not any(notation.fits(first) for notation in NOTATIONS.values())
-    )
+    return not starts.isdisjoint("0123456789+-.,$€£¥")
 
 
 def _are_counts(cells: pa.Array) -> bool:
@@ -208,6 +211,35 @@ def _are_counts(cells: pa.Array) -> bool:
     return not ((digits.take(np.cumsum(lengths) - lengths) == 0) & (lengths > 1)).any()
 
 
+def telling(cells: pa.Array, declared: pa.DataType | None) -> Ints | None:
+    """The only cells that can add a trait, where some are plain numbers or dates.
+
+    Each of the others is a value that looks numeric, and is like an earlier one.
+    """
+    from raypipe.compiler.readers.csv_values import telling_cells
+
+    some = filter(None, cells[:_SAMPLE].to_pylist())
+    match = next(filter(None, map(_PLAIN_START.match, some)), None)
+    if match is None:
+        return None
+    as_dates = match["date"] is not None
+    if declared is not None and notations.notations_for(declared) is not (
+        DATES if as_dates else NUMBERS
+    ):
+        return None
+    return telling_cells(cells, as_dates)
+
+
+def _of_text(cells: pa.Array, places: Ints, sample: list[str]) -> Evidence:
+    """For cells whose first is in no notation. The counts are those that the sample suggests."""
+    witness = Witness(int(places[0]), sample[0].strip(notations.SPACES)[:80])
+    values = [text.strip(notations.SPACES) for text in sample]
+    values = [text for text in values if text not in notations.MISSING]
+    numeric = sum(_IS_NUMERIC(text) is not None for text in values)
+    valued, numeric = (count * len(cells) // len(sample) for count in (len(values), numeric))
+    return Evidence(len(cells), valued, numeric, {name: {MISFIT: witness} for name in NOTATIONS})
+
+
 def examine(cells: pa.Array, places: Ints, declared: pa.DataType | None = None) -> Evidence:
     """Look at some of a column. Where its type is declared, values of other types do not count."""
     if cells.null_count:
@@ -215,10 +247,12 @@ def examine(cells: pa.Array, places: Ints, declared: pa.DataType | None = None) 
     evidence = Evidence(len(cells))
     if not len(cells):
         return evidence
-    if declared is None and _is_surely_text(_sample(cells)):
-        witness = Witness(int(places[0]), cells[0].as_py().strip(notations.SPACES)[:80])
-        traits = {name: {MISFIT: witness} for name in NOTATIONS}
-        return Evidence(len(cells), len(cells), 0, traits)
+    if declared is None and _is_text(cells[0].as_py()):
+        # The counts decide only whether to warn, so those of many cells need not be exact.
+        if not _may_be_numeric(sample := _sample(cells)):
+            return _of_text(cells, places, sample[:1])
+        if len(cells) > _MOST_COUNTED:
+            return _of_text(cells, places, _sample(cells, 4 * _SAMPLE))
 
     candidates = notations.notations_for(declared) if declared else tuple(NOTATIONS.values())
     if _are_counts(cells):

@@ -11,12 +11,16 @@ from raypipe.data import columns as cols
 from raypipe.data.block import Block
 from raypipe.data.buffers import content
 from raypipe.io.column_types import table_of
+from raypipe.io.formats import compiling
 from raypipe.io.formats.csv import spelling
 from raypipe.io.formats.csv.cells import parse
 from raypipe.io.formats.csv.syntax import quote, syntax_of
 from raypipe.io.storage.file_format import Format
 from raypipe.io.storage.files import File
 from raypipe.operator.context import OperatorContext
+
+# Tables wait for their file, which has no context to ask. They carry the answer as metadata.
+_COMPILES = {b"compiles": b""}
 
 
 def _quoted(texts: pa.Array, alone: bool) -> pa.Array:
@@ -51,9 +55,14 @@ class _Part:
             stream.write(b",".join(quote(name.encode()) for name in names) + b"\n")
 
     def write(self, table: pa.Table) -> None:
-        for batch in table.to_batches():
-            texts = (cols.as_type(column, pa.string()) for column in batch.columns)
-            self._stream.write(_lines([_quoted(t, table.num_columns == 1) for t in texts]))
+        for batch in table.to_batches(compiling.WRITTEN_ROWS):
+            texts = [cols.as_type(column, pa.string()) for column in batch.columns]
+            if table.schema.metadata == _COMPILES and compiling.suits(batch.nbytes):
+                from raypipe.compiler.writers.csv_lines import lines_of
+
+                self._stream.write(lines_of(texts))
+            else:
+                self._stream.write(_lines([_quoted(text, len(texts) == 1) for text in texts]))
 
     def close(self) -> None:
         self._stream.close()
@@ -66,16 +75,23 @@ class CsvFormat(Format):
 
     def encode(self, block: Block, context: OperatorContext) -> tuple[pa.Table, Block]:
         texts: dict[str, pa.Array] = {}
-        for name, column in block.columns().items():
+        columns = block.columns()
+        compiles = compiling.suits(block.size()) and context.compiles(
+            compiling.SECONDS_SAVED_A_CELL * len(columns)
+        )
+        for name, column in columns.items():
             array = cols.exact(column)
-            texts[name] = None if isinstance(array, list) else spelling.spell_array(array)
+            texts[name] = None if isinstance(array, list) else spelling.spell_array(array, compiles)
         for name in [name for name, spelled in texts.items() if spelled is None]:
             (values,), left = context.values(block, [name])
             spelled, left = context.check(spelling.spell_value, left, values)
             if len(left) < len(block):
                 return self.encode(left, context)
             texts[name] = spelling.as_array(spelled)
-        return table_of({str(name): column for name, column in texts.items()}, len(block)), block
+        table = table_of({str(name): column for name, column in texts.items()}, len(block))
+        return table.replace_schema_metadata(_COMPILES) if compiles and len(
+            texts
+        ) > 1 else table, block
 
     def open(self, stream: Any, first: pa.Table) -> _Part:
         return _Part(super().open(stream, first), first.schema.names, len(first) > 0)

@@ -4,6 +4,7 @@ import datetime
 import re
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,6 +18,13 @@ def tidied(cells: pa.Array) -> pa.Array:
     trimmed = pc.utf8_trim(cells, SPACES)
     missing = pc.is_in(trimmed, pa.array(MISSING))
     return pc.if_else(missing, None, trimmed) if missing.true_count else trimmed
+
+
+def without(values: pa.Array, positions: list[int]) -> pa.Array:
+    """With null at these positions."""
+    mask = np.zeros(len(values), bool)
+    mask[positions] = True
+    return pc.if_else(mask, None, values) if positions else values
 
 
 def matches(values: pa.Array, pattern: str) -> pa.Array:
@@ -129,7 +137,9 @@ class Date:
 
     def standardised(self, values: pa.Array) -> pa.Array:
         if self is CLEAR_DATE and all_match(values, _ISO):
-            return values
+            # The fraction is left out so that one unit serves for every year.
+            seconds = pc.utf8_slice_codeunits(values, 0, len("2000-01-01 00:00:00"))
+            return without(values, uncastable(seconds, pa.timestamp("s")))
         encoded = values.dictionary_encode()
         distinct = list(map(self._standardised, encoded.dictionary.to_pylist()))
         return pa.array(distinct, pa.string()).take(encoded.indices)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypipe.data.origins import Ints
-from raypipe.io.formats import lines
+from raypipe.io.formats import compiling, lines
 from raypipe.io.formats.csv.syntax import LINE_END, BrokenQuotes, Syntax, may_be_escaped, syntax_of
 from raypipe.io.storage.files import REMOTE_READ_BYTES, File
 from raypipe.operator.context import Errors
@@ -16,6 +16,7 @@ from raypipe.operator.context import Errors
 READ_BYTES = 1 << 20
 # Read past a range's end, where its last record most likely ends.
 _OVERHANG_BYTES = 4 << 10
+_BYTES_FOR_A_MATCH = 4 << 10  # NumPy looks at this many in the time that one line is matched
 _LF, _CR, _QUOTE = b'\n\r"'
 
 
@@ -100,15 +101,14 @@ def _ends_in_quotes(codes: Any, ends: Ints, syntax: Syntax) -> Any:
     return inside.view("<i8").take(last_bytes >> 6) >> (last_bytes & 63) & 1 == 1
 
 
-def _match_each(data: bytes, ends: Ints, quotes: Ints, syntax: Syntax, is_all: bool) -> Records:
-    """Find the records by matching every line that has a quote."""
+def _match_each(data: bytes, ends: Ints, doubtful: Ints, syntax: Syntax, is_all: bool) -> Records:
+    """Find the records by matching the lines that may not be one standard record each."""
     starts, size = np.append(0, ends[:-1]), int(ends[-1])
     ends_record = np.ones(len(ends), bool)
     broken, unusual = [], []
-    quoting_lines = np.unique(np.searchsorted(ends, quotes, "right"))
     passed = 0
     for line, start, end in zip(
-        *(a.tolist() for a in (quoting_lines, starts[quoting_lines], ends[quoting_lines]))
+        *(a.tolist() for a in (doubtful, starts[doubtful], ends[doubtful]))
     ):
         if start < passed:
             continue
@@ -132,16 +132,26 @@ def _match_each(data: bytes, ends: Ints, quotes: Ints, syntax: Syntax, is_all: b
     )
 
 
-def _scan(data: bytes, syntax: Syntax, is_all: bool, plain: bool) -> Records:
+def _scan(data: bytes, syntax: Syntax, is_all: bool, plain: bool, compiles: bool) -> Records:
     """The whole records at the start of `data`. `is_all` says that no more data will follow."""
-    ends = _line_ends(data)
-    if plain or not len(ends) or b'"' not in data:
+    doubtful = None
+    if compiles and compiling.suits(len(data)):
+        from raypipe.compiler.readers.csv_cells import lines_of
+
+        ends, doubtful = lines_of(data, syntax.delimiter, syntax.backslashes)
+    else:
+        ends = _line_ends(data)
+    if plain or not len(ends) or b'"' not in data or (doubtful is not None and not len(doubtful)):
         return Records(data, ends, np.arange(1, len(ends) + 1))
+    if doubtful is not None and len(doubtful) * _BYTES_FOR_A_MATCH < len(data):
+        return _match_each(data, ends, doubtful, syntax, is_all)
     codes = np.frombuffer(data, np.uint8, ends[-1])
     has_escapes = syntax.backslashes and b"\\" in data
     in_quotes = None if has_escapes else _ends_in_quotes(codes, ends, syntax)
     if in_quotes is None or (is_all and in_quotes[-1]):
-        return _match_each(data, ends, np.flatnonzero(codes == _QUOTE), syntax, is_all)
+        if doubtful is None:
+            doubtful = np.unique(np.searchsorted(ends, np.flatnonzero(codes == _QUOTE), "right"))
+        return _match_each(data, ends, doubtful, syntax, is_all)
     last_lines = np.flatnonzero(~in_quotes)
     return Records(data, ends[last_lines], last_lines + 1)
 
@@ -177,6 +187,7 @@ def read_records(
     stop: int | None,
     plain: bool = False,
     has_backslashes: Callable[[], bool] | None = None,
+    compiles: bool = False,
 ) -> Iterator[Records]:
     """The records that start in a range of the content, given that one starts at `start`.
 
@@ -201,7 +212,7 @@ def read_records(
                 return
             if has_backslashes and not plain and may_be_escaped(data):
                 syntax, has_backslashes = syntax_of(syntax.delimiter, has_backslashes()), None
-            records = _scan(data, syntax, exhausted, plain)
+            records = _scan(data, syntax, exhausted, plain, compiles)
             records.backslashes = syntax.backslashes
             if len(records):
                 if stop is not None:

@@ -13,6 +13,7 @@ from raypipe.data import origins as orig
 from raypipe.data.block import Block, Chunk
 from raypipe.data.known import KnownColumn, KnownColumns
 from raypipe.errors import GraphError, SchemaError, suggest
+from raypipe.io.formats import compiling
 from raypipe.io.formats.csv import choice, earlier
 from raypipe.io.formats.csv.cells import read_cells
 from raypipe.io.formats.csv.choice import Hints, Reading
@@ -28,6 +29,8 @@ from raypipe.io.source import InputSplit, Planner, Scan
 from raypipe.io.storage.file_source import FileSource, file_of, file_split
 from raypipe.io.storage.files import File
 from raypipe.operator.context import Errors, OperatorContext, survivors
+
+_SECONDS_SAVED_A_ROW = 2e-7
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,7 +204,8 @@ class CsvSource(FileSource):
         stop = None if detail.is_whole else split.stop
         begin = 0 if detail.is_whole else split.start
         where = detail.layout, split.start, stop
-        for records in records_of(file, self.encoding, *where, detail.backslashes, detail.plain):
+        how = detail.backslashes, detail.plain, context.compiles(_SECONDS_SAVED_A_ROW)
+        for records in records_of(file, self.encoding, *where, *how):
             share = min(1.0, (records.stored_end - begin) / max(split.size, 1))
             yield Chunk(len(records), _Loader(self, split, records, context).load, share)
 
@@ -225,11 +229,13 @@ class _Loader:
             for name in layout.names
             if name in readings and (is_wanted(name) or readings[name].kind != pa.string())
         ]
-        cells = read_cells(self._records, layout, needed)
+        is_large = compiling.suits(len(self._records.data))
+        compiles = is_large and self._context.compiles(_SECONDS_SAVED_A_ROW)
+        cells = read_cells(self._records, layout, needed, compiles)
         converted = {}
         misfits: Errors = {}
         for name, column in cells.columns.items():
-            converted[name], errors = convert(name, column, readings[name])
+            converted[name], errors = convert(name, column, readings[name], compiles)
             misfits = errors | misfits
         keys = {key for key, _, _ in file_of(self._split).keys}
         columns = {
@@ -237,8 +243,8 @@ class _Loader:
             for name, (kind, _) in readings.items()
             if is_wanted(name) and (name in converted or name not in keys)
         }
-        lines = self._records.start_lines()[cells.indexes]
-        block, indexes = Block(columns, orig.at(self._split.number, lines)), cells.indexes
+        starts = self._records.start_lines()[cells.indexes]
+        block, indexes = Block(columns, orig.at(self._split.number, starts)), cells.indexes
         errors = cells.errors | {int(indexes[row]): error for row, error in misfits.items()}
         if misfits:
             good = survivors(len(block), misfits)

@@ -16,6 +16,8 @@ import pyarrow.compute as pc
 from raypipe.data import columns as cols
 from raypipe.data import pandas_types
 
+_LEAST_WITH_EXPONENT = 1e10  # of the floats from 1 up, as Arrow writes them
+
 
 def _spell_floats(numbers: pa.Array) -> pa.Array:
     """The shortest text that reads back the same, and never one that reads as an integer."""
@@ -37,14 +39,28 @@ def _has_four_digit_years(times: pa.Array) -> bool:
 def _spell_times(times: pa.Array) -> pa.Array:
     """As `isoformat` does: with no fraction, or six digits, or nine."""
     unit = "ns" if times.type.unit == "ns" else "us"
-    texts = times.cast(pa.timestamp(unit)).cast(pa.string())
-    texts = pc.replace_substring_regex(texts, r"\.0+$|(\.\d{6})000$", r"\1")
+    try:
+        texts = times.cast(pa.timestamp("s")).cast(pa.string())
+    except pa.ArrowInvalid:  # some have a fraction
+        texts = times.cast(pa.timestamp(unit)).cast(pa.string())
+        texts = pc.replace_substring_regex(texts, r"\.0+$|(\.\d{6})000$", r"\1")
     return pc.binary_join_element_wise(texts, "+00:00", "") if times.type.tz else texts
 
 
-def spell_array(array: pa.Array) -> pa.Array | None:
+def _spell_numbers(numbers: pa.Array) -> pa.Array:
+    return (
+        _spell_floats(numbers) if pa.types.is_floating(numbers.type) else numbers.cast(pa.string())
+    )
+
+
+def spell_array(array: pa.Array, compiles: bool = False) -> pa.Array | None:
     """The array as text, or None if its values must be spelled one by one."""
     kind = array.type
+    if compiles and array.null_count < len(array):
+        from raypipe.compiler.writers import numbers
+
+        if numbers.can_spell(kind):
+            return numbers.spelled(array, _LEAST_WITH_EXPONENT, _spell_numbers)
     if pa.types.is_dictionary(kind):
         return spell_array(array.dictionary_decode())
     if pa.types.is_floating(kind):

@@ -16,9 +16,10 @@ import pyarrow as pa
 from raypipe.data import columns as cols
 from raypipe.data import origins as orig
 from raypipe.errors import SourceError
+from raypipe.io.formats import compiling
 from raypipe.io.formats.csv.cells import Cells, read_cells
 from raypipe.io.formats.csv.escapes import records_of
-from raypipe.io.formats.csv.evidence import Evidence, examine
+from raypipe.io.formats.csv.evidence import Evidence, examine, telling
 from raypipe.io.formats.csv.layout import Header, Layout, LayoutFinder
 from raypipe.io.formats.csv.records import Records, first_line_start
 from raypipe.io.formats.lines import text_ranges
@@ -29,6 +30,8 @@ from raypipe.io.storage.files import File
 GROUP_FILES = 256
 GROUP_BYTES = 8 << 20
 EXAMINE_BYTES = 1 << 20
+# A column that was thinned to under one cell in this many waits longer, until it has the most.
+_THIN, _MOST_THINNED = 8, 4096
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Questions:
     wanted: frozenset[str] | None
     header: Header = None
     backslashes: bool | None = None
+    compiles: bool = False
 
     def finder(self) -> LayoutFinder:
         given = self.encoding, self.delimiter, self.header_line, frozenset(self.types)
@@ -77,29 +81,54 @@ class Span:
 
 
 @dataclass
+class _Held:
+    """Cells that wait to be examined."""
+
+    parts: list[tuple[pa.Array, orig.Ints]] = field(default_factory=list)
+    count: int = 0
+    # Plain numbers or dates that were left out, as they are like an earlier one.
+    alike: int = 0
+    has_empty: bool = False
+
+
+@dataclass
 class _Examiner:
     """Holds cells until there are enough to be worth examining."""
 
     types: Mapping[str, pa.DataType]
     evidence: dict[str, Evidence] = field(default_factory=lambda: defaultdict(Evidence))
-    held: dict[str, list[tuple[pa.Array, orig.Ints]]] = field(default_factory=dict)
+    held: dict[str, _Held] = field(default_factory=lambda: defaultdict(_Held))
     held_bytes: int = 0
 
-    def add(self, number: int, records: Records, cells: Cells) -> None:
+    def add(self, number: int, records: Records, cells: Cells, compiles: bool) -> None:
         places = orig.place(number, 0) + records.start_lines()[cells.indexes]
         for name, column in cells.columns.items():
-            self.held.setdefault(name, []).append((column, places))
+            held = self.held[name]
+            held.has_empty |= column.null_count > 0
+            kept = telling(column, self.types.get(name)) if compiles else None
+            if kept is None:
+                held.parts.append((column, places))
+            else:
+                held.parts.append((cols.take(column, kept), places[kept]))
+                held.alike += len(column) - column.null_count - len(kept)
+            held.count += len(held.parts[-1][0])
         self.held_bytes += len(records.data)
         if self.held_bytes >= EXAMINE_BYTES:
-            self.finish()
+            self.held_bytes = 0
+            for name, held in list(self.held.items()):
+                if held.count * _THIN >= held.alike or held.count >= _MOST_THINNED:
+                    self._examine(name)
+
+    def _examine(self, name: str) -> None:
+        held = self.held.pop(name)
+        columns, places = zip(*held.parts)
+        found = examine(cols.concat(columns), np.concatenate(places), self.types.get(name))
+        self.evidence[name].add(found)
+        self.evidence[name].add(Evidence(held.alike, held.alike, held.alike, {}, held.has_empty))
 
     def finish(self) -> dict[str, Evidence]:
-        for name, parts in self.held.items():
-            columns, places = zip(*parts)
-            found = examine(cols.concat(columns), np.concatenate(places), self.types.get(name))
-            found.has_empty = any(column.null_count for column in columns)
-            self.evidence[name].add(found)
-        self.held, self.held_bytes = {}, 0
+        for name in list(self.held):
+            self._examine(name)
         return dict(self.evidence)
 
 
@@ -112,11 +141,17 @@ def _look(span: Span, layout: Layout, questions: Questions, examiner: _Examiner)
     if not layout.names or (span.stop is None and not names):
         return replace(span, layout=layout, begin=begin, end=end, backslashes=questions.backslashes)
     lines, plain, backslashes = 0, True, questions.backslashes
-    for records in records_of(span.file, questions.encoding, layout, begin, span.stop, backslashes):
+    where = layout, begin, span.stop
+    for records in records_of(
+        span.file, questions.encoding, *where, backslashes, False, questions.compiles
+    ):
         end, lines, plain = records.end, records.next_line, plain and records.is_plain
         backslashes = records.backslashes
         if names:
-            examiner.add(span.number, records, read_cells(records, layout, names))
+            compiles = questions.compiles and compiling.suits(len(records.data))
+            examiner.add(
+                span.number, records, read_cells(records, layout, names, compiles), compiles
+            )
     span = replace(span, layout=layout, begin=begin, end=end, lines=lines)
     return replace(span, plain=plain, backslashes=backslashes)
 
@@ -188,6 +223,8 @@ def _follow(
 
 def survey(files: list[File], questions: Questions, planner: Planner) -> _Result:
     """Spans that hold each record once, in order, and the evidence from all of them."""
+    is_large = sum(file.size for file in files) >= compiling.LEAST_SURVEYED_BYTES
+    questions = replace(questions, compiles=is_large and planner.optimize)
     groups = _grouped(_spans(files, questions.encoding, planner))
     results: list[_Result] = planner.map(look_at, [(group, questions) for group in groups])
     whole = [result for result in results if result[0][0].stop is None]

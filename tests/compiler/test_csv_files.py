@@ -1,0 +1,144 @@
+"""The compiled CSV reader and writer, against the plain ones."""
+
+import datetime
+import math
+import random
+
+import pyarrow as pa
+import pytest
+
+import raypipe as rp
+from raypipe.io.formats.csv import cells, convert, records, source, survey
+from tests.support.compiled_files import (
+    NOT_UTF8,
+    both_ways,
+    damaged,
+    seeds,
+    some_float,
+    some_integer,
+    some_text,
+)
+from tests.support.reading import in_process, logged, outcome  # noqa: F401
+
+pytestmark = pytest.mark.slow
+
+PIECES = [*b'" "" , ; \\ \\" - . 0 e'.split(), b" ", b"\r", b"\n", b"\0", b"\n\n", *NOT_UTF8[:3]]
+ODD_CELLS = [
+    *["NA", "null", "x", "007", "+5", "-0", "1e5", "1e999", "0x1F", "nan", "-inf", "1.", ".5"],
+    *["1,5", "1.234", "1,234", "true", "$5", "-", "1_0"],
+    *["", " 5", "1 000", "9" * 19, "0." + "1" * 20, str(2**53 + 1), "2023-02-29", "1500-01-01"],
+    *["2024-01-02 24:00:00", "2024-01-02T03:04:05+02:00", "2024-1-2", "01/02/2024", "2024-01-02"],
+]
+
+
+def some_day(rng):
+    return datetime.date(2000, 1, 1) + datetime.timedelta(rng.randrange(9000))
+
+
+KINDS = [
+    (some_integer, [int, pa.int32(), float]),
+    (lambda r: r.randrange(1000), [int, pa.uint16(), pa.decimal128(9, 2)]),
+    (some_float, [float, pa.float32()]),
+    (lambda r: f"{r.random() * 999:.3f}", [float, int]),
+    (some_text, [str]),
+    (lambda r: f"{r.randrange(99)} Main St", [str, int]),
+    (lambda r: r.random() < 0.5, [bool]),
+    (some_day, [datetime.date, datetime.datetime]),
+    (lambda r: f"{some_day(r)}T23:59:{r.randrange(60):02}", [datetime.datetime]),
+    (lambda r: f"{some_day(r)} 01:02:03{r.choice(['', '.5', '.1234567'])}Z", [datetime.datetime]),
+]
+
+
+def some_file(rng):
+    """The text, and a type that might be declared for each column."""
+    kinds = rng.choices(KINDS, k=rng.randint(1, 5))
+    delimiter, end = rng.choice(",,,;\t"), rng.choice([b"\n", b"\n", b"\r\n", b"\r"])
+    odd_cells, odd_lines = rng.choice([0, 0.003, 0.05]), rng.choice([0, 0, 0.01, 0.1])
+    escaped, quotes_all = rng.choice(['""', '""', '""', '\\"']), rng.random() < 0.2
+
+    def cell(make):
+        text = rng.choice(ODD_CELLS) if rng.random() < odd_cells else str(make(rng))
+        if quotes_all or any(mark in text for mark in f'"\r\n{delimiter}'):
+            return '"' + text.replace('"', escaped) + '"'
+        return "" if rng.random() < 0.02 else text
+
+    found = [delimiter.join("abcde"[: len(kinds)]).encode()]
+    for _ in range(rng.choice([5, 300])):
+        line = delimiter.join(cell(make) for make, _ in kinds).encode()
+        found.append(damaged(rng, line, PIECES) if rng.random() < odd_lines else line)
+    types = {name: rng.choice(types) for name, (_, types) in zip("abcde", kinds)}
+    return end.join(found) + rng.choice([end, b""]), delimiter, types
+
+
+def test_rows_types_failures_and_warnings_are_the_same(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "READ_BYTES", 4000)
+    monkeypatch.setattr(survey, "EXAMINE_BYTES", 4000)
+    path = tmp_path / "in.csv"
+
+    def job():
+        rows = rp.read_csv(path, **options)
+        try:
+            found = outcome(rows.select("a") if seed % 5 == 0 else rows)
+        except rp.RaypipeError as error:
+            return str(error)
+        warnings = [(e["column"], e["line"], e["reason"]) for e in logged("column left as text")]
+        return repr(found), warnings
+
+    for seed in seeds(30):
+        data, delimiter, types = some_file(random.Random(seed))
+        monkeypatch.setattr(records, "_BYTES_FOR_A_MATCH", 1 if seed % 3 else 4000)
+        path.write_bytes(data)
+        options = {"delimiter": delimiter, "header": True, "schema": types if seed % 2 else None}
+        plain, compiled = both_ways(job)
+        assert compiled == plain, seed
+
+
+def test_odd_lines_and_cells_are_all_that_the_plain_reader_is_given(tmp_path, monkeypatch):
+    lines = [f'{n},"a, b",{n}.5,2024-01-02'.encode() for n in range(1000)]
+    lines[100:700:100] = [b'1,"a', b"1,2", b'1, "a",2,', b"x,a,y,z", b"1,\xff,2,", b"1,a,NA,"]
+    (tmp_path / "in.csv").write_bytes(b"\n".join([b"a,b,c,d", *lines]))
+    sizes = []
+
+    def job():
+        sizes.clear()
+        schema = {"a": int, "b": str, "c": float, "d": datetime.date}
+        return outcome(rp.read_csv(tmp_path / "in.csv", schema=schema)), max(sizes)
+
+    def spy(module, name, size):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a: sizes.append(size(*a)) or real(*a))
+
+    monkeypatch.setattr(source, "glance", lambda *_: ([], {}))  # the driver never compiles
+    spy(cells, "parse", lambda data, *_: data.to_pybytes().count(b"\n"))
+    spy(convert, "_by_arrow", lambda column, _: len(column))
+    spy(records, "_match_each", lambda data, ends, doubtful, *_: len(doubtful))
+    (plain, most_plain), (compiled, most_compiled) = both_ways(job)
+    assert compiled == plain
+    assert most_compiled <= 2 < 900 < most_plain
+
+
+def test_columns_are_written_byte_for_byte(tmp_path):
+    def job():
+        rp.from_arrow(table).write_csv(tmp_path, mode="overwrite")
+        return b"".join(part.read_bytes() for part in sorted(tmp_path.glob("*.csv")))
+
+    edges = [0.0, -0.0, 5e-324, 1e-4, 1e10, 1e10 - 0.5, 1e10 - 1, math.nan, -math.inf]
+    makers = [
+        (some_float, pa.float64()),
+        (some_float, pa.float32()),
+        (lambda r: r.choice(edges), pa.float64()),
+        (lambda r: r.choice([some_integer(r), 2**63 - 1, -(2**63)]), pa.int64()),
+        (lambda r: r.randrange(256), pa.uint8()),
+        (some_text, pa.string()),
+        (some_day, pa.date32()),
+        (lambda r: None, pa.null()),
+    ]
+    for seed in seeds(6):
+        rng = random.Random(seed)
+        columns = [
+            pa.array([None if rng.random() < 0.1 else make(rng) for _ in range(900)], kind)
+            for make, kind in rng.sample(makers, rng.choice([1, 8, 8]))
+        ]
+        table = pa.table(columns, names=list("abcdefgh"[: len(columns)]))
+        plain, compiled = both_ways(job)
+        assert compiled.split(b"\n") == plain.split(b"\n"), seed
