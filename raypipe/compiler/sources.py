@@ -3,7 +3,7 @@
 import ast
 import functools
 import linecache
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import CodeType, FunctionType
 
 from raypipe.compiler.runtime.declaring import is_runtime
@@ -14,6 +14,7 @@ from raypipe.functions.recompile import Definition
 Sources = Mapping[tuple[str, int], str]
 
 _COMPREHENSIONS = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+_SCOPES = Definition | ast.ClassDef
 
 
 def definition_of(fn: FunctionType, sources: Sources) -> Definition | None:
@@ -39,13 +40,15 @@ def _runtime_definitions(filename: str) -> dict[int, Definition]:
     return {recompile.first_line(node): node for node in found}
 
 
-def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+@functools.lru_cache(maxsize=64)
+def _own_nodes(top: ast.AST) -> list[ast.AST]:
     """Those below it, but not in the bodies of functions or the targets of comprehensions."""
-    for child in ast.iter_child_nodes(node):
-        if not (isinstance(node, ast.comprehension) and child is node.target):
-            yield child
-            if not isinstance(child, Definition | ast.ClassDef):
-                yield from _own_nodes(child)
+    nodes = [top]
+    for node in nodes:
+        if node is top or not isinstance(node, _SCOPES):
+            target = node.target if isinstance(node, ast.comprehension) else None
+            nodes += (child for child in ast.iter_child_nodes(node) if child is not target)
+    return nodes[1:]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -18,6 +18,8 @@ from tests.support.odd_values import text_rows, tried
 pytestmark = pytest.mark.slow
 ROWS = text_rows(2000)
 PUNCTUATION = string.punctuation + "«»。，😀"
+STOP_LIST = [word for row in ROWS[:200] for word in row["s"].split(" ")]
+STOP_SET = set(STOP_LIST[::2])
 TABLE = str.maketrans({"a": "ЖЖ", "Ж": "a", ",": None, "😀": 0x41, " ": "", "b": "b" * 9})
 
 
@@ -56,6 +58,13 @@ def splitting_from_the_end(row):
 
 def words_know_their_lengths(row):
     return [(len(word), word[-1], word.upper()) for word in row["s"].split()]
+
+
+def word_by_word(row):
+    # In a loop these take other paths.
+    words = row["s"].split(" ")
+    known = [(w in STOP_SET, w in STOP_LIST, w in ("a", 1), w in "aeé, ") for w in words]
+    return known, [(len(w), w.lower(), w.isalpha(), w.isalnum(), w.isdigit()) for w in words]
 
 
 def stripping(row):
@@ -102,6 +111,7 @@ def code_points(row):
     "fn",
     [
         *(positions, steps, finding, counts_and_ends, splitting, splitting_from_the_end),
+        word_by_word,
         *(words_know_their_lengths, stripping, cases, classes, building, padding, translating),
         code_points,
     ],

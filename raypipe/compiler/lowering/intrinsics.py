@@ -82,6 +82,7 @@ _intrinsic(primitives.decline, "")(lambda cx: cx.decline())
 _intrinsic(primitives.unsupported, "G")(lambda cx, what: cx.decline(str(t.known(what))))
 _intrinsic(primitives.spend, "R")(lambda cx, steps: cx.spend(_int(cx, steps)))
 _intrinsic(primitives.is_constant, "G")(lambda cx, v: t.constant(t.known(v) is not t.UNKNOWN))
+_intrinsic(primitives.is_in_a_loop, "")(lambda cx: t.constant(cx.loop_depth > 0))
 _intrinsic(typing.cast, "GG")(lambda cx, kind, value: value)
 
 

@@ -14,6 +14,7 @@ from raypipe.compiler.lowering import calls, numbers
 from raypipe.compiler.lowering.context import Generator, Lowering
 from raypipe.compiler.runtime import sequences
 from raypipe.compiler.runtime.declaring import IMPLEMENTATIONS, STAND_INS
+from raypipe.compiler.runtime.text import membership
 from raypipe.compiler.types import Value
 
 _BINARY = {
@@ -199,6 +200,9 @@ def compare(cx: Lowering, op: ast.cmpop, left: Value, right: Value) -> Value:
 def _contains(cx: Lowering, holder: Value, item: Value) -> Value:
     if isinstance(t.known(holder), Generator):
         return calls.runtime(cx, sequences.contains, holder, item)
+    is_constant = type(t.known(holder)) in (str, tuple, list, set, frozenset)
+    if is_constant and item.type is t.TEXT and cx.loop_depth:
+        return calls.runtime(cx, membership.is_in, holder, item)
     return calls.method(cx, holder, "__contains__", [item])
 
 

@@ -63,6 +63,11 @@ def fields_of(value: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(value)
 
 
+def is_in_a_loop() -> bool:
+    """Whether this code may run many times for a row, so that inlining more of it pays."""
+    return False
+
+
 def unrolled(items: Iterable[T]) -> Iterable[T]:
     """A `for` over this is written out for each item, so constants stay constant."""
     return items
@@ -166,7 +171,7 @@ def flipped(chunk: Chunk, low: int, high: int, bits: int) -> Chunk:
 
 def first_word(chunk: Chunk) -> int:
     """Its first eight bytes, with zeros for those that it lacks."""
-    return int.from_bytes(chunk[:8], "little", signed=True)
+    return wrapped(int.from_bytes(chunk[:8], "little"))
 
 
 def store_chunk(data: Bytes, at: int, chunk: Chunk) -> None:

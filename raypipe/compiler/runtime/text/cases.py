@@ -19,7 +19,9 @@ from raypipe.compiler.runtime.primitives import (
     Chunk,
     Ints,
     among,
+    chunk_at,
     flipped,
+    is_in_a_loop,
     known_ascii,
     new_array,
     part,
@@ -41,8 +43,18 @@ _NEIGHBOURS_END = 0x2100
 
 
 @implements(str.lower)
-@separate
 def lower(text: str, /) -> str:
+    if is_in_a_loop() and len(utf8(text)) <= MASK_BYTES:
+        chunk = chunk_at(utf8(text), 0)
+        if known_ascii(text) or not _may_change(chunk, True):
+            out: Bytes = new_array(np.uint8, MASK_BYTES)
+            store_chunk(out, 0, flipped(chunk, ord("A"), ord("Z"), 0x20))
+            return text_of(part(out, 0, len(utf8(text))), known_ascii(text))
+    return _lower(text)
+
+
+@separate
+def _lower(text: str) -> str:
     return _recased(text, "lower")
 
 

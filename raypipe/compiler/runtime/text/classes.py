@@ -6,7 +6,16 @@ import numpy as np
 
 from raypipe.compiler.runtime.characters import class_table, decoded, entry, passes
 from raypipe.compiler.runtime.declaring import at_compile_time, implements, separate
-from raypipe.compiler.runtime.primitives import MASK_BYTES, Bytes, Chunk, among, decline, utf8
+from raypipe.compiler.runtime.primitives import (
+    MASK_BYTES,
+    Bytes,
+    Chunk,
+    among,
+    chunk_at,
+    decline,
+    is_in_a_loop,
+    utf8,
+)
 from raypipe.compiler.runtime.text.scanning import ascii_spaces, chunks, places, starting
 
 _LOWER = 1
@@ -38,22 +47,23 @@ def _define(test: str, surely_passing: Callable[[Chunk], int]) -> None:
     @separate
     def all_pass(data: Bytes) -> bool:
         for at, chunk in chunks(data):
-            others = starting(chunk) & ~surely_passing(chunk)
-            others_in_ascii = others & among(chunk, 0, 0x7F)
-            for place in places(at, others ^ others_in_ascii):
+            for place in places(at, starting(chunk) & ~surely_passing(chunk)):
                 if not passes(test, decoded(data, place)[0]):
                     return False
-            # A word's answer is hard to foresee, so no branch depends on it.
-            if at + MASK_BYTES >= len(data):
-                return (others_in_ascii == 0) & (len(data) > 0)
-            if others_in_ascii:
-                break
-        return False
+        return len(data) > 0
 
     @implements(getattr(str, test))
     def method(text: str, /) -> bool:
         data = utf8(text)
-        return bool(class_table(test)[data[0]]) if len(data) == 1 else all_pass(data)
+        if len(data) == 1:
+            return bool(class_table(test)[data[0]])
+        if is_in_a_loop() and len(data) <= MASK_BYTES:
+            chunk = chunk_at(data, 0)
+            others = starting(chunk) & ~surely_passing(chunk)
+            if not others & among(chunk, 0x80, 0xFF):
+                # A word's answer is hard to foresee, so no branch depends on it.
+                return (others == 0) & (len(data) > 0)
+        return all_pass(data)
 
 
 _define("isalpha", _letters)

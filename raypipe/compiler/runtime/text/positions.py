@@ -8,8 +8,11 @@ from raypipe.compiler.runtime.characters import start_before, width
 from raypipe.compiler.runtime.declaring import implements, separate
 from raypipe.compiler.runtime.loading import is_ascii
 from raypipe.compiler.runtime.primitives import (
+    MASK_BYTES,
     Bytes,
+    chunk_at,
     count_ones,
+    is_in_a_loop,
     known_ascii,
     new_array,
     part,
@@ -27,7 +30,12 @@ _NEAR = 8
 
 @implements(str.__len__)
 def length(text: str, /) -> int:
-    return len(utf8(text)) if known_ascii(text) else _count_characters(utf8(text))
+    data = utf8(text)
+    if known_ascii(text):
+        return len(data)
+    if is_in_a_loop() and len(data) <= MASK_BYTES:
+        return len(data) - count_ones(continuing(chunk_at(data, 0)))
+    return _count_characters(data)
 
 
 @implements(str.isascii)
