@@ -38,6 +38,7 @@ from raypipe.compiler.runtime.primitives import (
 _INT, _FLOAT, _NONE, _TUPLE, _DATE = range(0xF8, 0xFD)
 _MIXER = wrapped(0x9E3779B97F4A7C15)
 _FIRST_SLOTS = 16
+_MOST_COMPARED_IN_TURN = 8  # a smaller table is not hashed
 _PLACE_BITS = 32  # a slot holds part of a hash above a place, which counts from 1
 
 
@@ -196,6 +197,11 @@ def _enter_new_codes(codes: list[Bytes], slots: list[Ints]) -> Ints:
 
 @separate
 def _place_of_code(codes: list[Bytes], slots: list[Ints], code: Bytes) -> int:
+    if not slots and len(codes) <= _MOST_COMPARED_IN_TURN:
+        place = len(codes) - 1
+        while place >= 0 and not same(item_at(codes, place), code):
+            place -= 1
+        return place
     table = item_at(slots, 0) if slots else _enter_new_codes(codes, slots)
     if table[len(table) - 1] != len(codes):
         table = _enter_new_codes(codes, slots)

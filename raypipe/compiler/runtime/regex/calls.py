@@ -20,9 +20,7 @@ from raypipe.compiler.runtime.regex.matches import (
     groups_of,
 )
 
-# A template is all its plain text, and for each stretch of that where it stops and which group
-# follows it, or -1.
-_NO_GROUPS = np.array([sys.maxsize, -1], np.int64)
+_SHORT_BYTES = 16
 _SURROGATE = 0xD800
 
 _matcher = at_compile_time(generating.matcher)
@@ -38,7 +36,8 @@ def _compiled(pattern: Any, flags: Any) -> Pattern:
 
 @at_compile_time
 def _template(pattern: Pattern, template: str) -> tuple[str, Ints]:
-    """Python's parse of a template differs by version, so it fills one in with surrogates."""
+    """All its plain text, and in turn where a stretch of that stops and which group follows."""
+    # Python's parse of a template differs by version, so it is asked to fill in surrogates.
     marks = [chr(_SURROGATE + group) for group in range(pattern.groups + 1)]
     names = {group: f"?P<{name}>" for name, group in pattern.groupindex.items()}
     groups = "".join(f"({names.get(group, '')}.)" for group in group_numbers(pattern))
@@ -51,7 +50,8 @@ def _template(pattern: Pattern, template: str) -> tuple[str, Ints]:
         raise NotImplementedError("a template that is not valid") from error
     stops = np.cumsum([len(text.encode()) for text in pieces[::2]])
     following = [*map(marks.index, pieces[1::2]), -1]
-    return "".join(pieces[::2]), np.column_stack([stops, following]).astype(np.int64).ravel()
+    plain = "".join(pieces[::2]) + " " * _SHORT_BYTES
+    return plain, np.column_stack([stops, following]).astype(np.int64).ravel()[:-1]
 
 
 def first_match(pattern: Pattern, string: str, mode: str) -> Match | None:
@@ -66,17 +66,21 @@ def _all_marks(pattern: Pattern, string: str, most: int) -> tuple[Ints, int]:
     return run(p.utf8(string), most), slots
 
 
+def _each(marks: Ints, slots: int) -> Iterator[Ints]:
+    start = 0
+    while start < len(marks):
+        yield p.part(marks, start, start + slots)
+        start += slots
+
+
 def _matches(pattern: Pattern, string: str, marks: Ints, slots: int) -> Iterator[Match]:
-    for start in range(0, len(marks), slots):
-        yield Match(string, p.part(marks, start, start + slots), pattern)
+    for one in _each(marks, slots):
+        yield Match(string, one, pattern)
 
 
 @separate
 def _each_text(string: str, marks: Ints, slots: int, group: int) -> list[str]:
-    texts = []
-    for start in range(0, len(marks), slots):
-        texts.append(group_text(string, p.part(marks, start, start + slots), group, ""))
-    return texts
+    return [group_text(string, one, group, "") for one in _each(marks, slots)]
 
 
 @separate
@@ -84,29 +88,36 @@ def _filled(string: str, marks: Ints, slots: int, plain: str, template: Ints) ->
     if len(marks) == 0:
         return string
     data, size = p.utf8(string), len(p.utf8(string))
-    for start in range(0, len(marks), slots):
-        size += len(p.utf8(plain)) - (marks[start + 1] - marks[start])
-        for index in range(1, len(template) - 1, 2):
-            slot = start + 2 * template[index]
-            size += marks[slot + 1] - marks[slot]
-    filled = p.new_array(np.uint8, size)
+    for one in _each(marks, slots):
+        size += template[len(template) - 1] - (one[1] - one[0])
+        for slot, _ in _groups_in(template):
+            size += one[slot + 1] - one[slot]
+    out = p.new_array(np.uint8, size + _SHORT_BYTES)
     size, passed = 0, 0
-    for start in range(0, len(marks), slots):
-        size = _put(filled, size, data, passed, marks[start])
-        passed, stop = marks[start + 1], 0
-        for index in range(0, len(template), 2):
-            begun, stop = stop, min(template[index], len(p.utf8(plain)))
-            size = _put(filled, size, p.utf8(plain), begun, stop)
-            slot = start + 2 * template[index + 1]
-            if slot >= start:
-                size = _put(filled, size, data, marks[slot], marks[slot + 1])
-    _put(filled, size, data, passed, len(data))
-    return p.text_of(filled, p.known_ascii(string) and p.known_ascii(plain))
+    for one in _each(marks, slots):
+        size = _put(out, _put(out, size, data, passed, one[0]), p.utf8(plain), 0, template[0])
+        for slot, place in _groups_in(template):
+            size = _put(out, size, data, max(one[slot], 0), max(one[slot + 1], 0))
+            size = _put(out, size, p.utf8(plain), template[place - 1], template[place + 1])
+        passed = one[1]
+    size = _put(out, size, data, passed, len(data))
+    return p.text_of(p.part(out, 0, size), p.known_ascii(string) and p.known_ascii(plain))
 
 
-def _put(target: p.Bytes, size: int, source: p.Bytes, start: int, stop: int) -> int:
-    if start < stop:
-        p.copy(target, size, p.part(source, start, stop))
+def _groups_in(template: Ints) -> Iterator[tuple[int, int]]:
+    """The first slot of each, and its place in the template."""
+    place = 1
+    while place < len(template):
+        yield 2 * template[place], place
+        place += 2
+
+
+def _put(out: p.Bytes, size: int, source: p.Bytes, start: int, stop: int) -> int:
+    # Copying too much is quicker than a call, and the next piece covers it.
+    if stop - start <= _SHORT_BYTES and start + _SHORT_BYTES <= len(source):
+        p.copy(out, size, p.part(p.part(source, start, len(source)), 0, _SHORT_BYTES))
+    else:
+        p.copy(out, size, p.part(source, start, stop))
     return size + stop - start
 
 
@@ -117,7 +128,9 @@ def _replaced(pattern: Pattern, repl: Any, string: str, marks: Ints, slots: int)
             return _filled(string, marks, slots, plain, template)
         if p.find_byte(p.utf8(repl), ord("\\"), 0) >= 0:
             p.unsupported("a template that is not constant")
-        return _filled(string, marks, slots, repl, _NO_GROUPS)
+        template = p.new_array(np.int64, 1)
+        template[0] = len(p.utf8(repl))
+        return _filled(string, marks, slots, repl, template)
     if repl is None or isinstance(repl, int | float | list | tuple | dict | bytes):
         p.decline()
     pieces, passed = [], 0

@@ -5,6 +5,7 @@ The code for a node goes on with the code for all that follows it, and gives the
 that fails leaves the marks as it found them, but for those that every match sets.
 """
 
+import functools
 import itertools
 import re
 from collections.abc import Callable
@@ -54,6 +55,9 @@ _ACCEPT = _Code(["return at"], is_sure=True)
 def matcher(pattern: re.Pattern[str], mode: str) -> Matcher:
     """The mode is "match", "fullmatch", "search" or "all"."""
     nodes, may_be_empty = tree.parsed(pattern)
+    if mode == "all" and (chars := tree.run_of(nodes)) is not None:
+        table = np.frombuffer(classes.table(chars), np.uint8)
+        return Matcher(functools.partial(scanning.all_runs, chars=table), 2)
     if mode == "fullmatch":
         nodes = [*nodes, tree.Anchor("end")]
     writer = _Writer(2 * pattern.groups + 2, tree.sure_slots(nodes))
@@ -159,6 +163,10 @@ class _Writer:
             and not any(isinstance(node, tree.Again) for node in tree.walk(nodes))
         ):
             passed = [f"at = {self.run_end(chars)}"]
+        # No boundary is inside a word.
+        elif plain and isinstance(plain[0], tree.Anchor) and plain[0].name == "boundary":
+            if not may_be_empty and not tree.first_chars(nodes, classes.EVERY) & ~plain[0].word:
+                passed = [f"at = {self.run_end(plain[0].word)}"]
         turn = [*skip, *attempt, _GIVE, *passed, "at = next_start(data, at)"]
         return [*before, "while at >= 0:", *_indented(*turn), "return -1"]
 

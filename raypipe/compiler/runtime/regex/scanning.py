@@ -46,14 +46,15 @@ def after_run(data: Bytes, at: int, chars: Bytes) -> int:
 
 @separate
 def after_some(data: Bytes, at: int, chars: Bytes, least: int, most: int) -> int:
-    for count in range(most):
+    count = 0
+    while count < most:
         if p.below(at, len(data)) and data[at] < 0x80:
             end = at + 1 if chars[data[at]] == TAKE else -1
         else:
             end = after_char(data, at, chars)
         if end < 0:
             return at if count >= least else -1
-        at = end
+        at, count = end, count + 1
     return at
 
 
@@ -96,7 +97,7 @@ def word_list(words: list[list[int]]) -> tuple[Ints, bytes]:
     The layout says for each byte where the list of the words that may start with it is. Such a list
     says where each word is, and a word where each of its tables starts and stops. Both end with -1.
     """
-    layout, tables = [0] * BITS_START + [-1], bytearray()
+    layout, tables = [0] * BITS_START, bytearray()
     spans: dict[int, tuple[int, int]] = {}
     starting: dict[int, list[int]] = {}
     for word in words:
@@ -138,6 +139,24 @@ def next_word(data: Bytes, start: int, layout: Ints, tables: Bytes, turn: int) -
 
 def next_start(data: Bytes, at: int) -> int:
     return at + width(data[at]) if at < len(data) else -1
+
+
+@separate
+def all_runs(data: Bytes, most: int, chars: Bytes) -> Ints:
+    """As `all_marks`, for runs of one class. No branch depends on where a run starts or ends."""
+    found, actions = p.new_array(np.int64, len(data) + 2), p.part(chars, 0, BITS_START)
+    used, at = 0, 0
+    while p.below(at, len(data)):
+        found[used] = at
+        byte = data[at]
+        if byte < 0x80:
+            is_taken, at = actions[byte], at + 1
+        else:
+            is_taken, at = 1 if after_char(data, at, chars) >= 0 else 0, at + width(byte)
+        used += (used ^ is_taken) & 1
+    found[used] = at
+    runs = used + 1 >> 1
+    return p.part(found, 0, 2 * (runs if most == 0 else max(min(most, runs), 0)))
 
 
 def all_marks(data: Bytes, most: int, find: Callable[[Bytes, int, Ints], int], slots: int) -> Ints:

@@ -117,6 +117,16 @@ def single_char(nodes: Nodes) -> int | None:
     return nodes[0].chars if len(nodes) == 1 and isinstance(nodes[0], Char) else None
 
 
+def run_of(nodes: Nodes) -> int | None:
+    """The set, if the pattern matches each whole run of its characters and nothing else."""
+    match nodes:
+        case [Repeat([Char(chars)], 1, most, False)] if most == UNBOUNDED:
+            return chars
+        case [Anchor("boundary", word), run, Anchor("boundary")] if run_of([run]) == word:
+            return word
+    return None
+
+
 def _nodes(items: Any, flags: int) -> list[Node]:
     return [node for op, value in items for node in _of_item(op, value, flags)]
 
