@@ -27,6 +27,12 @@ JSON_ITEMS: dict[Hashable, t.Type] = {
 }
 
 
+def holds_json(of: t.Type) -> bool:
+    """Whether it is, or may be, a list or a dict that `json.loads` made."""
+    lists = (part for part in t.inside(of) if isinstance(part, t.ListOf))
+    return any(one.sites >= _JSON_VALUES.sites for one in lists)
+
+
 def _is_json(annotation: Any) -> bool:
     text = annotation.__forward_arg__ if isinstance(annotation, ForwardRef) else annotation
     return isinstance(text, str) and text in (primitives.Json, "Json")

@@ -5,6 +5,7 @@ every list has one layout, whatever it holds. A tuple or dict in a cell is the a
 """
 
 import functools
+import re
 import struct
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -142,6 +143,8 @@ class Memory(Flow):
             return t.tuple_of(list(map(self.storable, value.items())), value.type.cls)
         if isinstance(value.type, t.Unread):
             return self.storable(self.read_column(value.type.name))
+        if type(t.known(value)) is re.Pattern:  # its tag says which it is
+            return value
         if (held := self.held(value)).type == value.type:
             self.decline(f"a {type(t.known(value)).__name__} in a list")
         return self.storable(held)

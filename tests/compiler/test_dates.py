@@ -1,8 +1,8 @@
 """Compiled dates, times and durations against the real ones."""
 
 import random
-import time
-from datetime import UTC, date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from time import tzset
 
 import pytest
 
@@ -43,6 +43,7 @@ def test_iso_text_whole_and_damaged():
         "%m/%d/%y %I:%M %p",
         "%a, %d %b %Y %H:%M:%S %z",
         "%Y%m%d%H%M%S",
+        "%d %b %Y %H:%M %Z",
         "%A %B %d %% %Y年 %S.%f",
     ],
 )
@@ -53,7 +54,8 @@ def test_strptime_whole_and_damaged(form):
         except ValueError:
             return {"time": None}
 
-    rows = rows_of(lambda r: {"text": damaged(r, random_time(r, True).strftime(form))})
+    written = form.replace("%Z", "GMT")
+    rows = rows_of(lambda r: {"text": damaged(r, random_time(r, True).strftime(written))})
     assert agrees(parse, rows) > 0.95
 
 
@@ -111,7 +113,17 @@ def instants(row):
     }
 
 
-@pytest.mark.parametrize("fn", [as_text, fields, arithmetic, instants])
+def times_of_day(row):
+    a, b = datetime.fromisoformat(row["a"]), datetime.fromisoformat(row["b"])
+    clock = a.time()
+    return {
+        "order": [time(9) <= clock < b.time(), clock == time(a.hour, a.minute, clock.second)],
+        "text": f"{clock} {clock:%I:%M %p %Y} {clock.isoformat('minutes')}",
+        "combined": [datetime.combine(b, clock), datetime.combine(a.date(), time.max)],
+    }
+
+
+@pytest.mark.parametrize("fn", [as_text, fields, arithmetic, instants, times_of_day])
 def test_times_with_and_without_offsets(fn):
     rows = rows_of(lambda r: {name: random_time(r, r.random() < 0.5).isoformat() for name in "ab"})
     assert agrees(fn, rows) > 0.8
@@ -144,15 +156,29 @@ def test_fractions_of_durations_round_as_in_python():
     assert agrees(make, rows_of(row)) == 1
 
 
+def test_a_duration_times_a_float():
+    def row(chance):
+        micros = chance.randrange(10 ** chance.randrange(1, 17))
+        return {"micros": micros, "by": chance.choice([0.5, -1.5, 0.1, 1 / 3, 2.0])}
+
+    assert (
+        agrees(lambda row: {"span": timedelta(0, 0, row["micros"]) * row["by"]}, rows_of(row)) > 0.6
+    )
+
+
 @pytest.mark.parametrize(("zone", "share"), [("UTC", 1), ("Europe/London", 0)])
 def test_local_time_compiles_only_in_utc(zone, share, monkeypatch):
     def local(row):
-        return {"at": datetime.fromtimestamp(row["at"]).replace(hour=1).timestamp()}
+        moment = datetime.fromtimestamp(row["at"]).replace(hour=1)
+        return {
+            "at": moment.timestamp(),
+            "day": date.fromtimestamp(row["at"] // 86400 * 86400 - 1e-7),
+        }
 
     try:
         with monkeypatch.context() as patch:
             patch.setenv("TZ", zone)
-            time.tzset()
+            tzset()
             assert agrees(local, rows_of(lambda r: {"at": r.uniform(0, 2e9)}, 50)) == share
     finally:
-        time.tzset()
+        tzset()

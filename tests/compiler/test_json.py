@@ -60,6 +60,24 @@ def test_fields_are_read_from_what_was_loaded():
     assert agrees(read, rows) == 1
 
 
+@pytest.mark.parametrize(
+    ("key", "make", "share"),
+    [
+        ("n", lambda number: number, 1),
+        ("n", lambda number: {"more": [number]}, 0),
+        ("n", lambda number: [(number, 1)], 0),
+        (7, lambda number: number, 0),
+    ],
+)
+def test_loaded_json_is_written_only_while_it_is_held_as_json(key, make, share):
+    def change(row):
+        event = json.loads(row["text"])
+        event["inner"][key] = make(row["number"])
+        return {"text": json.dumps(event)}
+
+    assert agrees(change, [{"text": '{"inner": {"a": [1]}}', "number": 5}]) == share
+
+
 def test_values_made_by_the_function_are_written():
     def write(row):
         made = {"id": row["id"], "tags": row["tags"], "pair": (row["score"], None), "row": row}

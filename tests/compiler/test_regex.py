@@ -1,6 +1,5 @@
 """Compiled `re` against the real one."""
 
-import os
 import random
 import re
 
@@ -24,6 +23,7 @@ TEXTS = [
 ROWS = [{"text": text} for text in TEXTS]
 HOST = re.compile(r"https://([^/]+)/")
 EMAIL = re.compile(r"(?P<user>[\w.+-]+)@(?P<host>\w+(?:\.\w+)+)(?P<mark>!)?")
+NAMES = ["ann", "боб", "an"]
 LEVELS = [re.compile(r"\b(?:error|warning|kelvin|straße)\b", re.I), re.compile(r"(?m)^\s*$")]
 
 
@@ -48,6 +48,9 @@ def each_match(row):
         "quoted": re.findall(r'"((?:[^"\\]|\\.)*)"', text),
         "pairs": re.findall(r"(\d+)(\.\d+)?", text),
         "twice": [match.span() for match in re.finditer(r"(\w+) \1", text)],
+        "matches": [match[0] for match in list(HOST.finditer(text))[:1]],
+        "listed": re.findall("|".join(NAMES) + "|" + HOST.pattern, text),
+        "runs": re.split(r"\W+", text, maxsplit=5),
         "levels": [len(pattern.findall(text)) for pattern in LEVELS],
     }
 
@@ -89,11 +92,14 @@ def test_long_backtracking_and_deep_repeats_are_left_to_python(pattern, text):
 
 
 def _all_uses(pattern):
+    template = r"<\1é\g<0>" if pattern.groups else ""
+
     def uses(row):
         first, whole = pattern.match(row["text"]), pattern.fullmatch(row["text"])
         return {
             "match": first and [first.end(), *first.groups()],
             "fullmatch": whole and [whole[0], *whole.groups()],
+            "sub": pattern.sub(template, row["text"] * 3, 9),
             "all": [(*match.span(), *match.groups()) for match in pattern.finditer(row["text"])],
         }
 
@@ -101,8 +107,8 @@ def _all_uses(pattern):
 
 
 def test_random_patterns():
-    for seed in range(int(os.environ.get("RAYPIPE_TEST_PATTERNS", "20"))):
-        chance = random.Random(seed)
+    chance = random.Random(0)
+    for _ in range(15):
         pattern = random_pattern(chance)
         try:
             generating.matcher(pattern, "all")

@@ -21,7 +21,7 @@ from raypipe.compiler.types import Value
 from raypipe.functions.recompile import Definition
 
 _IMMUTABLE = {*t.SCALARS, bytes, re.Pattern, re.RegexFlag, datetime.timezone, type}
-_IMMUTABLE |= {datetime.date, datetime.datetime, datetime.timedelta, range}
+_IMMUTABLE |= {datetime.date, datetime.datetime, datetime.time, datetime.timedelta, range}
 _ALSO_FOLDED = (re.compile, re.escape, frozenset, datetime.timezone)
 _READING_METHODS = ("__getitem__", "get", "__contains__", "__len__")
 _MOST_FOLDED_SIZE = 10_000

@@ -141,7 +141,8 @@ def _is_generator(cx: Lowering, value: Value) -> Value:
 
 @_intrinsic(primitives.is_json, "G")
 def _is_json(cx: Lowering, value: Value) -> Value:
-    return cx.is_among(value, lambda of: of in annotations.JSON.items[len(t.SCALARS) :])
+    kinds = list, annotations.JSON_OBJECT.kind
+    return cx.is_among(value, lambda of: of.kind in kinds and annotations.holds_json(of))
 
 
 @_intrinsic(primitives.fields_of, "O")

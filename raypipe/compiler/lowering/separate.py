@@ -87,6 +87,13 @@ def call(cx: Lowering, fn: FunctionType, values: Keywords) -> Value:
     separate, types = lowered(fn), _signature(cx, fn, cx.site(cx.place_now))
     result = types.pop("return")
     given = [conformed(cx, values[name], of) for name, of in types.items()]
+    # The function was compiled for JSON alone, at any depth.
+    if any(map(annotations.holds_json, types.values())):
+        for site, item in annotations.JSON_ITEMS.items():
+            if cx.item_type(t.ListOf(frozenset([site]))) != item:
+                cx.decline(
+                    "loaded JSON that has been given a list, a dict or a key of another kind"
+                )
     arguments = [word for one in given for word in ir.typed(one.type.parts, one.registers)]
     whole = cx.outside(_result(result), separate.name, "ptr %row", *arguments)
     status, *registers = (

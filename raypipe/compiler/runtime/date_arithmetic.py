@@ -1,6 +1,6 @@
 """Durations, and adding, subtracting and comparing dates and times."""
 
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone
 from typing import TypeAlias
 
 from raypipe.compiler.runtime import primitives as p
@@ -14,12 +14,13 @@ from raypipe.compiler.runtime.dates import (
     Date,
     DateTime,
     TimeDelta,
+    TimeOfDay,
     Zone,
 )
 from raypipe.compiler.runtime.declaring import implements, separate
 
 Number: TypeAlias = int | float
-Ordered: TypeAlias = Date | DateTime | TimeDelta
+Ordered: TypeAlias = Date | DateTime | TimeOfDay | TimeDelta
 
 _EXACT_IN_FLOAT = 2**53
 
@@ -99,6 +100,16 @@ def _minus(value: TimeDelta, other: TimeDelta, /) -> TimeDelta:
 @implements(timedelta.__mul__, timedelta.__rmul__)
 def _times(value: TimeDelta, factor: int, /) -> TimeDelta:
     return TimeDelta(p.checked_multiply(value.micros, factor))
+
+
+@implements(timedelta.__mul__, timedelta.__rmul__)
+def _scaled(value: TimeDelta, factor: float, /) -> TimeDelta:
+    """Python rounds the exact product, which is near enough to this one unless by a half."""
+    product = _exactly(value.micros) * factor
+    nearest = p.c_math("rint", product)
+    if not abs(product - nearest) + abs(product) / _EXACT_IN_FLOAT < 0.5:
+        p.decline()
+    return TimeDelta(p.truncated(nearest))
 
 
 def _positive(divisor: int) -> int:
@@ -187,18 +198,18 @@ def _order(a: object, b: object) -> int:
         return a.days - b.days
     if isinstance(a, DateTime) and isinstance(b, DateTime):
         return _difference(a, b)
+    if isinstance(a, TimeOfDay) and isinstance(b, TimeOfDay):
+        return a.micros - b.micros
     if isinstance(a, TimeDelta) and isinstance(b, TimeDelta):
         return -1 if a.micros < b.micros else 1 if a.micros > b.micros else 0
     p.decline()
 
 
-@implements(date.__eq__, datetime.__eq__, timedelta.__eq__)
+@implements(date.__eq__, datetime.__eq__, time.__eq__, timedelta.__eq__)
 def _equal(a: Ordered, b: Ordered, /) -> bool:
     if isinstance(a, DateTime) and isinstance(b, DateTime):
         return (a.offset is None) == (b.offset is None) and _difference(a, b) == 0
-    if isinstance(a, Date) and isinstance(b, Date):
-        return a.days == b.days
-    return isinstance(a, TimeDelta) and isinstance(b, TimeDelta) and a.micros == b.micros
+    return type(a) is type(b) and _order(a, b) == 0
 
 
 @implements(timezone.__eq__)
@@ -206,21 +217,21 @@ def _same_zone(a: Zone, b: Zone, /) -> bool:
     return a.offset == b.offset
 
 
-@implements(date.__lt__, datetime.__lt__, timedelta.__lt__)
+@implements(date.__lt__, datetime.__lt__, time.__lt__, timedelta.__lt__)
 def _before(a: Ordered, b: Ordered, /) -> bool:
     return _order(a, b) < 0
 
 
-@implements(date.__le__, datetime.__le__, timedelta.__le__)
+@implements(date.__le__, datetime.__le__, time.__le__, timedelta.__le__)
 def _not_after(a: Ordered, b: Ordered, /) -> bool:
     return _order(a, b) <= 0
 
 
-@implements(date.__gt__, datetime.__gt__, timedelta.__gt__)
+@implements(date.__gt__, datetime.__gt__, time.__gt__, timedelta.__gt__)
 def _after(a: Ordered, b: Ordered, /) -> bool:
     return _order(a, b) > 0
 
 
-@implements(date.__ge__, datetime.__ge__, timedelta.__ge__)
+@implements(date.__ge__, datetime.__ge__, time.__ge__, timedelta.__ge__)
 def _not_before(a: Ordered, b: Ordered, /) -> bool:
     return _order(a, b) >= 0

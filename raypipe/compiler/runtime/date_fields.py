@@ -1,9 +1,9 @@
 """Making dates and times, and reading their fields."""
 
 import sys
-import time
 from collections.abc import Callable
-from datetime import UTC, date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from time import localtime
 from typing import Any, NamedTuple, TypeAlias
 
 from raypipe.compiler.runtime import primitives as p
@@ -18,6 +18,7 @@ from raypipe.compiler.runtime.dates import (
     Date,
     DateTime,
     TimeDelta,
+    TimeOfDay,
     Zone,
     checked_clock,
     checked_days,
@@ -55,7 +56,7 @@ def _local_zone_is_utc() -> bool:
     # Zones that were once on another time say so in an early year, or in a summer.
     moments = (-(2**33), 0, 1_750_000_000, 1_765_000_000)
     return all(
-        time.localtime(moment).tm_zone == "UTC"
+        localtime(moment).tm_zone == "UTC"
         and datetime.fromtimestamp(moment) == EPOCH + timedelta(seconds=moment)
         for moment in moments
     )
@@ -104,10 +105,20 @@ def _datetime(
     tzinfo: object = None,
 ) -> DateTime:
     offset = _offset(tzinfo)
-    hour, minute, second = _field(hour), _field(minute), _field(second)
-    microsecond = _field(microsecond)
-    days = _date(year, month, day).days
-    return DateTime(days * DAY + checked_clock(hour, minute, second, microsecond), offset)
+    fields = _field(hour), _field(minute), _field(second), _field(microsecond)
+    return DateTime(_date(year, month, day).days * DAY + checked_clock(*fields), offset)
+
+
+@implements(time)
+def _time(hour: int = 0, minute: int = 0, second: int = 0, microsecond: int = 0) -> TimeOfDay:
+    return TimeOfDay(
+        checked_clock(_field(hour), _field(minute), _field(second), _field(microsecond))
+    )
+
+
+@implements(datetime.combine)
+def _combine(date: Day, time: TimeOfDay, tzinfo: object = None) -> DateTime:
+    return DateTime(days_of(date) * DAY + time.micros, _offset(tzinfo))
 
 
 @implements(timezone)
@@ -120,6 +131,12 @@ def _timezone(offset: TimeDelta, /) -> Zone:
 @implements(datetime.fromtimestamp)
 def _from_timestamp(timestamp: Number, tz: object = None) -> DateTime:
     return _in_zone(duration(seconds=timestamp).micros, _offset(tz))
+
+
+@implements(date.fromtimestamp)
+def _date_from_timestamp(timestamp: Number, /) -> Date:
+    whole = p.truncated(p.c_math("floor", timestamp)) if isinstance(timestamp, float) else timestamp
+    return _date_of(_from_timestamp(whole))
 
 
 # Later versions warn of it.
@@ -191,7 +208,7 @@ def _calendar_fields(value: Day) -> tuple[int, ...]:
     return civil(days_of(value))
 
 
-def _clock_fields(value: DateTime) -> tuple[int, ...]:
+def _clock_fields(value: DateTime | TimeOfDay) -> tuple[int, ...]:
     return clock(value.micros)
 
 
@@ -206,6 +223,7 @@ def _iso_fields(value: IsoDate) -> tuple[int, ...]:
 for _owner, _names, _fields in (
     (date, "year month day", _calendar_fields),
     (datetime, "hour minute second microsecond", _clock_fields),
+    (time, "hour minute second microsecond", _clock_fields),
     (timedelta, "days seconds microseconds", _duration_fields),
     (_IsoCalendarDate, "year week weekday", _iso_fields),
 ):
@@ -226,6 +244,11 @@ def _utc_offset(value: DateTime, /) -> TimeDelta | None:
 @implements(datetime.date)
 def _date_of(value: DateTime, /) -> Date:
     return Date(days_of(value))
+
+
+@implements(datetime.time)
+def _time_of(value: DateTime, /) -> TimeOfDay:
+    return TimeOfDay(value.micros % DAY)
 
 
 @implements(date.weekday)

@@ -2,9 +2,9 @@
 
 import re
 import sys
-import time
 from collections.abc import Callable
-from datetime import date, datetime
+from datetime import date, datetime, time
+from time import strftime
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from raypipe.compiler.runtime.dates import (
     Date,
     DateTime,
     TimeDelta,
+    TimeOfDay,
     civil,
     clock,
     days_from_civil,
@@ -58,7 +59,7 @@ def names_are_english() -> bool:
     for moment in moments:
         month, weekday = MONTHS[moment[1] - 1], _WEEKDAYS[moment[6]]
         half = "AM" if moment[3] < 12 else "PM"
-        if time.strftime("%B%b%A%a%p", moment) != month + month[:3] + weekday + weekday[:3] + half:
+        if strftime("%B%b%A%a%p", moment) != month + month[:3] + weekday + weekday[:3] + half:
             return False
     return True
 
@@ -176,17 +177,19 @@ def _iso_form(separator: str, timespec: str) -> str:
     return f"%4-%m-%d{separator.replace('%', '%%')}{_CLOCKS[timespec]}%:"
 
 
-def _as_time(value: Date | DateTime) -> DateTime:
+def _as_time(value: Date | DateTime | TimeOfDay) -> DateTime:
+    if isinstance(value, TimeOfDay):
+        return DateTime(days_from_civil(1900, 1, 1) * DAY + value.micros, None)
     return DateTime(value.days * DAY, None) if isinstance(value, Date) else value
 
 
-@implements(date.strftime)
-def _strftime(value: Date | DateTime, /, format: str) -> str:
+@implements(date.strftime, time.strftime)
+def _strftime(value: Date | DateTime | TimeOfDay, /, format: str) -> str:
     return _writer(format, _UNNAMED + NAMED if names_are_english() else _UNNAMED)(_as_time(value))
 
 
 @implements(format)
-def _format(value: Date | DateTime, spec: str = "", /) -> str:
+def _format(value: Date | DateTime | TimeOfDay, spec: str = "", /) -> str:
     return _strftime(value, spec) if spec else str(value)
 
 
@@ -203,6 +206,16 @@ def _isoformat(value: DateTime, /, sep: str = "T", timespec: str = "auto") -> st
 @implements(str)
 def _time_text(value: DateTime, /) -> str:
     return _isoformat(value, " ")
+
+
+@implements(time.isoformat)
+def _clock_isoformat(value: TimeOfDay, /, timespec: str = "auto") -> str:
+    return _writer(_CLOCKS[timespec], _ISO)(_as_time(value))
+
+
+@implements(str)
+def _clock_text(value: TimeOfDay, /) -> str:
+    return _clock_isoformat(value)
 
 
 @implements(str)

@@ -15,7 +15,7 @@ from raypipe.compiler.runtime.dates import (
     checked_clock,
     checked_days,
 )
-from raypipe.compiler.runtime.declaring import at_compile_time, implements, separate
+from raypipe.compiler.runtime.declaring import at_each_compile, implements, separate
 from raypipe.compiler.runtime.json_scanning import byte_at
 from raypipe.compiler.runtime.primitives import Bytes
 from raypipe.compiler.runtime.regex.calls import first_match
@@ -119,11 +119,12 @@ def _iso_datetime(text: str, /) -> DateTime:
     return DateTime(micros, None if offset == _NAIVE else offset)
 
 
-@at_compile_time
-def _pattern(form: str, is_english: bool) -> Pattern:
+@at_each_compile
+def _pattern(form: str) -> Pattern:
     """Python's own, whose groups are named by the letters of the directives."""
     letters = set(re.findall("%(.?)", form, re.DOTALL))
-    if unknown := letters - set("YmdHMSfyIzFT%" + NAMED * is_english):
+    zone = "z" if "z" in letters else "Z"  # Both together give a zone with a name.
+    if unknown := letters - set("YmdHMSfyIFT%" + zone + NAMED * names_are_english()):
         raise NotImplementedError(f"%{min(unknown)} in a format")
     if sys.version_info >= (3, 13) and "d" in letters and not letters & set("YyF"):
         raise NotImplementedError("a day with no year, which Python warns of")
@@ -154,7 +155,7 @@ def _month(name: Bytes) -> int:
 
 @implements(datetime.strptime)
 def _strptime_datetime(text: str, form: str, /) -> DateTime:
-    match = first_match(_pattern(form, names_are_english()), text, "match")
+    match = first_match(_pattern(form), text, "match")
     if match is None or match.marks[1] != len(p.utf8(text)):
         raise ValueError
     year, month, day, hour, minute, second, microsecond = 1900, 1, 1, 0, 0, 0, 0

@@ -1,6 +1,6 @@
 """How compiled code holds dates and times, and the calendar that they follow."""
 
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone
 from typing import NamedTuple
 
 from raypipe.compiler.runtime.declaring import separate, stands_for
@@ -68,6 +68,17 @@ class DateTime(NamedTuple):
             raise ValueError("the time is the second of two that read alike")
         micros = (value.replace(tzinfo=None) - EPOCH) // timedelta.resolution
         return DateTime(micros, None if value.tzinfo is None else Zone.of(value.tzinfo).offset)
+
+
+@stands_for(time)
+class TimeOfDay(NamedTuple):
+    micros: int
+
+    @staticmethod
+    def of(value: time) -> "TimeOfDay":
+        if value.tzinfo is not None or value.fold:
+            raise ValueError("the time of day is not naive")
+        return TimeOfDay(DateTime.of(datetime.combine(EPOCH, value)).micros)
 
 
 def days_of(value: Date | DateTime) -> int:

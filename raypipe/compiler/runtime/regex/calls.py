@@ -1,8 +1,9 @@
 """The functions of `re`, and the methods of its patterns."""
 
+import operator
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ _SHORT_BYTES = 16
 _SURROGATE = 0xD800
 
 _matcher = at_compile_time(generating.matcher)
+_source_of: Callable[[Pattern], str] = at_compile_time(operator.attrgetter("pattern"))
 
 
 @at_compile_time
@@ -197,6 +199,11 @@ def _split(pattern: Pattern, /, string: str, maxsplit: int = 0) -> list[Any]:
         passed = match.marks[1]
     pieces.append(between(string, passed, len(p.utf8(string))))
     return pieces
+
+
+@implements(re.Pattern.pattern)
+def _source(pattern: Pattern, /) -> str:
+    return _source_of(pattern)
 
 
 @implements(re.compile)

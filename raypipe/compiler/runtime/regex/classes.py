@@ -27,6 +27,7 @@ BITS_START = 256
 _TESTS = {"DIGIT": "isdecimal", "SPACE": "isspace", "WORD": "isalnum"}
 
 
+@functools.lru_cache(maxsize=256)
 def of_item(op: Any, value: Any, flags: int) -> int:
     """What an item of Python's parse takes, if it is one character wide."""
     if op is _parser.ANY:

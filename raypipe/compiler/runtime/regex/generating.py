@@ -96,6 +96,17 @@ def _word(nodes: Nodes) -> list[int]:
     return word if len(word) == len(nodes) else []
 
 
+def _hopeless_run(nodes: Nodes, may_be_empty: bool) -> int:
+    """Where a search has failed, it also fails up to the end of a run of these characters."""
+    match nodes:
+        # A later start leaves the repeat with fewer ends to try.
+        case [tree.Repeat([Char(chars)], _, most), *_] if most == UNBOUNDED:
+            return 0 if any(isinstance(node, tree.Again) for node in tree.walk(nodes)) else chars
+        case [tree.Anchor("boundary", word), *_] if not may_be_empty:
+            return 0 if tree.first_chars(nodes, classes.EVERY) & ~word else word
+    return 0
+
+
 class _Writer:
     def __init__(self, slots: int, sure: set[int]) -> None:
         self.slots = slots
@@ -154,19 +165,8 @@ class _Writer:
             skip = [f"at = {self.run_end(~tree.first_chars(nodes, classes.EVERY))}"]
             if needed := max(runs, key=len):
                 before = [f"if find_bytes(data, {self.constant(needed)}, at) < 0: return -1"]
-        # If a run fails from its first character, it fails from the others, which have fewer ends.
-        if (
-            plain
-            and isinstance(plain[0], tree.Repeat)
-            and plain[0].most == UNBOUNDED
-            and (chars := tree.single_char(plain[0].body)) is not None
-            and not any(isinstance(node, tree.Again) for node in tree.walk(nodes))
-        ):
+        if chars := _hopeless_run(plain, may_be_empty):
             passed = [f"at = {self.run_end(chars)}"]
-        # No boundary is inside a word.
-        elif plain and isinstance(plain[0], tree.Anchor) and plain[0].name == "boundary":
-            if not may_be_empty and not tree.first_chars(nodes, classes.EVERY) & ~plain[0].word:
-                passed = [f"at = {self.run_end(plain[0].word)}"]
         turn = [*skip, *attempt, _GIVE, *passed, "at = next_start(data, at)"]
         return [*before, "while at >= 0:", *_indented(*turn), "return -1"]
 

@@ -1,6 +1,8 @@
 """A pattern as a few kinds of node, made from Python's own parse, with its flags applied."""
 
+import functools
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from re import _parser  # type: ignore[attr-defined]
@@ -63,11 +65,13 @@ Node: TypeAlias = Char | Anchor | Mark | Again | Choice | Repeat | Inner
 Nodes: TypeAlias = Sequence[Node]
 
 
+@functools.lru_cache(maxsize=16)
 def parsed(pattern: re.Pattern[str]) -> tuple[Nodes, bool]:
     """Its nodes, and whether it may match no text."""
     if not isinstance(pattern.pattern, str) or pattern.flags & re.DEBUG:
         raise NotImplementedError("a pattern of bytes, or with re.DEBUG")
-    items = _parser.parse(pattern.pattern, pattern.flags)
+    with warnings.catch_warnings(action="ignore"):  # `re.compile` has given them.
+        items = _parser.parse(pattern.pattern, pattern.flags)
     return _nodes(items, items.state.flags), items.getwidth()[0] == 0
 
 
@@ -134,7 +138,7 @@ def _nodes(items: Any, flags: int) -> list[Node]:
 def _of_item(op: Any, value: Any, flags: int) -> list[Node]:
     match op.name:
         case "LITERAL" | "NOT_LITERAL" | "ANY" | "IN":
-            return [Char(classes.of_item(op, value, flags))]
+            return [Char(classes.of_item(op, tuple(value) if op.name == "IN" else value, flags))]
         case "FAILURE":
             return [Char(0)]
         case "AT":

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from raypipe.compiler.runtime.characters import SIZE_SHIFT, packed
-from raypipe.compiler.runtime.declaring import implements, separate
+from raypipe.compiler.runtime.declaring import at_compile_time, implements, separate
 from raypipe.compiler.runtime.primitives import (
     Bytes,
     checked_multiply,
     copy,
     decline,
+    is_constant,
     known_ascii,
     new_array,
     part,
@@ -75,8 +76,16 @@ def repeated(text: str, times: int, /) -> str:
     return text_of(out, known_ascii(text))
 
 
+@at_compile_time
+def _constant_join(sep: str, pieces: Any) -> str | None:
+    return sep.join(pieces) if all(type(piece) is str for piece in pieces) else None
+
+
 @implements(str.join)
 def join(sep: str, pieces: Iterable[Any], /) -> str:
+    # A pattern that is joined from a list of words has to be a constant.
+    if is_constant(sep) and is_constant(pieces) and isinstance(pieces, list):
+        return decline() if (whole := _constant_join(sep, pieces)) is None else whole
     out: Bytes = new_array(np.uint8, _FIRST_ROOM)
     size = 0
     is_ascii = known_ascii(sep)
