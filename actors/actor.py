@@ -9,8 +9,8 @@ from typing import Any
 
 import ray
 
+from raypipe.actors import heap
 from raypipe.actors.crash_marker import CrashMarker
-from raypipe.actors.heap import freeze_imports
 from raypipe.actors.protocol import AdvanceRequest
 from raypipe.actors.session import Session
 from raypipe.errors import GraphError, InitError, RaypipeError
@@ -58,7 +58,7 @@ class Actor:
             if missing := [path for path in paths if not os.path.exists(path)]:
                 return missing[0]
             if not self._sessions:
-                freeze_imports()
+                heap.freeze_imports()
             node = f"{ray.util.get_node_ip_address()} ({self._node[:8]})"
             self._sessions[run] = Session(job, [pool], self._marker, node)
         except RaypipeError as error:
@@ -89,4 +89,7 @@ class Actor:
 
     def close(self, run: str) -> list[str]:
         session = self._sessions.pop(run, None)
-        return session.close() if session else []
+        problems = session.close() if session else []
+        del session
+        heap.collect_garbage()
+        return problems

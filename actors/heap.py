@@ -9,6 +9,7 @@ from typing import Any
 from raypipe.support.members import CachedFunction
 
 _MANY_MODULES = 20
+_MUCH_GARBAGE = 1000  # objects
 
 _frozen: list[Any] = []  # those that `freeze_imports` has hidden from the collector
 _frozen_modules = len(sys.modules)
@@ -25,6 +26,12 @@ def instances_of(*kinds: type) -> list[Any]:
     wanted = {kind for kind in set(map(type, objects)) if issubclass(kind, kinds)}
     found = compress(objects, map(wanted.__contains__, map(type, objects))) if wanted else ()
     return [*found, *(value for value in _frozen if issubclass(type(value), kinds))]
+
+
+def collect_garbage() -> None:
+    """An actor seldom collects by itself, and searches would look through every run's leavings."""
+    if gc.get_count()[0] > _MUCH_GARBAGE:
+        gc.collect(0)
 
 
 def freeze_imports() -> None:

@@ -47,6 +47,14 @@ def refusing_reducer(reduce: Any, scale: int, folder: str) -> None:
     rows.group_by_reducer("k", reducer).write_parquet(folder, max_failures=0.02)
 
 
+def state_alone(folder: str) -> None:
+    """What the larger reducer's own set takes, beside the libraries."""
+    rp.range(1).with_column("k", rp.col("id") % 2).write_parquet(folder)
+    seen: set[int] = set()
+    for number in range(1_000_000):
+        seen.add(number)
+
+
 def wide_csv(block_rows: int | None, folder: str) -> None:
     table = pa.table({f"c{i}": np.arange(2000) + i for i in range(2000)})
     rp.from_arrow(table).write_csv(folder, block_rows=block_rows)
@@ -99,6 +107,7 @@ CASES: dict[str, Callable[[str], None]] = {
         for stream in (from_duckdb, from_polars, to_duckdb, to_polars)
         for n in (1, 10)
     },
+    "state_alone_x10": state_alone,
     **{f"wide_csv_{rows or 'adaptive'}": partial(wide_csv, rows) for rows in (None, 125, 2000)},
 }
 

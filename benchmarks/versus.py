@@ -23,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--engine", default="raypipe-ray", choices=["raypipe-ray", "raypipe-local", "raypipe-auto"])
     add("--rounds", type=int, default=5)
     add("--repeats", type=int, default=2, help="timed runs in a round, of which the best counts")
+    add("--scale", type=float, default=1.0, help="of the inputs' sizes")
     add("--folder", type=Path, default=Path(".bench"), help="for inputs and logs")
     return parser.parse_args()
 
@@ -59,7 +60,7 @@ def main() -> None:
     try:
         for job in [*jobs, *map(JOBS.__getitem__, arguments.jobs)]:
             if arguments.engine in job.engines:
-                settings = Settings(folder, 1, arguments.repeats, 5)
+                settings = Settings(folder, arguments.scale, arguments.repeats, 5)
                 print(compare(job, runners, settings, arguments.rounds), flush=True)
     finally:
         for runner in runners:
