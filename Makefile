@@ -21,7 +21,7 @@ $(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)/$@ --resolutio
 $(BIN)/uv pip install --quiet --python $(VENV)/$@ duckdb psutil pytest pytest-timeout
 endef
 
-.PHONY: demo test quick floors newest lint chaos spark azurite bench setup
+.PHONY: demo test quick floors newest lint fuzz chaos spark azurite bench setup
 
 demo: $(VENV)/.has-demo
 	$(OFFLINE) $(BIN)/python examples/flights.py
@@ -49,6 +49,11 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The seed under way is in $(VENV)/seed. To go on from there: make fuzz SEEDS="12000 50000"
+SEEDS ?= 0 50000
+fuzz: setup
+	RAYPIPE_GUARD_PAGES=1 $(OFFLINE) $(BIN)/python -m tests.compiler.fuzz $(SEEDS) --mark $(VENV)/seed
 
 chaos: setup
 	RAYPIPE_CHAOS_SEEDS=50 $(OFFLINE) $(BIN)/python -m pytest tests/cluster/test_chaos.py

@@ -17,7 +17,7 @@ from raypipe.driver.accounting.run_metrics import RunMetrics
 from raypipe.driver.executors.base import Died, Executor, Replied, WorkerEvent
 from raypipe.driver.recovery.checkpoint import Checkpoint
 from raypipe.driver.rounds import Rounds
-from raypipe.driver.scheduling import events, preparing
+from raypipe.driver.scheduling import events, invariants, preparing
 from raypipe.driver.scheduling.scheduler import Scheduler
 from raypipe.driver.scheduling.split_index import SplitIndex
 from raypipe.driver.scheduling.tasks import BlockRef, Key
@@ -161,6 +161,7 @@ class DriverLoop:
             if event.result.error:
                 raise event.result.error
             if name := event.result.miscompiled:
+                assert not invariants.are_checked(), f"machine code differs from Python in {name}"
                 self._log("machine code differed from Python, and is now off", "warning", step=name)
             elif event.result.lost is not None:
                 self._log("blocks lost, to be made again", "warning", step=step)
