@@ -70,7 +70,8 @@ class Flow(ir.Function):
         self.tests: dict[str, tuple[str, Kinds, Kinds]] = {}  # a tag's kinds if true, and if false
         self.where = "", 0  # in the user's code
         self.declines: dict[Reason, ir.Block] = {}
-        self.loop_depth = 0
+        self.loops_begun = 0
+        self.innermost_loop = 0  # it runs many times on what was made before so many had begun
         self.expected_to_change: tuple[Hashable, ...] = ()
         self._visits: Counter[Hashable] = Counter()
 
@@ -88,6 +89,11 @@ class Flow(ir.Function):
 
     def tag(self, of: Type) -> int:
         if isinstance(of.kind, t.Fixed | t.Handle | t.Unread | t.Opaque):
+            if (
+                isinstance(made := getattr(of, "value", None), t.Internal)
+                and made.may_hold_registers
+            ):
+                self.learn("objects meet")
             return self.lessons.tags.setdefault(of.kind, -1 - len(self.lessons.tags))
         return _TAGS.setdefault(of.kind, len(_TAGS))
 
@@ -130,6 +136,21 @@ class Flow(ir.Function):
     def general(self, value: Value) -> Value:
         to = t.general(value.type)
         return Value(to, self.converted(value, to))
+
+    def put_aside(self, value: Value) -> Value:
+        """For an object to hold. Registers would not last past where it meets another path's."""
+        if not self.knows("objects meet"):
+            return value
+        places = tuple(self.op(f"alloca {part}", self.entry) for part in value.type.parts)
+        for part, register, place in zip(value.type.parts, value.registers, places):
+            self.do(f"store {part} {register}, ptr {place}")
+        return Value(value.type, places)
+
+    def taken_back(self, value: Value) -> Value:
+        if not self.knows("objects meet"):
+            return value
+        places = zip(value.type.parts, value.registers)
+        return Value(value.type, tuple(self.op(f"load {part}, ptr {at}") for part, at in places))
 
     def narrow(self, value: Value) -> Value:
         """The value without the types that this path has ruled out."""
@@ -302,7 +323,8 @@ class Flow(ir.Function):
             for key, value in first.variables.items()
         }
         body_block, paths, self.variables = self.block, [first], dict(at_start)
-        self.loop_depth += 1
+        self.loops_begun += 1
+        outer_loop, self.innermost_loop = self.innermost_loop, self.loops_begun
         try:
             with contextlib.suppress(PathEnded):
                 body()
@@ -310,7 +332,7 @@ class Flow(ir.Function):
                 self.do(f"br label %{header.name}")
                 paths.append(self.here())
         finally:
-            self.loop_depth -= 1
+            self.innermost_loop = outer_loop
         for key in () if self.must_repeat else [key for key in at_start if key in carried]:
             to, registers = at_start[key]
             rows = [self.converted(path.variables[key], to) for path in paths]
@@ -358,13 +380,14 @@ class Flow(ir.Function):
             return value
         if isinstance(value.type, t.OneOf):
             return self.split(value, lambda one: self.by_value(one, chosen, depth))
+        is_open = getattr(value.type, "is_open", False)
         if isinstance(value.type, t.Handle):
             if value.type not in self.variables or depth > 32:
                 self.decline("a dict that holds itself")
             value = self.variables[value.type]
         items = [self.by_value(item, chosen, depth + 1) for item in value.items()]
         if isinstance(value.type, t.RecordOf):
-            return t.record_of(dict(zip(value.type.names, items)))
+            return t.record_of(dict(zip(value.type.names, items)), is_open)
         assert isinstance(value.type, t.TupleOf)
         return t.tuple_of(items, value.type.cls)
 

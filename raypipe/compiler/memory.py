@@ -30,7 +30,7 @@ class Memory(Flow):
     def __init__(self, module: ir.Module, lessons: Lessons) -> None:
         super().__init__(module, lessons)
         self.stored_handles: set[t.Handle] = set()
-        self.handle_depths: dict[t.Handle, int] = {}
+        self.loops_before: dict[t.Handle, int] = {}
         self._sites_read: set[Hashable] = set()
         self._constants: dict[int, tuple[Any, Value]] = {}
 
@@ -128,7 +128,7 @@ class Memory(Flow):
 
         def note(handle: t.Handle) -> bool:
             self.stored_handles.add(handle)
-            if self.handle_depths.get(handle, 0) < self.loop_depth:
+            if self.loops_before.get(handle, 0) < self.innermost_loop:
                 self.learn("stored in a loop", handle)
             return True
 

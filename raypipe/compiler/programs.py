@@ -142,10 +142,10 @@ class _RowWriter:
         writers, sources = self._fields.writers, self._sources[0] if self._sources else {}
         return {
             name: handed_on(sources[name])
-            if sources.get(name)
+            if sources.get(name) is not None
             else writers[name].array(table, count, matters)
             for name in self._fields.names
-            if sources.get(name) or name in writers
+            if sources.get(name) is not None or name in writers
         }
 
     def row(self, made: Columns, index: int, given: dict[str, Any]) -> dict[str, Any]:
@@ -153,7 +153,7 @@ class _RowWriter:
         sources = self._sources[0] if self._sources else {}
         row = {
             name: given.get(source, loose.ABSENT)
-            if (source := sources.get(name))
+            if (source := sources.get(name)) is not None
             else value_at(column, index)
             for name, column in made.items()
         }

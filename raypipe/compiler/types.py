@@ -136,12 +136,21 @@ class Opaque(Type):
     may_be_none: bool = False
 
 
+class Internal:
+    """A constant that stands for an object which compiled code made."""
+
+    @property
+    def may_hold_registers(self) -> bool:
+        return True
+
+
 class Fixed(Type):
     """A constant."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        self._identity = (type(value), repr(value)) if type(value) in SCALARS else id(value)
+        exact = repr(value) if type(value) is float else value  # 0.0 is not -0.0
+        self._identity = (type(value), exact) if type(value) in SCALARS else id(value)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Fixed) and self._identity == other._identity

@@ -18,6 +18,8 @@ def are_identical(a: Any, b: Any) -> bool:
         return are_identical(list(a.items()), list(b.items()))
     if type(a) in (list, tuple):
         return len(a) == len(b) and all(map(are_identical, a, b))
+    if type(a) is set:
+        return are_identical(sorted(a, key=repr), sorted(b, key=repr))
     return repr(a) == repr(b) if type(a) is float else a is b or bool(a == b)
 
 

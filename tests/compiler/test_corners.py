@@ -63,11 +63,7 @@ def chooses_a_method(row):
 
 
 def chooses_a_function(row):
-    if row["n"]:
-        return_value = lambda x=row["n"] + 1: x  # noqa: E731
-    else:
-        return_value = lambda x=row["n"] - 1: x  # noqa: E731
-    return return_value()
+    return ((lambda x=row["n"] + 1: x) if row["n"] else (lambda x=row["n"] - 1: x))()
 
 
 def chooses_a_tuple_to_loop_over(row):
@@ -117,7 +113,7 @@ def uses_the_exception_afterwards(row):
     try:
         1 / row["n"]
     except ZeroDivisionError as error:  # noqa: F841
-        pass
+        row["n"] = None
     return error is None
 
 

@@ -4,10 +4,11 @@ import ast
 import datetime
 import functools
 import inspect
+import math
 import re
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
@@ -29,14 +30,13 @@ _MOST_CALL_DEPTH = 64
 
 
 @dataclass(eq=False)
-class Partial:
+class Partial(t.Internal):
     function: Value
     arguments: list[Value]
 
 
 def is_internal(value: Any) -> bool:
-    """Whether a constant stands for an object that compiled code made."""
-    return isinstance(value, Closure | Method | Generator | Partial)
+    return isinstance(value, t.Internal)
 
 
 def described(of: t.Type) -> str:
@@ -57,11 +57,12 @@ def _call(cx: Lowering, fn: Any, arguments: list[Value], keywords: Keywords) -> 
     if fn is t.UNKNOWN or fn is None:
         cx.decline("a call of something that is not known while compiling")
     if isinstance(fn, Method):
-        return method(cx, fn.receiver, fn.name, arguments, keywords)
+        return method(cx, cx.taken_back(fn.receiver), fn.name, arguments, keywords)
     if isinstance(fn, Partial):
-        return call(cx, fn.function, [*fn.arguments, *arguments], keywords)
+        return call(cx, fn.function, [*map(cx.taken_back, fn.arguments), *arguments], keywords)
     if isinstance(fn, Closure):
-        values = _bind(cx, fn.node.args, fn.defaults, arguments, keywords)
+        defaults = {name: cx.taken_back(value) for name, value in fn.defaults.items()}
+        values = _bind(cx, fn.node.args, defaults, arguments, keywords)
         return _inline(cx, fn.node, fn.frame.fn, fn.frame, values)
     if type(fn) is functools.partial:
         given = {name: _captured(cx, name, value) for name, value in fn.keywords.items()}
@@ -121,9 +122,10 @@ def _while_compiling(
     given, named = list(map(t.known, arguments)), {n: t.known(v) for n, v in keywords.items()}
     if any(one is t.UNKNOWN for one in [*given, *named.values()]):
         cx.decline("a pattern, format or table that is not a constant")
-    is_hashable = all(type(one).__hash__ for one in given)
+    # Equal sets may differ in their order, and in their items' types.
+    is_cached = all(isinstance(one, Hashable) and type(one) is not frozenset for one in given)
     try:
-        return t.constant((fn if is_hashable else fn.__wrapped__)(*given, **named))
+        return t.constant((fn if is_cached else inspect.unwrap(fn))(*given, **named))
     except NotImplementedError as error:
         cx.decline(str(error) or "this pattern or format")
 
@@ -135,7 +137,7 @@ def closure(cx: Lowering, node: Definition) -> Value:
     given, parameters = node.args, [*node.args.posonlyargs, *node.args.args]
     defaults = [*zip(parameters[len(parameters) - len(given.defaults) :], given.defaults)]
     defaults += [(name, value) for name, value in zip(given.kwonlyargs, given.kw_defaults) if value]
-    values = {name.arg: expressions.lower(cx, value) for name, value in defaults}
+    values = {name.arg: cx.put_aside(expressions.lower(cx, value)) for name, value in defaults}
     return t.constant(Closure(node, cx.closed_over(), values))
 
 
@@ -195,7 +197,7 @@ def _inline(
         statements.run(cx, node.body)
         return None
 
-    def run(on_yield: Callable[[Value], object] | None = None) -> Value:
+    def run(values: Keywords, on_yield: Callable[[Value], object] | None = None) -> Value:
         frame.on_yield = on_yield
         cx.open_frame(frame, values)
         with cx.within(frame):
@@ -204,7 +206,14 @@ def _inline(
         cx.close_frame(frame)
         return result
 
-    return t.constant(Generator(run, cx.loop_depth)) if sources.is_generator(node) else run()
+    if not sources.is_generator(node):
+        return run(values)
+    held = {name: cx.put_aside(value) for name, value in values.items()}
+
+    def resume(take: Callable[[Value], object]) -> None:
+        run({name: cx.taken_back(value) for name, value in held.items()}, take)
+
+    return t.constant(Generator(resume, cx.loops_begun))
 
 
 # Built-in functions and methods
@@ -232,6 +241,8 @@ def method(
         if reads and (folded := _folded(original, given, {}, reads=True)):
             return folded
         if not inspect.isfunction(original) and hasattr(original, "__self__"):
+            if original not in declaring.IMPLEMENTATIONS:  # such as `now`, which must not be folded
+                cx.decline(f"{cls.__name__}.{name}")
             given = given[1:]  # it is a class method
         elif original in intrinsics.INTRINSICS:
             return intrinsics.lower(cx, original, given, keywords or {})
@@ -267,13 +278,22 @@ def _is_immutable(value: Any) -> bool:
     return type(value) in _IMMUTABLE
 
 
+def _may_take_long(fn: Any, given: list[Any]) -> bool:
+    """The call may be on a path that no row takes."""
+    numbers = [abs(one) for one in given if type(one) is int]
+    sizes = [len(one) for one in given if type(one) in (str, tuple)]
+    if any(type(one) is range and one[_MOST_FOLDED_SIZE:] for one in given):
+        return True
+    is_counting = bool(sizes) or fn in (pow, round, math.factorial)
+    return is_counting and max(numbers, default=0) * max([*sizes, 1]) > _MOST_FOLDED_SIZE
+
+
 def _folded(fn: Any, arguments: Sequence[Value], keywords: Keywords, reads: bool) -> Value | None:
     """Python's own result for constants. One that `reads` may take and give a container."""
     given, named = list(map(t.known, arguments)), {n: t.known(v) for n, v in keywords.items()}
     if given[:1] == [t.UNKNOWN] or not all(map(_is_immutable, [*given[reads:], *named.values()])):
         return None
-    is_large = any(type(one) is int and abs(one) > _MOST_FOLDED_SIZE for one in given)
-    if is_large and any(type(one) in (str, tuple) for one in given):
+    if _may_take_long(fn, [*given[reads:], *named.values()]):
         return None
     try:
         with warnings.catch_warnings(action="error"):

@@ -1,6 +1,7 @@
 """What the walk over a function knows: its frames, its exception handlers and its dicts."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -44,7 +45,7 @@ class Frame:
 
 
 @dataclass(eq=False)
-class Closure:
+class Closure(t.Internal):
     """A function that compiled code has defined."""
 
     node: Definition
@@ -53,18 +54,23 @@ class Closure:
 
 
 @dataclass(eq=False)
-class Method:
+class Method(t.Internal):
     receiver: Value
     name: str
 
+    @property
+    def may_hold_registers(self) -> bool:
+        return bool(self.receiver.registers)
+
 
 @dataclass(eq=False)
-class Generator:
+class Generator(t.Internal):
     """It is inlined into the one loop that takes its items."""
 
     run: Callable[[Callable[[Value], object]], object]
-    loop_depth: int
+    loops_before: int
     is_used: bool = False
+    is_view: bool = False  # of a dict, which to Python is no iterator
 
 
 class Lowering(Memory):
@@ -77,6 +83,7 @@ class Lowering(Memory):
         self.place_now: Hashable = None  # the node under way, with its frame
         self.load_column: Callable[[str], Value] = lambda name: self.decline()
         self.input_parts: set[Hashable] = set()  # handles and list sites inside the row's columns
+        self.reshapings: Counter[t.Type] = Counter()  # where a dict may have gained or lost a key
 
     def read_column(self, name: str) -> Value:
         self.learn("reads", name)
@@ -149,7 +156,7 @@ class Lowering(Memory):
     def new_record(self, site: int, fields: Keywords) -> Value:
         handle = t.Handle(site)
         self.variables[handle] = t.record_of(fields, is_open=True)
-        self.handle_depths[handle] = self.loop_depth
+        self.loops_before[handle] = self.loops_begun
         return Value(handle)
 
     def fields(self, record: Value) -> Keywords:

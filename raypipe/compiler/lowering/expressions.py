@@ -11,7 +11,7 @@ from raypipe.compiler import types as t
 from raypipe.compiler.flow import Label, PathEnded
 from raypipe.compiler.lowering import calls, names, operators, records, statements
 from raypipe.compiler.lowering.context import Frame, Generator, Keywords, Lowering
-from raypipe.compiler.runtime import sequences
+from raypipe.compiler.runtime import iteration, sequences
 from raypipe.compiler.types import Value
 
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
@@ -164,7 +164,10 @@ def iterable(cx: Lowering, node: ast.expr) -> Value:
 def _generator(cx: Lowering, node: Any, item: Callable[[], Value]) -> Value:
     """Of any comprehension. As in Python, only its first iterable is evaluated at once."""
     site, first = cx.site(cx.place_now), iterable(cx, node.generators[0].iter)
-    outer = cx.closed_over() if isinstance(node, ast.GeneratorExp) else cx.frame
+    is_lazy = isinstance(node, ast.GeneratorExp)
+    if is_lazy and not cx.frame.is_runtime:
+        first = calls.runtime(cx, iteration.to_iterate, first)
+    outer, first = cx.closed_over() if is_lazy else cx.frame, cx.put_aside(first)
     frame = Frame(site, outer.fn, sources.assigned_in(node), outer, outer.callers)
 
     def clause(at: int, take: Callable[[Value], object]) -> None:
@@ -184,14 +187,14 @@ def _generator(cx: Lowering, node: Any, item: Callable[[], Value]) -> Value:
             cx.run(None, kept, skipped)
             cx.place(skipped)
 
-        statements.iterate(cx, iterable(cx, part.iter) if at else first, turn)
+        statements.iterate(cx, iterable(cx, part.iter) if at else cx.taken_back(first), turn)
 
     def run(take: Callable[[Value], object]) -> None:
         with cx.within(frame):
             clause(0, take)
         cx.close_frame(frame)
 
-    return t.constant(Generator(run, cx.loop_depth))
+    return t.constant(Generator(run, cx.loops_begun))
 
 
 def _items(cx: Lowering, node: ast.GeneratorExp | ast.ListComp | ast.SetComp) -> Value:

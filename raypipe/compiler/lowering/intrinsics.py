@@ -82,7 +82,7 @@ _intrinsic(primitives.decline, "")(lambda cx: cx.decline())
 _intrinsic(primitives.unsupported, "G")(lambda cx, what: cx.decline(str(t.known(what))))
 _intrinsic(primitives.spend, "R")(lambda cx, steps: cx.spend(_int(cx, steps)))
 _intrinsic(primitives.is_constant, "G")(lambda cx, v: t.constant(t.known(v) is not t.UNKNOWN))
-_intrinsic(primitives.is_in_a_loop, "")(lambda cx: t.constant(cx.loop_depth > 0))
+_intrinsic(primitives.is_in_a_loop, "")(lambda cx: t.constant(cx.loops_begun > 0))
 _intrinsic(typing.cast, "GG")(lambda cx, kind, value: value)
 
 
@@ -94,17 +94,18 @@ def _unrolled(cx: Lowering, items: Value) -> Value:
     if not is_tuple and t.known(items) is t.UNKNOWN:
         cx.decline("items that are not constant")
     values = items.items() if is_tuple else list(map(t.constant, t.known(items)))
+    values = list(map(cx.put_aside, values))
 
     def run(take: Callable[[Value], object]) -> None:
         # A loop in the body must not take this loop's constants for variables of its own.
         before, cx.expected_to_change = cx.expected_to_change, ()
         try:
             for value in values:
-                take(value)
+                take(cx.taken_back(value))
         finally:
             cx.expected_to_change = before
 
-    return t.constant(Generator(run, cx.loop_depth))
+    return t.constant(Generator(run, cx.loops_begun))
 
 
 # Types
@@ -123,7 +124,7 @@ def _isinstance(cx: Lowering, value: Value, classes: Value) -> Value:
 
     def test(of: t.Type) -> bool:
         held = t.general(of)
-        cls = np.ndarray if isinstance(of, t.ArrayOf) else t.python_type(of)
+        cls = np.ndarray if isinstance(of, t.ArrayOf) and cx.frame.is_runtime else t.python_type(of)
         if cls is None or (isinstance(of, t.Fixed) and calls.is_internal(of.value)):
             if cx.frame.is_runtime and not isinstance(of, t.Opaque):
                 return False
@@ -137,6 +138,15 @@ def _isinstance(cx: Lowering, value: Value, classes: Value) -> Value:
 @_intrinsic(primitives.is_generator, "O")
 def _is_generator(cx: Lowering, value: Value) -> Value:
     return t.constant(isinstance(t.known(value), Generator))
+
+
+@_intrinsic(primitives.as_view, "O")
+def _as_view(cx: Lowering, items: Value) -> Value:
+    t.known(items).is_view = True
+    return items
+
+
+_intrinsic(primitives.is_view, "O")(lambda cx, v: t.constant(getattr(t.known(v), "is_view", False)))
 
 
 @_intrinsic(primitives.is_json, "G")
@@ -364,6 +374,7 @@ def _as_list(cx: Lowering, items: Value) -> Value:
 
 _intrinsic(primitives.is_record, "G")(lambda cx, value: cx.is_among(value, records.is_record))
 _intrinsic(primitives.record_keys, "O")(lambda cx, record: t.constant(tuple(cx.fields(record))))
+_intrinsic(primitives.shape_of, "O")(lambda cx, record: t.constant(cx.reshapings[record.type]))
 _intrinsic(primitives.field, "OG")(records.field)
 _intrinsic(primitives.has_field, "OG")(records.has_field)
 _intrinsic(primitives.set_field, "OOG")(records.set_field)

@@ -15,6 +15,7 @@ from raypipe.compiler.runtime.declaring import is_runtime
 from raypipe.compiler.types import Value
 
 _MISSING: Any = object()
+_WITHOUT_OWN_ATTRIBUTES = {*t.SCALARS, list, tuple, dict, set, frozenset, range}
 _IS_WRITTEN_IN_C = 1 << 8  # the flag of a class that cannot be changed
 _PLAIN_LOOKUPS: tuple[Any, ...] = object.__getattribute__, tuple.__getattribute__
 
@@ -71,16 +72,18 @@ def _attribute(cx: Lowering, holder: Value, name: str) -> Value:
     if cls is None or (isinstance(of, t.Fixed) and calls.is_internal(of.value)):
         cx.decline(f".{name} of {calls.described(of)}")
     if not hasattr(cls, name):
-        cx.fail(AttributeError) if cls.__module__ == "builtins" else cx.decline(f".{name}")
+        cx.fail(AttributeError) if cls in _WITHOUT_OWN_ATTRIBUTES else cx.decline(f".{name}")
     if inspect.isdatadescriptor(getattr(cls, name)):
         return calls.implemented(cx, getattr(cls, name), [holder], {}, f"{cls.__name__}.{name}")
-    return t.constant(Method(Value(of, holder.registers), name))
+    if not inspect.isroutine(getattr(cls, name)):
+        cx.decline(f".{name}")
+    return t.constant(Method(cx.put_aside(Value(of, holder.registers)), name))
 
 
 def _bound(cx: Lowering, member: Any, holder: Value) -> Value:
     if isinstance(member, property):
         return calls.call(cx, t.constant(member.fget), [holder], {})
-    return t.constant(calls.Partial(t.constant(member), [holder]))
+    return t.constant(calls.Partial(t.constant(member), [cx.put_aside(holder)]))
 
 
 def _of_object(cx: Lowering, holder: Any, name: str) -> Value | None:

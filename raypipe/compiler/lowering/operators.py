@@ -198,10 +198,12 @@ def compare(cx: Lowering, op: ast.cmpop, left: Value, right: Value) -> Value:
 
 
 def _contains(cx: Lowering, holder: Value, item: Value) -> Value:
-    if isinstance(t.known(holder), Generator):
+    if isinstance(items := t.known(holder), Generator):
+        if items.is_view and any(t.python_type(of) not in t.SCALARS for of in t.members(item.type)):
+            cx.decline("`in` on a view of a dict, with a value that may have no hash")
         return calls.runtime(cx, sequences.contains, holder, item)
     is_constant = type(t.known(holder)) in (str, tuple, list, set, frozenset)
-    if is_constant and item.type is t.TEXT and cx.loop_depth:
+    if is_constant and item.type is t.TEXT and cx.loops_begun:
         return calls.runtime(cx, membership.is_in, holder, item)
     return calls.method(cx, holder, "__contains__", [item])
 

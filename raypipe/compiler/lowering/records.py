@@ -84,9 +84,12 @@ def field(cx: Lowering, record: Value, key: Value) -> Value:
 def set_field(cx: Lowering, record: Value, key: Value, value: Value) -> None:
     cx.before_change(record)
     name, fields = t.known(key), cx.fields(record)
-    if type(name) is not str:
+    if type(name) is not str or t.general(key.type) is not t.TEXT:
         cx.learn("is a table", record.type)
         cx.decline("a key that is not constant text, in a dict that came with the row")
+    old = t.members(fields.get(name, t.NOT_SET).type)
+    may_be_new = any(one is t.ABSENT or getattr(one, "may_be_absent", False) for one in old)
+    cx.reshapings[record.type] += may_be_new or value.type is t.ABSENT
     if value.type is t.ABSENT:
         fields.pop(name, None)
     else:
@@ -101,6 +104,7 @@ def copy_fields(cx: Lowering, target: Value, source: Value) -> None:
     cx.before_change(target)
     fields = cx.fields(target)
     if fields.keys().isdisjoint(added := cx.fields(source)):
+        cx.reshapings[target.type] += 1
         cx.variables[target.type] = t.record_of(fields | added, is_open=True)
         return
     for name, value in added.items():

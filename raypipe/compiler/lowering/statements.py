@@ -163,7 +163,7 @@ def iterate(cx: Lowering, items: Value, take: Callable[[Value], object]) -> None
             if type(generator) in _CONTAINERS and _is_unrolled(generator):
                 return of_one_type(calls.runtime(cx, primitives.unrolled, one))
             cx.split(calls.method(cx, one, "__iter__", []), of_one_type)
-        elif generator.is_used or generator.loop_depth != cx.loop_depth:
+        elif generator.is_used or generator.loops_before < cx.innermost_loop:
             cx.decline("a generator or a view of a dict that is used more than once")
         else:
             generator.is_used = True
@@ -193,8 +193,10 @@ def _try(cx: Lowering, node: ast.Try) -> None:
 
     def handle(handler: ast.ExceptHandler) -> None:
         if handler.name:
-            names.assign(cx, handler.name, Value(t.Opaque("the exception")))
+            names.assign(cx, handler.name, Value(t.Opaque("the exception", may_be_none=True)))
         run(cx, handler.body)
+        if handler.name:
+            names.assign(cx, handler.name, t.NOT_SET)
 
     cx.run(None, unharmed, end)
     for handler, (_, label) in zip(node.handlers, handlers):

@@ -7,6 +7,8 @@ from typing import Any
 from raypipe.compiler.runtime.declaring import at_compile_time, implements
 from raypipe.compiler.runtime.primitives import (
     ABSENT,
+    as_view,
+    checked_add,
     copy_fields,
     decline,
     field,
@@ -17,6 +19,7 @@ from raypipe.compiler.runtime.primitives import (
     item_at,
     record_keys,
     set_field,
+    shape_of,
     unrolled,
     unsupported,
 )
@@ -109,22 +112,26 @@ def _size(holder: Any, /) -> int:
     return size
 
 
-def _pairs(holder: Any, with_values: bool) -> Iterator[tuple[Any, Any]]:
-    """Python raises if the size changes meanwhile."""
+def _shape(holder: Any) -> Any:
+    return shape_of(holder) if is_record(holder) else len(holder.codes)
+
+
+def _pairs(holder: Any, shape: Any, with_values: bool) -> Iterator[tuple[Any, Any]]:
+    """Python may raise if the keys have changed since the iterator was made."""
     if is_record(holder):
-        keys = record_keys(holder)
-        for key in unrolled(keys):
+        for key in unrolled(record_keys(holder)):
+            if _shape(holder) != shape:
+                decline()
             if has_field(holder, key):
                 yield key, field(holder, key) if with_values else None
-                if record_keys(holder) != keys or not has_field(holder, key):
-                    decline()
-        return
-    size = len(holder.codes)
-    for place in range(size):
-        value = item_at(holder.value_list, place) if with_values else None
-        yield item_at(holder.key_list, place), value
-        if len(holder.codes) != size:
-            decline()
+    else:
+        for place in range(shape):
+            if _shape(holder) != shape:
+                decline()
+            value = item_at(holder.value_list, place) if with_values else None
+            yield item_at(holder.key_list, place), value
+    if _shape(holder) != shape:
+        decline()
 
 
 @at_compile_time
@@ -133,22 +140,24 @@ def _constant_pairs(holder: dict[Any, Any]) -> Any:
 
 
 def _entries(holder: Any, with_values: bool) -> Any:
-    return _constant_pairs(holder) if is_constant(holder) else _pairs(holder, with_values)
+    if is_constant(holder):
+        return _constant_pairs(holder)
+    return _pairs(holder, _shape(holder), with_values)
 
 
 @implements(dict.__iter__, dict.keys)
 def _keys(holder: object, /) -> Any:
-    return (key for key, _ in _entries(holder, False))
+    return as_view(key for key, _ in _entries(holder, False))
 
 
 @implements(dict.values)
 def _values(holder: object, /) -> Any:
-    return (value for _, value in _entries(holder, True))
+    return as_view(value for _, value in _entries(holder, True))
 
 
 @implements(dict.items)
 def _items(holder: object, /) -> Any:
-    return (pair for pair in _entries(holder, True))
+    return as_view(pair for pair in _entries(holder, True))
 
 
 @implements(dict.update)
@@ -206,7 +215,7 @@ def _count(counts: Counter, items: object, /) -> None:
     if not is_generator(items) and (items is None or isinstance(items, dict)):
         decline()
     for item in items:  # type: ignore[attr-defined]
-        put(counts, item, _item(counts, item) + 1)
+        put(counts, item, checked_add(_item(counts, item), 1))
 
 
 @implements(collections.Counter)

@@ -3,7 +3,7 @@
 import itertools
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from raypipe.compiler.runtime.declaring import implements
@@ -12,7 +12,9 @@ from raypipe.compiler.runtime.primitives import (
     as_list,
     checked_add,
     decline,
+    is_constant,
     is_generator,
+    is_view,
     item_at,
     set_item_at,
     spend,
@@ -47,8 +49,10 @@ def _sum(items: Any, /, start: int | float = 0) -> Any:
     total: Any = start
     lost, has_floats = 0.0, isinstance(start, float)
     for item in items:
-        if not isinstance(item, int | float):
+        if item is None or isinstance(item, str):
             raise TypeError
+        if not isinstance(item, int | float):
+            decline()
         if isinstance(total, int) and isinstance(item, int):
             total = checked_add(total, item)
         elif not (_SUMS_WITH_CORRECTION and has_floats):
@@ -70,6 +74,8 @@ def _best(given: Any, key: Any, default: Any, beats: Any) -> Any:
     items = unrolled(given) if len(given) > 1 else given[0]
     best = best_key = ABSENT
     for item in in_any_order(items) if key is None and len(given) == 1 else items:
+        if isinstance(items, set | frozenset) and isinstance(item, tuple):
+            decline()  # the set's order decides which are compared, and so whether Python raises
         item_key = item if key is None else key(item)
         if best_key is ABSENT or beats(item_key, best_key):
             best, best_key = item, item_key
@@ -90,11 +96,15 @@ def _max(*given: Any, key: Any = None, default: Any = ABSENT) -> Any:
     return _best(given, key, default, lambda a, b: a > b)
 
 
-def _iterable(items: Any) -> Any:
-    """Python refuses what cannot be iterated at once, and not when the first item is taken."""
-    if not is_generator(items) and (items is None or isinstance(items, int | float)):
+def to_iterate(items: Any) -> Any:
+    """Python looks at what it is to iterate at once, and not when the first item is taken."""
+    if is_generator(items):
+        return items
+    if items is None or isinstance(items, int | float):
         raise TypeError
-    return items
+    if isinstance(items, dict) and not is_constant(items):
+        return items.keys()
+    return items if isinstance(items, Iterable) else decline()
 
 
 def _numbered(items: Any, number: int) -> Iterator[tuple[int, Any]]:
@@ -105,17 +115,17 @@ def _numbered(items: Any, number: int) -> Iterator[tuple[int, Any]]:
 
 @implements(enumerate)
 def _enumerate(iterable: object, start: int = 0) -> Any:
-    return _numbered(_iterable(iterable), start)
+    return _numbered(to_iterate(iterable), start)
 
 
 @implements(map)
 def _map(function: Any, items: object, /) -> Any:
-    return (function(item) for item in _iterable(items))
+    return (function(item) for item in to_iterate(items))
 
 
 @implements(filter)
 def _filter(function: Any, items: object, /) -> Any:
-    return (item for item in _iterable(items) if (item if function is None else function(item)))
+    return (item for item in to_iterate(items) if (item if function is None else function(item)))
 
 
 def _indexable(items: Any) -> Any:
@@ -144,12 +154,17 @@ def _zipped(first: Any, others: Any) -> Iterator[Any]:
 
 @implements(zip)
 def _zip(first: object, /, *others: Any) -> Any:
-    return _zipped(_iterable(first), _all_indexable(others))
+    return _zipped(to_iterate(first), _all_indexable(others))
 
 
 @implements(itertools.pairwise)
-def _pairwise(items: list[Any], /) -> Any:
-    return ((items[index - 1], items[index]) for index in range(1, len(items)))
+def _pairwise(items: list[Any], /) -> Iterator[tuple[Any, Any]]:
+    if items:
+        previous, index = items[0], 1
+        while index < len(items):
+            item = items[index]
+            yield previous, item
+            previous, index = item, index + 1
 
 
 @implements(itertools.chain)
@@ -165,12 +180,12 @@ def _reversed(items: object, /) -> Any:
 
 @implements(iter)
 def _iter(items: object, /) -> Any:
-    return (item for item in _iterable(items))
+    return (item for item in to_iterate(items))
 
 
 @implements(next)
 def _next(items: object, default: Any = ABSENT, /) -> Any:
-    if not is_generator(items):
+    if not is_generator(items) or is_view(items):
         decline()
     for item in items:  # type: ignore[attr-defined]
         return item

@@ -5,7 +5,7 @@ Every access is checked, and declines the row if it is out of range.
 
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, MappingView
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
@@ -56,6 +56,15 @@ def is_generator(value: object) -> bool:
 def is_json(value: object) -> bool:
     """Whether it is a list or a dict from `json.loads`, whose type does not say how deep it is."""
     return isinstance(value, list | dict)
+
+
+def as_view(items: T) -> T:
+    """Mark a generator as a view of a dict."""
+    return items
+
+
+def is_view(value: object) -> bool:
+    return isinstance(value, MappingView)
 
 
 def fields_of(value: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -210,6 +219,11 @@ def is_record(value: object) -> bool:
 
 def record_keys(record: Any) -> Iterable[str]:
     """All that it may have, as constants for `unrolled`."""
+    return tuple(record)
+
+
+def shape_of(record: Any) -> object:
+    """A constant that differs after any code that may have added or removed a key."""
     return tuple(record)
 
 

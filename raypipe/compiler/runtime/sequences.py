@@ -85,7 +85,14 @@ def contains(items: Any, wanted: Any) -> bool:
 
 
 def to_unpack(items: Any, count: int, star: int | None) -> list[Any]:
-    whole = items if isinstance(items, list) else list(items)
+    if isinstance(items, list):
+        whole = items
+    else:
+        whole = []
+        for item in items:
+            if star is None and len(whole) == count:
+                raise ValueError  # Python takes no more
+            whole.append(item)
     if len(whole) != count if star is None else len(whole) < count - 1:
         raise ValueError
     return whole

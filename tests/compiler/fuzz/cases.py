@@ -98,8 +98,8 @@ def outcome(job, ending="collect", **options):
     """All that a user can see of a run."""
     try:
         result = getattr(job, ending)(max_failures=1000, **options)
-    except rp.RaypipeError as error:
-        return {"error": (type(error), str(error))}
+    except rp.SchemaError:  # which clash of types is met first depends on the batches' sizes
+        return {"error": rp.SchemaError}
     is_table = isinstance(result, pa.Table)
     report = rp.last_report()
     return {
