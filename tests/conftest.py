@@ -18,6 +18,7 @@ import pytest
 from scripts import loopback
 
 _SHARED_RAY = {"num_cpus": 2, "num_gpus": 1}
+_USUAL_PATH: set[str] = set()  # `sys.path` before any test has added to it
 # The fixtures and helpers that start Ray, a server or another process.
 _STARTING = {
     "ray_session",
@@ -67,6 +68,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 
 def pytest_collection_finish() -> None:
+    _USUAL_PATH.update(sys.path)
     gc.freeze()  # Else each full collection would go through every library that any test imports.
 
 
@@ -97,11 +99,11 @@ def cheap_runs_on_ray() -> None:
 
     # Every test file counts as the user's code, and a run looks up all that they import. Those
     # files stay as they are. The modules that a test writes are in a folder that it adds.
-    locate, usual_path = local_code._locate, set(sys.path)
+    locate = local_code._locate
     remembered = functools.cache(locate)
 
     def locate_once(name: str) -> tuple[list[str], dict[str, str]]:
-        added = (Path(folder, name) for folder in set(sys.path) - usual_path)
+        added = (Path(folder, name) for folder in set(sys.path) - _USUAL_PATH)
         is_written = any(path.exists() or path.with_suffix(".py").exists() for path in added)
         return locate(name) if is_written else remembered(name)
 

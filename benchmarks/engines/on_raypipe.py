@@ -55,7 +55,7 @@ class Raypipe(Engine):
 
     def compiled_share(self) -> float | None:
         stages = _last_stages((*FUNCTION_STEPS, "group_by_reducer"))
-        return min((getattr(stage, "compiled_share", 0.0) for stage in stages), default=None)
+        return min((stage.compiled_share for stage in stages), default=None)
 
     def _build(self, task: Task) -> Any:
         operation = task.operation
