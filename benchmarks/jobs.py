@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from benchmarks import formats, tables
+from benchmarks import formats, table_copies, tables
 from benchmarks import functions as fn
 from benchmarks import operations as op
 from benchmarks.csv_pipelines import listings
@@ -109,12 +109,22 @@ FORMATS = [
         ),
     ]
 ]
-FORMATS_MEMORY = [
-    replace(job, name=f"{job.name}_{copies}x", source=replace(job.source, copies=copies),
-        baseline=f"{job.name}_1x" if copies > 1 else None, engines=ON_RAY, watches_memory=True)
-    for job in FORMATS
-    for copies in (1, 10)
+TABLES = [
+    Job(f"{verb}_{kind}", PARQUET if kind in ("delta", "iceberg") else _events("parquet", rows),
+        op.TableCopy(kind, verb == "read"), engines=(*ON_RAY, "ray-data", "daft-ray"))
+    for verb, rows in [("read", 1_000_000), ("write", 200_000)]
+    for kind in table_copies.KINDS
 ]  # fmt: skip
+
+
+def _at_ten_times(jobs: list[Job]) -> list[Job]:
+    return [
+        replace(job, name=f"{job.name}_{copies}x", source=replace(job.source, copies=copies),
+            baseline=f"{job.name}_1x" if copies > 1 else None, engines=ON_RAY, watches_memory=True)
+        for job in jobs
+        for copies in (1, 10)
+    ]  # fmt: skip
+
 
 RELATIONAL = [
     Job("count_and_mean", PARQUET, op.CountAndMean("user", "price")),
@@ -192,7 +202,9 @@ GROUPS: dict[str, list[Job]] = {
     "quality": _everyday_jobs(quality.CASES, "jsonl", rows=40_000),
     "io": IO,
     "formats": FORMATS,
-    "formats-memory": FORMATS_MEMORY,
+    "formats-memory": _at_ten_times(FORMATS),
+    "tables": TABLES,
+    "tables-memory": _at_ten_times(TABLES),
     "relational": RELATIONAL,
     "shapes": SHAPES,
     "steps": [job for name in STEPS for job in _step_jobs(name)],

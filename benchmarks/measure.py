@@ -9,7 +9,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from benchmarks import batches
+from benchmarks import batches, table_copies
 from benchmarks.digest import digest, is_sorted
 from benchmarks.everyday import CASES, loop
 from benchmarks.jobs import Job
@@ -85,6 +85,8 @@ class _Trial:
     def run(self, task: Task, is_timed: bool) -> None:
         if self.result.error:
             return
+        if isinstance(task.operation, table_copies.TableCopy):
+            task = table_copies.made_ready(task)
         try:
             if self.job.from_script:
                 timing = self.runner.run_script(task)
@@ -119,6 +121,8 @@ def _checked(job: Job, task: Task, value: int | None) -> Result:
     if value is not None:
         return Result(digest=str(value))
     output = Path(task.output)
+    if isinstance(task.operation, table_copies.TableCopy):
+        table_copies.export(task)
     rows, summary = digest(output, job.writes)
     if job.expected_rows not in (None, rows):
         raise RunFailed(f"wrote {rows} rows, not {job.expected_rows}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmarks.functions import Row
+from benchmarks.table_copies import TableCopy
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class CsvPipeline:
 
 
 PythonOperation = MapRows | FlatMap | AddColumn | Reduce | Everyday | CsvPipeline
-Operation = PythonOperation | Copy | CountAndMean | Join | Sort | Distinct | Step
+Operation = PythonOperation | Copy | CountAndMean | Join | Sort | Distinct | Step | TableCopy
 
 
 def columns_needed(operation: Operation) -> list[str] | None:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from daft import DataFrame, DataType, col
 
-from benchmarks import batches
+from benchmarks import batches, table_copies
 from benchmarks import operations as op
 from benchmarks.engines import Engine
 from benchmarks.engines.warm_ray import start_ray
@@ -35,6 +35,8 @@ class Daft(Engine):
             daft.set_runner_native()
 
     def run(self, task: Task) -> None:
+        if isinstance(task.operation, table_copies.TableCopy):
+            return table_copies.on_daft(daft, task, CORES)
         rows = self._transform(_read(task.source, task.operation), task)
         WRITERS[task.output_format](rows, task.output)
 

@@ -9,7 +9,7 @@ import ray
 from ray.data import Dataset
 from ray.data.aggregate import AggregateFn, Count, Mean
 
-from benchmarks import batches
+from benchmarks import batches, table_copies
 from benchmarks import operations as op
 from benchmarks.engines import Engine
 from benchmarks.engines.warm_ray import start_ray
@@ -36,6 +36,8 @@ class RayData(Engine):
         context.use_datasource_v2 = False  # The newer reader adds about a second to each job.
 
     def run(self, task: Task) -> None:
+        if isinstance(task.operation, table_copies.TableCopy):
+            return table_copies.on_ray_data(ray.data, task)
         WRITERS[task.output_format](
             self.transform(_read(task.source, task.operation), task), task.output
         )

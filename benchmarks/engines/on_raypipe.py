@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 
 import raypipe as rp
 from benchmarks import operations as op
+from benchmarks import table_copies
 from benchmarks.csv_pipelines import PIPELINES
 from benchmarks.engines import Engine
 from benchmarks.engines.warm_ray import start_ray
@@ -45,6 +46,8 @@ class Raypipe(Engine):
 
     def run(self, task: Task) -> int | None:
         with rp.options(**self.options, max_failures=0.5 if _skips_failures(task.operation) else 0):
+            if isinstance(task.operation, table_copies.TableCopy):
+                return table_copies.on_raypipe(rp, task)
             result = self._build(task)
             if isinstance(result, rp.Dataset):
                 getattr(result, f"write_{task.output_format}")(task.output)
