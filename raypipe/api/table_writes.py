@@ -183,16 +183,11 @@ class TableWrites(Writes):
             >>> len(table.scan().to_arrow())
             3
         """
-        from raypipe.io.tables.hidden import DriverOnly
-        from raypipe.io.tables.iceberg_log import name_of
+        from raypipe.io.tables.iceberg_log import Handle
         from raypipe.io.tables.iceberg_sink import IcebergSink
 
-        write = IcebergSink(
-            table=DriverOnly(table),
-            name=name_of(table, "write_iceberg"),
-            uuid=str(table.metadata.table_uuid),
-            **_settings(mode, WriteMode, schema),
-        )
+        settings = _settings(mode, WriteMode, schema)
+        write = IcebergSink(table=Handle(table, "write_iceberg"), **settings)
         return self._write(write, lazy, name, options, incremental)
 
     @overload

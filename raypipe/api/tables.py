@@ -71,11 +71,9 @@ def read_iceberg(
         >>> rp.read_iceberg(table).collect()
         [{'id': 7}]
     """
-    from raypipe.io.tables.hidden import DriverOnly
-    from raypipe.io.tables.iceberg_log import IcebergSource, name_of
+    from raypipe.io.tables.iceberg_log import Handle, IcebergSource
 
-    name = name_of(table, "read_iceberg")
-    source = IcebergSource(table=DriverOnly(table), name=name, snapshot_id=snapshot_id)
+    source = IcebergSource(table=Handle(table, "read_iceberg"), snapshot_id=snapshot_id)
     return Dataset(arguments.node(source, (), options))
 
 

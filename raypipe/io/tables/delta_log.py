@@ -168,7 +168,7 @@ class DeltaLog(TableLog):
             if "://" in path or path.startswith(("/", "file:")):
                 raise SourceError(f"{self.shown} has files outside its folder, as a clone does.")
             name = unquote(path)
-            file = DataFile(self.folder / name, size, 0, name, rows=rows, entry=index)
+            file = DataFile(self.folder / name, size, 0, name, rows=rows, entry=(self, index))
             file.constants = {key: values[index] for key, values in keys.items()}
             if (mask := deleted.pop(name, None)) is not None:
                 packed = np.packbits(mask).tobytes()
@@ -195,12 +195,12 @@ class DeltaLog(TableLog):
         return [self._by_column(facts) for facts in ("min", "max")]
 
     def bounds(self, file: DataFile, column: pa.Field) -> Bounds | None:
-        name = _stored_name(column)
-        if any(name not in ends for ends in self._statistics):
+        name, (own, index) = _stored_name(column), file.entry  # which may be an earlier version
+        if any(name not in ends for ends in own._statistics):
             return None
 
         def ends() -> tuple[Any, Any] | None:
-            low, high = (found[name][file.entry].as_py() for found in self._statistics)
+            low, high = (found[name][index].as_py() for found in own._statistics)
             if isinstance(high, datetime.datetime):  # which the log cuts at milliseconds
                 high += datetime.timedelta(milliseconds=1)
             elif isinstance(high, str) and len(high) > _UNCUT_CHARACTERS:

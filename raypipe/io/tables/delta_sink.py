@@ -1,5 +1,6 @@
 """The sink for Delta tables. Its records are the log's application transactions."""
 
+import contextlib
 import datetime
 import itertools
 import json
@@ -227,7 +228,8 @@ class DeltaSink(LogSink):
                     self._record_file(after).remove()
                 raise Conflict from None
         if before and before != after:
-            self._record_file(before).remove()
+            with contextlib.suppress(OSError):
+                self._record_file(before).remove()
 
     def _commit(
         self, table: DeltaLog | None, actions: list[Any], final: Any, keys: list[str], how: Any

@@ -176,7 +176,7 @@ def inferred(block: Block, given: Mapping[str, pa.DataType], context: OperatorCo
     """The block in `storable` types, for a table that does not exist yet."""
     block = fitted(block, (pa.field(n, storable(kind)) for n, kind in given.items()), context)
     table, block = typed_table(block, context.check)
-    block = block.with_columns({name: table[name].combine_chunks() for name in table.schema.names})
+    block = block.with_columns(dict(zip(table.schema.names, map(cols.adopt, table.columns))))
     changing = (f.with_type(storable(f.type)) for f in table.schema if storable(f.type) != f.type)
     return fitted(block, changing, context)
 

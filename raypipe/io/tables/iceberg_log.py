@@ -4,6 +4,7 @@ import functools
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -18,31 +19,49 @@ from raypipe.io.formats import footer_bounds
 from raypipe.io.storage.files import Location
 from raypipe.io.tables import projection
 from raypipe.io.tables.fitting import rebuilt
-from raypipe.io.tables.hidden import DriverOnly
 from raypipe.io.tables.projection import FIELD_ID
 from raypipe.io.tables.table_log import DataFile, Layout, Snapshot, TableLog
 from raypipe.io.tables.table_source import TableSource
 from raypipe.support.extras import require
 
 
-def name_of(table: Any, what: str) -> str:
-    if not isinstance(table, require("pyiceberg.table", "iceberg", what).Table):
-        raise GraphError(
-            f"{what} takes a pyiceberg Table, as from catalog.load_table(), not {table!r:.80}."
-        )
-    return ".".join(table.name())
+@dataclass(init=False, eq=False)
+class Handle:
+    """A pyiceberg table. A copy in another process finds it again through its catalog's settings.
 
+    Those hold secrets, so they are no fields, which a checkpoint would compare.
+    """
 
-def latest(table: Any) -> Any:
-    """A copy of the table as its catalog has it now. A static table has no catalog."""
-    from pyiceberg.table import StaticTable
+    name: str
+    uuid: str
 
-    if isinstance(table, StaticTable):
-        return table
-    fresh = table.catalog.load_table(table.name())
-    if fresh.metadata.table_uuid != table.metadata.table_uuid:
-        raise ValueError("it was dropped, and another table now has its name")
-    return fresh
+    def __init__(self, table: Any, what: str) -> None:
+        library = require("pyiceberg.table", "iceberg", what)
+        if not isinstance(table, library.Table):
+            raise GraphError(
+                f"{what} takes a pyiceberg Table, as from catalog.load_table(), not {table!r:.80}."
+            )
+        self.given, self._identifier, catalog = table, table.name(), table.catalog
+        self.name, self.uuid = ".".join(self._identifier), str(table.metadata.table_uuid)
+        self._static = isinstance(table, library.StaticTable) and table.metadata_location
+        self._settings = dict(table.io.properties if self._static else catalog.properties)
+        self._catalog = f"{type(catalog).__module__}:{type(catalog).__name__}", catalog.name
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"given": None}
+
+    def latest(self) -> Any:
+        """A new copy of the table, as its catalog has it now."""
+        from pyiceberg.table import StaticTable
+
+        if self._static:
+            return StaticTable.from_metadata(self._static, self._settings)
+        kind, name = self._catalog
+        catalog = self.given.catalog if self.given else resolve_name(kind)(name, **self._settings)
+        fresh = catalog.load_table(self._identifier)
+        if str(fresh.metadata.table_uuid) != self.uuid:
+            raise ValueError("it was dropped, and another table now has its name")
+        return fresh
 
 
 def _find(
@@ -90,8 +109,8 @@ class IcebergLog(TableLog):
         self.schema = schema_to_pyarrow(self._columns)
 
     @classmethod
-    def current(cls, table: Any) -> "IcebergLog":
-        fresh = latest(table)
+    def current(cls, table: Handle) -> "IcebergLog":
+        fresh = table.latest()
         return cls(fresh, fresh.metadata.current_snapshot_id, is_latest=True)
 
     def locate(self, uri: str) -> Location:
@@ -187,14 +206,13 @@ class IcebergLog(TableLog):
 class IcebergSource(TableSource):
     kind = "read_iceberg"
 
-    table: DriverOnly[Any]
-    name: str
+    table: Handle
     snapshot_id: int | None = None
 
     def label(self) -> str:
-        return self.name
+        return self.table.name
 
     def open_log(self) -> TableLog:
         if self.snapshot_id is None:
-            return IcebergLog.current(self.table.value)
-        return IcebergLog(latest(self.table.value), self.snapshot_id)
+            return IcebergLog.current(self.table)
+        return IcebergLog(self.table.latest(), self.snapshot_id)

@@ -1,6 +1,7 @@
 """The sink for Iceberg tables. Its records are in snapshots' summaries and in properties."""
 
 import base64
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,8 +15,7 @@ from raypipe.io.sink import WriteJob
 from raypipe.io.storage import hive
 from raypipe.io.storage.files import Location
 from raypipe.io.tables.fitting import rebuilt
-from raypipe.io.tables.hidden import DriverOnly
-from raypipe.io.tables.iceberg_log import IcebergLog
+from raypipe.io.tables.iceberg_log import Handle, IcebergLog
 from raypipe.io.tables.log_sink import Conflict, DataFiles, DataFormat, LogSink, Target, Written
 from raypipe.operator.context import OperatorContext
 
@@ -58,19 +58,17 @@ def _with_keys(keys: Sequence[tuple[list[str], Any]], block: Block, _: OperatorC
 class IcebergSink(LogSink):
     kind = "write_iceberg"
 
-    table: DriverOnly[Any]
-    name: str
-    uuid: str
+    table: Handle
 
     def destination(self) -> str:
-        return self.name
+        return self.table.name
 
     @property
     def identity(self) -> str:
-        return f"{self.name} {self.uuid}"
+        return f"{self.table.name} {self.table.uuid}"
 
     def open_log(self) -> Any:
-        return IcebergLog.current(self.table.value)
+        return IcebergLog.current(self.table)
 
     def _data_uri(self, table: IcebergLog) -> str:
         return str(table.table.location_provider().data_path).rstrip("/")
@@ -84,7 +82,7 @@ class IcebergSink(LogSink):
         columns, keys = table.table.schema(), []
         if table.table.format_version > 2:
             raise OutputError(
-                f"{self.name} is in Iceberg's format 3, which pyiceberg cannot write."
+                f"{self.table.name} is in Iceberg's format 3, which pyiceberg cannot write."
             )
         for key in table.table.spec().fields:
             source, name = (
@@ -124,7 +122,9 @@ class IcebergSink(LogSink):
 
         own = table.table
         if (own.schema().schema_id, own.spec().spec_id) != job.state.layout:
-            raise OutputError(f"The columns of {self.name} changed during the run. Run it again.")
+            raise OutputError(
+                f"The columns of {self.table.name} changed during the run. Run it again."
+            )
         # pyiceberg would try again on top of a later snapshot, which nothing here has checked.
         once = own.properties | {"commit.retry.num-retries": "0"}
         own.metadata = own.metadata.model_copy(update={"properties": once})
@@ -142,7 +142,8 @@ class IcebergSink(LogSink):
             transaction.commit_transaction()
         except CommitFailedException:
             raise Conflict from None
-        self.table.value.refresh()
+        with contextlib.suppress(Exception):  # the rows are written, whatever the catalog says now
+            self.table.given.refresh()
 
     def _add_snapshot(self, transaction: Any, table: IcebergLog, job: WriteJob) -> int:
         from pyiceberg.expressions import AlwaysTrue
@@ -165,11 +166,11 @@ class IcebergSink(LogSink):
             return entries
         if spec.is_unpartitioned():
             raise OutputError(
-                f'mode="overwrite_partitions" needs partitions: {self.name} has none.'
+                f'mode="overwrite_partitions" needs partitions: {self.table.name} has none.'
             )
         if any(entry.spec_id != spec.spec_id for entry in entries):
             raise OutputError(
-                f"{self.name} has files from before its partitioning changed, which may hold rows "
+                f"{self.table.name} has files from before its partitioning changed, which may hold rows "
                 "of any partition. Rewrite them first."
             )
         partitions = {entry.partition for entry in added}

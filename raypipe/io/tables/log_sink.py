@@ -35,6 +35,7 @@ from raypipe.operator.context import OperatorContext
 
 FOLDER_PREFIX = "raypipe-"
 _MOST_ATTEMPTS = 30
+_ROW_GROUP_ROWS = 1 << 16  # the least that a filter can skip
 
 
 class Conflict(Exception):
@@ -47,21 +48,21 @@ class DataFormat(ParquetFormat):
     exact: pa.Schema | None = None
 
     def open(self, stream: Any, first: Any) -> Any:
-        if self.exact is None:
-            return super().open(stream, first)
         file = super().open(stream, _exactly(first, self.exact))
         write = file.write
-        file.write = lambda rows: write(_exactly(rows, self.exact))
+        file.write = lambda rows: write(_exactly(rows, self.exact), _ROW_GROUP_ROWS)
         return file
 
 
-def _exactly(rows: pa.Table, exact: pa.Schema) -> pa.Table:
+def _exactly(rows: pa.Table, exact: pa.Schema | None) -> pa.Table:
     def cast(column: pa.ChunkedArray, kind: pa.DataType) -> Any:
         try:
             return column.cast(kind)
         except pa.ArrowInvalid:  # a required field is null inside a struct that is itself null
             return pa.array(column.to_pylist(), kind)
 
+    if exact is None:
+        return rows
     return pa.Table.from_arrays(list(map(cast, rows.columns, exact.types)), schema=exact)
 
 

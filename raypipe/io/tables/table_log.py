@@ -52,6 +52,7 @@ class TableLog:
     folder: Location
     shown: str
     id: str
+    schema: pa.Schema
     version: int | None  # None for a table that nothing was ever written to
     is_latest: bool  # False where a version was asked for
 
@@ -84,6 +85,8 @@ class TableLog:
                 if not same or same.modified != file.modified:
                     return f"rows of {file.location.shown} were deleted or changed"
             added += now.values()
+        if {name for file in added for name in file.constants} - {*self.schema.names}:
+            return "a column that it is partitioned by was renamed"
         return added
 
 

@@ -74,6 +74,12 @@ def test_values_survive_in_a_new_table_and_an_existing_one(any_table, executor):
     assert any_table.leftovers() == []
 
 
+def test_a_dataset_can_be_pickled_and_materialized(table):
+    table.write(rp.range(3))
+    held = pickle.loads(pickle.dumps(table.read())).materialize()
+    assert held.map(lambda row: {"id": 2 // row["id"]}).count(max_failures=1) == 2
+
+
 def test_modes(table):
     table.write(rp.range(2))
     with pytest.raises(rp.OutputError, match="already has rows"):

@@ -345,7 +345,8 @@ def test_a_commit_that_comes_between_is_kept(lake):
 
 def test_an_incremental_run_follows_appends_across_compactions(lake, tmp_path):
     def run(**options):
-        lake.read().write_jsonl(tmp_path / "out", incremental=True, **options)
+        rows = lake.read().filter(rp.col("id") != 9)
+        rows.write_jsonl(tmp_path / "out", incremental=True, **options)
         return sorted(numbers(rp.read_jsonl(tmp_path / "out")))
 
     lake.create(IDS)
@@ -354,6 +355,7 @@ def test_an_incremental_run_follows_appends_across_compactions(lake, tmp_path):
     assert run() == run() == [0]
     lake.append({"id": [1]})
     compact(lake)
+    lake.append({"id": [9]})
     before = set(lake.path.rglob("*.parquet"))
     lake.append({"id": [2]})
     [file] = set(lake.path.rglob("*.parquet")) - before

@@ -243,6 +243,15 @@ def test_sqlite_values_come_and_go_as_they_are(sqlite):
     )
 
 
+@pytest.mark.parametrize("rest", ["", "WITHOUT ROWID", "STRICT"])
+def test_sqlite_keys_may_be_far_apart(sqlite, rest):
+    sqlite.run(
+        f"CREATE TABLE orders (id INTEGER PRIMARY KEY, x ANY) {rest}; INSERT INTO orders VALUES "
+        f"({-(2**63)}, '007'), (0, 1.0), (5, 'a'), ({2**63 - 1}, NULL)"
+    )
+    assert repr(sqlite.read().collect(split_bytes=4000)) == repr(sqlite.rows())
+
+
 def test_sqlite_takes_what_it_has_no_type_for(sqlite):
     sqlite.run(
         "CREATE TABLE orders (id INTEGER PRIMARY KEY, ok INT, day TEXT, x REAL, n DECIMAL(9, 2))"

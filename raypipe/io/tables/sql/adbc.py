@@ -13,12 +13,8 @@ class AdbcSession(Session):
     def __init__(self, database: Any) -> None:
         import adbc_driver_manager
 
-        self._manager, self._database = adbc_driver_manager, database
-        try:
-            self._connection = adbc_driver_manager.AdbcConnection(database)
-        except BaseException:
-            database.close()
-            raise
+        self._manager = adbc_driver_manager
+        self._connection = adbc_driver_manager.AdbcConnection(database)
 
     @contextlib.contextmanager
     def _statement(self, options: Mapping[str, Any]) -> Iterator[Any]:
@@ -56,4 +52,3 @@ class AdbcSession(Session):
 
     def close(self) -> None:
         self._connection.close()
-        self._database.close()

@@ -1,11 +1,14 @@
 """A session with PostgreSQL, and its types."""
 
+import functools
 import re
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from raypipe.errors import SchemaError
+from raypipe.io.tables.hidden import Hidden
 from raypipe.io.tables.sql.adbc import AdbcSession
 from raypipe.io.tables.sql.database import Column, Table
 
@@ -73,12 +76,19 @@ def _unquoted(name: str) -> str:
     return name[1:-1].replace('""', '"') if name.startswith('"') else name
 
 
-class Postgres(AdbcSession):
-    def __init__(self, uri: str) -> None:
-        import adbc_driver_postgresql
+@functools.lru_cache(maxsize=16)
+def _database(uri: str) -> Any:
+    """It holds no connection. Making one reads all of the server's types, which takes 30 ms."""
+    import adbc_driver_postgresql
 
+    return adbc_driver_postgresql.connect(uri)
+
+
+class Postgres(AdbcSession):
+    def __init__(self, shown: str, whole: Hidden[str] | None) -> None:
+        uri = whole.value if whole else shown
         try:
-            super().__init__(adbc_driver_postgresql.connect(uri))
+            super().__init__(_database(uri))
         except Exception as error:
             reason = str(error)
             for secret in re.findall(r"(?:://[^:@/]*:(?=[^@/]*@)|password=)([^@&]+)", uri):

@@ -124,7 +124,7 @@ class _Statement(_Reader):
     rows: int | None = None  # that the driver counted
 
     def chunks(self, source: SqlSource, number: int, context: OperatorContext) -> Iterator[Chunk]:
-        with Postgres(source.login) as session:
+        with Postgres(source.uri, source.whole_uri) as session:
             session.begin_reading()
             session.run(f"SET TRANSACTION SNAPSHOT {session.literal(self.snapshot)}")
             # An ALTER TABLE would wait for the driver, which waits for this, which waits for it.
@@ -171,7 +171,7 @@ class Transaction(sql.Snapshot):
     _spooled: list[SqlSplit] | None = None
 
     def open(self, source: SqlSource) -> None:
-        session = self._session = self.enter_context(Postgres(source.login))
+        session = self._session = self.enter_context(Postgres(source.uri, source.whole_uri))
         session.begin_reading()
         session.run("SET LOCAL idle_in_transaction_session_timeout = 0")
         query, table = self.resolve(session, source)

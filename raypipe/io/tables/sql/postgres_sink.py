@@ -186,7 +186,7 @@ class PostgresSink(sql.SqlSink):
         return True  # each block is a request
 
     def connect(self) -> Postgres:
-        return Postgres(self.whole_uri.value if self.whole_uri else self.uri)
+        return Postgres(self.uri, self.whole_uri)
 
     def declaration(self, name: str, kind: pa.DataType) -> str | None:
         check_name(name)
@@ -210,7 +210,8 @@ class PostgresSink(sql.SqlSink):
             self._drop_abandoned(session, table)
             if table.columns is not None:
                 self._copy_definition(session, table, table.beside(staging))
-            job.driver_state.held = closing.pop_all()
+            if not job.has_checkpoint:
+                job.driver_state.held.push(closing.pop_all())
         return staging
 
     def _staging(self, job: WriteJob, table: Table) -> str:

@@ -1,6 +1,7 @@
 """Writing to a database: workers stage rows, and one transaction moves them and records the job."""
 
 import base64
+import contextlib
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -138,7 +139,8 @@ class SqlWriter(SinkWriter):
 class Progress:
     types: ColumnTypes = field(default_factory=ColumnTypes)
     final: dict[str, pa.DataType] = field(default_factory=dict)  # the columns that get values
-    held: Any = None  # what keeps others from taking its staging for abandoned
+    # What keeps others from taking its staging for abandoned.
+    held: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -266,7 +268,8 @@ class SqlSink(TableSink):
             if not self._has_job(session, table, job.id):
                 self._publish(session, job, table, staged)
             session.run("COMMIT")
-        self.abort(job)
+        with contextlib.suppress(OutputError):  # the rows are written, whatever is left behind
+            self.abort(job)
 
     def _publish(self, session: Session, job: WriteJob, table: Table, staged: list[Part]) -> None:
         has_rows, final = self._has_rows(session, table), job.driver_state.final
@@ -297,14 +300,11 @@ class SqlSink(TableSink):
 
     def _refuse_changed(self, job: WriteJob, table: Table) -> None:
         """Rows were fitted to the table as it was. Another job may have made it since."""
-        before, now = job.state[0].columns, {c.name: c.kind for c in table.columns or ()}
+        before, final = job.state[0].columns, job.driver_state.final
+        is_same = before == table.columns
         if before is None:
-            made = self._definition(job.driver_state.final)
-            is_same = now.keys() == job.driver_state.final.keys() and made == self._definition(
-                {name: now[name] or kind for name, kind in job.driver_state.final.items()}
-            )
-        else:
-            is_same = before == table.columns
+            now = {c.name: self.declaration(c.name, c.kind or JSON) for c in table.columns or ()}
+            is_same = now == {name: self.declaration(name, kind) for name, kind in final.items()}
         if not is_same:
             raise OutputError(f"{self.destination()} changed during the run. Run it again.")
 

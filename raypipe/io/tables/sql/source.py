@@ -31,6 +31,7 @@ class Snapshot(contextlib.ExitStack):
     name: str  # of the table, or else made up for the query
     names: Sequence[str]  # of its columns
     size = 0
+    is_open = True
     local_paths: dict[str, str] = {}  # noqa: RUF012
 
     @property
@@ -93,7 +94,7 @@ class SqlSplit(InputSplit):
 
     @property
     def stamp(self) -> tuple[int, int | None]:
-        return 0, self.of.value.version
+        return 0, self.of.value.version if self.of.value and self.of.value.is_open else None
 
 
 def decoded(block: Block, decoders: Decoders, context: OperatorContext) -> Block:
@@ -134,10 +135,6 @@ class SqlSource(Read):
         is_query = as_query(self.query)
         return f"query {short_digest(self.query.encode()):012x}"[:12] if is_query else self.query
 
-    @property
-    def login(self) -> str:
-        return self.whole_uri.value if self.whole_uri else self.uri
-
     def explained(self) -> Any:
         return explained(f"{self.label()} cannot be read from {self.uri}", SourceError)
 
@@ -148,6 +145,7 @@ class SqlSource(Read):
         taken = sqlite_reading.Copy() if is_sqlite else postgres_reading.Transaction()
         try:
             with self.explained():
+                taken.callback(setattr, taken, "is_open", False)
                 taken.open(self)
         except BaseException:
             taken.close()

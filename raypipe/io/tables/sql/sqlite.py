@@ -57,10 +57,16 @@ def file_uri(path: str, options: str) -> str:
     return f"{Path(path).as_uri()}?{options}"
 
 
-def private_session(path: str, options: str) -> AdbcSession:
-    import adbc_driver_sqlite
+class PrivateFile(AdbcSession):
+    def __init__(self, path: str, options: str) -> None:
+        import adbc_driver_sqlite
 
-    return AdbcSession(adbc_driver_sqlite.connect(file_uri(path, options)))
+        self._database = adbc_driver_sqlite.connect(file_uri(path, options))
+        super().__init__(self._database)
+
+    def close(self) -> None:
+        super().close()
+        self._database.close()
 
 
 def scratch_folder(database: str) -> str:
@@ -103,18 +109,26 @@ class Sqlite(Session):
         own = found[0] if found else name
         return Table("main", own, self.columns("main", own) if found else None)
 
+    def row_id(self, schema: str, name: str) -> str | None:
+        """The column that is a table's rowid. Any other primary key has an index."""
+        indexes = self.rows(f"PRAGMA {schema}.index_list({quoted(name)})")
+        keys = [
+            row[1] for row in self.rows(f"PRAGMA {schema}.table_info({quoted(name)})") if row[5]
+        ]
+        return keys[0] if keys and all(index[3] != "pk" for index in indexes) else None
+
     def columns(self, schema: str, name: str) -> list[Column]:
         found = self.rows(f"PRAGMA {schema}.table_info({quoted(name)})")
-        is_row_id = [kind.upper() for _, _, kind, _, _, key in found if key] == ["INTEGER"]
+        row_id = self.row_id(schema, name)
         return [
             Column(
                 own,
                 kind.upper(),
                 kind_of(kind.upper()),
-                bool(not_null and default is None and not (key and is_row_id)),
+                bool(not_null and default is None and own != row_id),
                 default if not_null else None,
             )
-            for _, own, kind, not_null, default, key in found
+            for _, own, kind, not_null, default, _ in found
         ]
 
     def close(self) -> None:

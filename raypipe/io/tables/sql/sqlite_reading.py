@@ -21,7 +21,7 @@ from raypipe.data.known import KnownColumn, KnownColumns
 from raypipe.io.source import Planner
 from raypipe.io.tables.sql import source as sql
 from raypipe.io.tables.sql import sqlite
-from raypipe.io.tables.sql.database import SQLITE, Column
+from raypipe.io.tables.sql.database import SQLITE, Column, Table, quoted
 from raypipe.io.tables.sql.source import SPLIT_BYTES, SqlSource, SqlSplit
 from raypipe.operator.context import OperatorContext
 
@@ -58,16 +58,16 @@ def _decoder(column: Column) -> Any:
 class _Range(sql.SplitReader):
     columns: Sequence[Column]
     path: str
-    start: int
-    stop: int
+    first: int  # rowid
+    rows: int
 
     def known_columns(self) -> KnownColumns:
         return {column.name: KnownColumn() for column in self.columns}
 
     def chunks(self, source: SqlSource, number: int, context: OperatorContext) -> Iterator[Chunk]:
-        rows = f"FROM rows WHERE rowid > {self.start} AND rowid <= {self.stop}"
-        with sqlite.private_session(self.path, "immutable=1") as session:
-            at_once = {"adbc.sqlite.query.batch_rows": str(self.stop - self.start + 1)}
+        rows = f"FROM (SELECT * FROM rows WHERE rowid >= {self.first} LIMIT {self.rows})"
+        with sqlite.PrivateFile(self.path, "immutable=1") as session:
+            at_once = {"adbc.sqlite.query.batch_rows": str(self.rows + 1)}
             table = session.fetch(f"SELECT * {rows}", at_once)
         found: list[cols.Column] = []
         decoders: sql.Decoders = {}
@@ -107,7 +107,7 @@ def _is_exact(array: pa.Array, name: str, rows: str, session: sqlite.Sqlite) -> 
     except pa.ArrowInvalid:
         return False
     other = f"typeof({name}) <> '{_CLASSES[array.type]}' AND {name} NOTNULL"
-    return not session.rows(f"SELECT 1 {rows} AND {other} LIMIT 1")
+    return not session.rows(f"SELECT 1 {rows} WHERE {other} LIMIT 1")
 
 
 class Copy(sql.Snapshot):
@@ -116,7 +116,7 @@ class Copy(sql.Snapshot):
         if not os.path.isfile(database):
             raise FileNotFoundError("there is no such file")
         with sqlite.Sqlite(database, "mode=rw") as session:
-            query, _ = self.resolve(session, source)
+            query, table = self.resolve(session, source)
             session.run(f"CREATE TEMP VIEW raypipe_rows AS {query}")
             self._columns = session.columns("temp", "raypipe_rows")
             self.name_columns([column.name for column in self._columns], source)
@@ -127,10 +127,24 @@ class Copy(sql.Snapshot):
             session.attach(str(self._path), "raypipe")
             for setting in ("journal_mode", "synchronous"):
                 session.run(f"PRAGMA raypipe.{setting} = OFF")
-            names = ", ".join(f"c{index}" for index in range(len(self._columns)))
-            session.run(f"CREATE TABLE raypipe.rows ({names})")
+            session.run(f"CREATE TABLE raypipe.rows ({self._definition(session, table)})")
             self._count = session.run(f"INSERT INTO raypipe.rows {query}")
         self.size, self.local_paths = self._path.stat().st_size, {folder: source.uri}
+
+    def _definition(self, session: sqlite.Sqlite, table: Table | None) -> str:
+        """No type changes any value. A table's own types let SQLite copy its records undecoded."""
+        kinds = "SELECT type FROM sqlite_master WHERE name = "
+        is_table = table and session.rows(kinds + session.literal(table.name)) == [("table",)]
+        row_id = session.row_id("main", table.name) if table and is_table else None
+
+        def declared(column: Column) -> str:
+            if column.name == row_id:
+                return "INTEGER PRIMARY KEY"
+            return (
+                quoted(column.declared) if is_table and column.declared not in ("", "ANY") else ""
+            )
+
+        return ", ".join(f"c{at} {declared(column)}" for at, column in enumerate(self._columns))
 
     @functools.cached_property
     def version(self) -> int:
@@ -141,8 +155,13 @@ class Copy(sql.Snapshot):
 
     def splits(self, source: SqlSource, planner: Planner) -> Iterator[SqlSplit]:
         step = max(1, self._count * (planner.split_bytes or SPLIT_BYTES // 2) // self.size)
-        for start in range(0, max(1, self._count), step):
-            rows = min(step, self._count - start)
-            reader = _Range(self._columns, str(self._path), start, start + rows)
-            size = self.size * rows // max(1, self._count)
-            yield self.split(reader, size, first_line=start + 1, records=rows)
+        first = -(2**63)
+        with sqlite.Sqlite(str(self._path), "immutable=1") as session:
+            for start in range(0, max(1, self._count), step):
+                if start:
+                    later = f"SELECT rowid FROM rows WHERE rowid >= {first} LIMIT 1 OFFSET {step}"
+                    [(first,)] = session.rows(later)
+                rows = min(step, self._count - start)
+                reader = _Range(self._columns, str(self._path), first, rows)
+                size = self.size * rows // max(1, self._count)
+                yield self.split(reader, size, first_line=start + 1, records=rows)

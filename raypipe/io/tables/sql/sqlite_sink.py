@@ -105,7 +105,7 @@ class _Writer(sql.SqlWriter):
         if self._session is None:
             self._part, self._names = Part(uuid.uuid4().hex, ""), {}
             path = os.path.join(self._folder, self._part.name)
-            self._session = sqlite.private_session(path, "mode=rwc&nolock=1")
+            self._session = sqlite.PrivateFile(path, "mode=rwc&nolock=1")
             self._session.rows("PRAGMA journal_mode = OFF")
             self._session.run("PRAGMA synchronous = OFF")
             self._session.run("CREATE TABLE rows (place INTEGER PRIMARY KEY)")
