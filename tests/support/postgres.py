@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -11,6 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+
+from tests.support.processes import wait_until
 
 PASSWORD = "hunter2secret"
 
@@ -27,20 +30,32 @@ def postgres_server() -> Iterator[str]:
     """Gives the URI of its database."""
     user = "nobody" if os.getuid() == 0 else None  # it refuses to be root
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory(prefix="pg", dir="/tmp") as folder:
-
-        def run(program, *arguments):
-            command = [programs() / program, "-D", "data", *arguments]
-            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
-
+        port = str(probe.getsockname()[1])
+    with contextlib.ExitStack() as ending:
+        folder = tempfile.mkdtemp(prefix="pg", dir="/tmp")
+        ending.callback(shutil.rmtree, folder)
         Path(folder, "password").write_text(PASSWORD)
         if user:
             shutil.chown(folder, user)
-        run("initdb", "-U", "tester", "--pwfile=password", "-A", "password", "-E", "UTF8", "-N")
-        settings = f"-p {port} -h 127.0.0.1 -k '' -c fsync=off"
-        run("pg_ctl", "-w", "-l", "log", "-o", settings, "start")
-        try:
-            yield f"postgresql://tester:{PASSWORD}@127.0.0.1:{port}/postgres"
-        finally:
-            run("pg_ctl", "-m", "immediate", "stop")
+        how = {"cwd": folder, "user": user, "stdout": subprocess.DEVNULL}
+        login = ["-U", "tester", "--pwfile=password", "-A", "password"]
+        subprocess.run(
+            [programs() / "initdb", "data", *login, "-E", "UTF8", "-N"], check=True, **how
+        )
+        command = [
+            programs() / "postgres",
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            port,
+            "-k",
+            "",
+            "-F",
+        ]
+        server = ending.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL, **how))
+        ending.callback(server.send_signal, signal.SIGQUIT)
+        is_up = [programs() / "pg_isready", "-q", "-h", "127.0.0.1", "-p", port]
+        wait_until(lambda: subprocess.run(is_up).returncode == 0)
+        yield f"postgresql://tester:{PASSWORD}@127.0.0.1:{port}/postgres"

@@ -170,8 +170,8 @@ class IcebergSink(LogSink):
             )
         if any(entry.spec_id != spec.spec_id for entry in entries):
             raise OutputError(
-                f"{self.table.name} has files from before its partitioning changed, which may hold rows "
-                "of any partition. Rewrite them first."
+                f"{self.table.name} has files from before its partitioning changed, which may "
+                "hold rows of any partition. Rewrite them first."
             )
         partitions = {entry.partition for entry in added}
         return [entry for entry in entries if entry.partition in partitions]

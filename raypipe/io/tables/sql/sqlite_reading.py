@@ -27,6 +27,7 @@ from raypipe.operator.context import OperatorContext
 
 # ADBC gives a column the type that holds all its values, and converts the others in silence.
 _CLASSES = {pa.float64(): "real", pa.string(): "text", pa.binary(): "blob"}
+_MOST_ROWS = 1 << 17
 
 
 class _BadText(bytes):
@@ -59,15 +60,16 @@ class _Range(sql.SplitReader):
     columns: Sequence[Column]
     path: str
     first: int  # rowid
-    rows: int
+    last: int
+    has_affinities: bool  # by which SQLite has made every number in a TEXT column text, and so on
 
     def known_columns(self) -> KnownColumns:
         return {column.name: KnownColumn() for column in self.columns}
 
     def chunks(self, source: SqlSource, number: int, context: OperatorContext) -> Iterator[Chunk]:
-        rows = f"FROM (SELECT * FROM rows WHERE rowid >= {self.first} LIMIT {self.rows})"
+        rows = f"FROM rows WHERE rowid BETWEEN {self.first} AND {self.last}"
         with sqlite.PrivateFile(self.path, "immutable=1") as session:
-            at_once = {"adbc.sqlite.query.batch_rows": str(self.rows + 1)}
+            at_once = {"adbc.sqlite.query.batch_rows": str(_MOST_ROWS + 1)}
             table = session.fetch(f"SELECT * {rows}", at_once)
         found: list[cols.Column] = []
         decoders: sql.Decoders = {}
@@ -77,7 +79,9 @@ class _Range(sql.SplitReader):
                 array = array.combine_chunks()
                 if array.null_count == len(array):
                     found.append(pa.nulls(len(array)))
-                elif _is_exact(array, own, rows, plain):
+                elif _is_exact(
+                    array, column.kind if self.has_affinities else None, own, rows, plain
+                ):
                     found.append(array)
                 else:
                     found.append([value for (value,) in plain.rows(f"SELECT {own} {rows}")])
@@ -99,15 +103,17 @@ class _Range(sql.SplitReader):
         return block
 
 
-def _is_exact(array: pa.Array, name: str, rows: str, session: sqlite.Sqlite) -> bool:
-    if array.type not in _CLASSES:
-        return True
+def _is_exact(
+    array: pa.Array, affinity: pa.DataType | None, name: str, rows: str, session: sqlite.Sqlite
+) -> bool:
     try:
         array.validate(full=True)
     except pa.ArrowInvalid:
         return False
+    if array.type not in _CLASSES or (array.type == affinity and affinity != pa.binary()):
+        return True
     other = f"typeof({name}) <> '{_CLASSES[array.type]}' AND {name} NOTNULL"
-    return not session.rows(f"SELECT 1 {rows} WHERE {other} LIMIT 1")
+    return not session.rows(f"SELECT 1 {rows} AND {other} LIMIT 1")
 
 
 class Copy(sql.Snapshot):
@@ -134,7 +140,8 @@ class Copy(sql.Snapshot):
     def _definition(self, session: sqlite.Sqlite, table: Table | None) -> str:
         """No type changes any value. A table's own types let SQLite copy its records undecoded."""
         kinds = "SELECT type FROM sqlite_master WHERE name = "
-        is_table = table and session.rows(kinds + session.literal(table.name)) == [("table",)]
+        found = session.rows(kinds + session.literal(table.name)) if table else []
+        is_table = self._has_affinities = found == [("table",)]
         row_id = session.row_id("main", table.name) if table and is_table else None
 
         def declared(column: Column) -> str:
@@ -154,14 +161,13 @@ class Copy(sql.Snapshot):
         return sql.short_digest(digest + repr([column[:2] for column in self._columns]).encode())
 
     def splits(self, source: SqlSource, planner: Planner) -> Iterator[SqlSplit]:
-        step = max(1, self._count * (planner.split_bytes or SPLIT_BYTES // 2) // self.size)
-        first = -(2**63)
+        step = self._count * (planner.split_bytes or SPLIT_BYTES // 2) // self.size
+        step, first = min(max(1, step), _MOST_ROWS), -(2**63)
         with sqlite.Sqlite(str(self._path), "immutable=1") as session:
             for start in range(0, max(1, self._count), step):
-                if start:
-                    later = f"SELECT rowid FROM rows WHERE rowid >= {first} LIMIT 1 OFFSET {step}"
-                    [(first,)] = session.rows(later)
                 rows = min(step, self._count - start)
-                reader = _Range(self._columns, str(self._path), first, rows)
-                size = self.size * rows // max(1, self._count)
+                found = f"SELECT rowid FROM rows WHERE rowid >= {first} LIMIT 1 OFFSET {rows - 1}"
+                last = session.rows(found)[0][0] if rows else 0
+                reader = _Range(self._columns, str(self._path), first, last, self._has_affinities)
+                size, first = self.size * rows // max(1, self._count), last + 1
                 yield self.split(reader, size, first_line=start + 1, records=rows)
