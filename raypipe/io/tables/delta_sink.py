@@ -59,11 +59,15 @@ def _fields_in(fields: Sequence[pa.Field]) -> Iterator[pa.Field]:
         yield from _fields_in(fitting.children(field.type))
 
 
-def _without_empty_keys(names: Sequence[str], block: Block, context: OperatorContext) -> Block:
+def _with_keys(
+    names: Sequence[str], is_typed: bool, block: Block, context: OperatorContext
+) -> Block:
     for name in names:
         if cols.is_text_type((column := block.column(name)).type):
             why = f"{name!r} is empty text, which Delta would read back from a partition as null"
             block = fitting.failing(block, pc.equal(column, "").fill_null(False), why, context)
+        elif is_typed and pa.types.is_decimal(column.type):  # the table knows the type
+            block = block.with_columns({name: column.cast(pa.string())})
     return block
 
 
@@ -145,7 +149,7 @@ class DeltaSink(LogSink):
             raise OutputError('mode="overwrite_partitions" needs a table with partition_by=.')
         files = DataFiles(format=DataFormat(), folder=folder, partition_by=keys)
         kept = table.schema if table and self.mode != "overwrite" else None
-        return Target(files, kept, partial(_without_empty_keys, keys))
+        return Target(files, kept, partial(_with_keys, keys, kept is not None))
 
     def _check_table(self, table: DeltaLog) -> None:
         if self.partition_by and self.partition_by != table.partition_by:

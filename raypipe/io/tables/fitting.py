@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import decimal
+import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
@@ -25,13 +26,14 @@ _UNCONVERTED = (
     OverflowError,
     pa.ArrowException,
 )
-_SIGNED = {
+_NEAREST = {
     pa.uint8(): pa.int16(),
     pa.uint16(): pa.int32(),
     pa.uint32(): pa.int64(),
     pa.uint64(): pa.decimal128(20, 0),
     pa.float16(): pa.float32(),
     pa.date64(): pa.date32(),
+    pa.uuid(): pa.string(),
 }
 _SHORT = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
 
@@ -74,7 +76,7 @@ def storable(kind: pa.DataType) -> pa.DataType:
             return pa.timestamp("us", kind.tz and "UTC")
         if pa.types.is_duration(kind) or pa.types.is_time(kind):
             return pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
-        return pa.binary() if pa.types.is_fixed_size_binary(kind) else _SIGNED.get(kind, kind)
+        return pa.binary() if pa.types.is_fixed_size_binary(kind) else _NEAREST.get(kind, kind)
 
     return rebuilt(kind, leaf)
 
@@ -100,12 +102,14 @@ def _casts_exactly(given: pa.DataType, kind: pa.DataType) -> bool:
 
 
 def _respelled(value: Any, kind: pa.DataType) -> Any:
-    """What JSON and CSV cannot hold, from the form that it has there."""
+    """The same value in another form, as a date is text in JSON, and a decimal a float."""
     if isinstance(value, Mapping) and pa.types.is_struct(kind):
         wanted = schema.fields_of(kind)
         return {k: _respelled(v, wanted.get(k, pa.null())) for k, v in value.items()}
     if isinstance(value, list) and pa.types.is_list(kind):
         return [_respelled(item, kind.value_type) for item in value]
+    if isinstance(value, uuid.UUID) and pa.types.is_string(kind):
+        return str(value)
     with contextlib.suppress(ValueError, ArithmeticError):
         if isinstance(value, float) and pa.types.is_decimal(kind):
             return decimal.Decimal(repr(float(value)))

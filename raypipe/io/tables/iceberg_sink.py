@@ -191,7 +191,6 @@ class IcebergSink(LogSink):
         )
         below = self.data_folder(table).relative(written.location.path)
         entry = DataFile.from_args(
-            _table_format_version=table.table.format_version,
             content=DataFileContent.DATA,
             file_path=f"{self._data_uri(table)}/{below}",
             file_format=FileFormat.PARQUET,

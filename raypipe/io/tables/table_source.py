@@ -106,7 +106,7 @@ class TableSource(FileSource):
         def bounds(name: str) -> Bounds | None:
             if name in file.constants:
                 return footer_bounds.folder_bounds(file.constants).get(name)
-            is_stored = name in snapshot.layout.schema.names and name != self.path_column
+            is_stored = name in snapshot.layout.schema.names
             return (
                 snapshot.log.bounds(file, snapshot.layout.schema.field(name)) if is_stored else None
             )
@@ -114,23 +114,21 @@ class TableSource(FileSource):
         return bool(self.filters and self.condition._rules_out(bounds))
 
     def _fields(self, layout: Layout) -> list[pa.Field]:
-        fields = (field for field in layout.schema if field.name != self.path_column)
-        return [field for field in fields if self.wanted is None or field.name in self.wanted]
+        return [one for one in layout.schema if self.wanted is None or one.name in self.wanted]
 
     def known_columns(self, splits: Sequence[InputSplit], planner: Planner) -> KnownColumns:
         if not splits:
             return {}
         layout = splits[0].detail.layout
-        own = {
+        return {
             field.name: KnownColumn(rebuilt(field.type), field.name in layout.with_nulls)
             for field in self._fields(layout)
         }
-        return own | self.file_columns(file_of(splits[0]))
 
     def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
         detail: _Detail = split.detail
         file, fields = file_of(split), self._fields(detail.layout)
-        skip = skipper([*(field.name for field in fields), *self.file_columns(file)], context)
+        skip = skipper([field.name for field in fields], context)
         if detail.ruled_out is not None:
             yield Chunk(detail.ruled_out, skip)
             return
@@ -150,21 +148,15 @@ class TableSource(FileSource):
                 for offset in range(0, rows, group.batch_rows):
                     count = min(group.batch_rows, rows - offset)
                     left -= count
-                    load = functools.partial(self._load, reading, group, first, offset)
+                    load = functools.partial(reading.load, group, first, offset)
                     yield Chunk(count, load, 1 - left / total)
-
-    def _load(
-        self, reading: "_Reading", group: RowGroup, first: int, offset: int, start: int, stop: int
-    ) -> Block:
-        block = reading.load(group, first, offset + start, stop - start)
-        return self.with_file_columns(block, file_of(reading.split))
 
 
 class _Reading:
     """An open data file."""
 
     def __init__(self, split: InputSplit, fields: list[pa.Field], source: Any, file: Any) -> None:
-        self.split, self._fields = split, fields
+        self._number, self._fields = split.number, fields
         self._detail: _Detail = split.detail
         stored = list(file.schema_arrow)
         found = ((field.name, self._detail.layout.find(field, stored)) for field in fields)
@@ -195,8 +187,9 @@ class _Reading:
 
         return of
 
-    def load(self, group: RowGroup, first: int, offset: int, count: int) -> Block:
-        read = group.read(offset, orig.span(self.split.number, first + offset, count))
+    def load(self, group: RowGroup, first: int, offset: int, start: int, stop: int) -> Block:
+        offset, count = offset + start, stop - start
+        read = group.read(offset, orig.span(self._number, first + offset, count))
         columns = {}
         for field in self._fields:
             if field.name in self._detail.constants:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pytest
 
 import raypipe as rp
+from raypipe.driver.recovery import failed_sources
 from tests.support import tables
 from tests.support.processes import REPOSITORY, run_script
 from tests.support.tables import ids
@@ -139,6 +140,15 @@ def test_a_failed_row_of_a_table_is_located_and_replayed(table, tmp_path):
     table.write(rp.range(7), mode="overwrite")
     with pytest.raises(rp.SourceError, match="since its rows failed"):
         report.failed_rows().collect()
+
+
+def test_failed_rows_are_read_again_from_the_record_alone(delta, sqlite, tmp_path):
+    for table in (delta, sqlite):
+        table.write(rp.range(3))
+        rows = table.read().map(lambda row: {"id": 1 // (row["id"] - 1)})
+        rows.count(max_failures=1, run_dir=tmp_path / type(table).__name__)
+        failed_sources.kept.clear()
+        assert rp.failed_rows(tmp_path / type(table).__name__).collect() == [{"id": 1}]
 
 
 def test_a_replay_is_refused_once_its_table_was_overwritten(table, tmp_path):

@@ -2,8 +2,9 @@
 
 import json
 import struct
+import uuid
 import zlib
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -238,7 +239,7 @@ def test_statistics_that_are_cut_short_hide_no_row(lake):
 
 
 def test_partitions_are_written_and_replaced(lake, executor):
-    keys = {"text": "a/b %20=é", "day": date(2024, 2, 29), "ok": True, "n": -1}
+    keys = {"text": "a/b %20=é", "day": date(2024, 2, 29), "ok": True, "n": Decimal("1.50")}
     keys["at"] = datetime(2024, 1, 1, 1, 1, 1, 5, UTC)
     rows = [keys | {"id": 0}, dict.fromkeys(keys) | {"id": 1}, keys | {"ok": False, "id": 2}]
     partitioned(lake, pa.Table.from_pylist(rows).schema, *keys)
@@ -277,6 +278,15 @@ def test_iceberg_partitions_by_its_transforms(iceberg):
     iceberg.open().update_spec().remove_field("initial").commit()
     with pytest.raises(rp.OutputError, match="before its partitioning changed"):
         iceberg.write(rp.from_items(rows), mode="overwrite_partitions")
+
+
+def test_iceberg_format_1_takes_its_rarer_types(iceberg):
+    row = {"key": uuid.UUID(int=1), "at": time(1), "code": b"ab", "a b": 0.5}
+    types = pa.uuid(), pa.time64("us"), pa.binary(2), pa.float32()
+    iceberg.create(dict(zip(row, types)), properties={"format-version": "1"})
+    iceberg.write(rp.from_items([row]))
+    iceberg.write(iceberg.read(), mode="overwrite")
+    assert iceberg.read().collect() == iceberg.rows() == [row]
 
 
 def test_a_null_inside_a_value_fails_its_row_where_the_table_allows_none(lake):

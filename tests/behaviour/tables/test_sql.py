@@ -8,6 +8,7 @@ import traceback
 import uuid
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from time import sleep
 
 import pytest
 
@@ -58,21 +59,32 @@ def test_a_read_is_of_one_snapshot(database, way, small_splits):
     assert database.leftovers() == []
 
 
-@pytest.mark.parametrize("way", [way for way in WAYS if way != "by id"])
-def test_a_task_that_is_run_again_gets_the_same_rows(postgres, way, tmp_path, small_splits, on_ray):
+def test_a_partition_has_one_order_however_its_rows_are_stored(postgres, small_splits):
+    fill(postgres, 9000)
+    rows = postgres.read("SELECT * FROM orders", partition_by="kind")
+    before = rows.collect()
+    rows.map(lambda row: {"x": 1 / (row["id"] - 4000)}).count(max_failures=1)
+    report = rp.last_report()
+    postgres.run("UPDATE orders SET id = id WHERE id % 2 = 0")
+    assert report.failures and report.failed_rows().collect() == [{"id": 4000, "kind": None}]
+    assert rows.collect() == before
+
+
+def test_a_task_that_is_run_again_gets_the_same_rows(postgres, tmp_path, on_ray):
     mark = tmp_path / "died"
 
     def die_once(row):
         seen.append(row)
-        if len(seen) == 5000 and not mark.exists():
+        sleep(0.005)  # so that the task is also cut, for the other worker to take over
+        if len(seen) == 100 and not mark.exists():
             mark.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         return row
 
-    fill(postgres, 9000)
-    seen, (query, key) = [], WAYS[way]
-    rows = postgres.read(query, partition_by=key).map(die_once).collect(workers=1)
-    assert mark.exists() and sorted(row["id"] for row in rows) == list(range(9000))
+    fill(postgres, 400)
+    seen = []
+    rows = postgres.read(WAYS["in any order"][0], partition_by="id").map(die_once).collect()
+    assert mark.exists() and sorted(row["id"] for row in rows) == list(range(400))
 
 
 def test_a_query_keeps_its_order_and_its_columns(database, executor):
