@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import functools
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +19,7 @@ from raypipe.io.formats import footer_bounds
 from raypipe.io.storage.files import Location, locate
 from raypipe.io.tables import projection
 from raypipe.io.tables.hidden import Hidden
-from raypipe.io.tables.table_log import DataFile, Layout, Snapshot, TableLog
+from raypipe.io.tables.table_log import DataFile, Layout, Snapshot, TableLog, short_digest
 from raypipe.io.tables.table_source import TableSource
 from raypipe.support.extras import require
 
@@ -173,7 +172,7 @@ class DeltaLog(TableLog):
             if (mask := deleted.pop(name, None)) is not None:
                 packed = np.packbits(mask).tobytes()
                 file.deleted = functools.partial(_positions, packed)
-                file.modified = int.from_bytes(hashlib.blake2b(packed, digest_size=6).digest())
+                file.modified = short_digest(packed)
                 file.rows = rows and rows - int(mask.sum())
             files.append(file)
         if deleted:

@@ -1,7 +1,6 @@
 """An Iceberg table's snapshots, through pyiceberg, and the source that reads the table."""
 
 import functools
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
@@ -20,7 +19,7 @@ from raypipe.io.storage.files import Location
 from raypipe.io.tables import projection
 from raypipe.io.tables.fitting import rebuilt
 from raypipe.io.tables.projection import FIELD_ID
-from raypipe.io.tables.table_log import DataFile, Layout, Snapshot, TableLog
+from raypipe.io.tables.table_log import DataFile, Layout, Snapshot, TableLog, short_digest
 from raypipe.io.tables.table_source import TableSource
 from raypipe.support.extras import require
 
@@ -181,8 +180,7 @@ class IcebergLog(TableLog):
         if deletes:
             locations = list(map(self.locate, deletes))
             file.deleted = functools.partial(_positions, locations, entry.file_path)
-            digest = hashlib.blake2b(" ".join(deletes).encode(), digest_size=6).digest()
-            file.modified = int.from_bytes(digest)
+            file.modified = short_digest(" ".join(deletes).encode())
         else:
             file.rows = entry.record_count
         return file

@@ -23,7 +23,6 @@ from raypipe.io.formats.parquet import ParquetFormat
 from raypipe.io.formats.row_groups import open_parquet
 from raypipe.io.sink import SinkWriter, Staged, WriteJob
 from raypipe.io.source import Planner
-from raypipe.io.storage import parts
 from raypipe.io.storage.file_sink import FileSink
 from raypipe.io.storage.files import Location, writing
 from raypipe.io.storage.part_writer import PartWriter
@@ -191,13 +190,6 @@ class LogSink(TableSink):
     def writer(self, job: WriteJob) -> SinkWriter:
         return _Writer(self, job.state)
 
-    def reset(self, job: WriteJob) -> None:
-        job.driver_state.types = ColumnTypes()
-
-    def receive(self, job: WriteJob, message: Message) -> int:
-        job.driver_state.types.merge(message[1])
-        return sum(part.size for part in message[0])
-
     def prepare(
         self,
         job: WriteJob,
@@ -282,9 +274,3 @@ class LogSink(TableSink):
             folder = self.data_folder(table) / f"{FOLDER_PREFIX}{job.id}"
             sizes: Mapping[str, int] = {name: one.size for name, one in folder.files().items()}
         return Staged(holds=lambda m: all(sizes.get(part.name) == part.size for part in m[0]))
-
-    def encode_message(self, message: Message) -> bytes:
-        return parts.encode(message)
-
-    def decode_message(self, data: bytes) -> Message:
-        return parts.decode(data)

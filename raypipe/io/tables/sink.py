@@ -8,7 +8,10 @@ import pyarrow as pa
 
 from raypipe.data.known import OTHERS, KnownColumns
 from raypipe.errors import OutputError, SchemaError
+from raypipe.io.column_types import ColumnTypes
 from raypipe.io.sink import JobInput, Sink, WriteJob, untracked
+from raypipe.io.storage import parts
+from raypipe.io.storage.parts import Message
 from raypipe.io.tables.fitting import never_null, storable
 from raypipe.io.tables.table_log import explained
 from raypipe.operator.operation import Operation
@@ -18,6 +21,8 @@ _WITH_ROWS, _WITHOUT_ROWS = b"\1", b"\0"
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TableSink(Operation, Sink):
+    """Its messages are those of files. A job's `driver_state` has the `types` seen so far."""
+
     mode: str = "error"
     types: Mapping[str, pa.DataType] = field(default_factory=dict)
 
@@ -38,6 +43,19 @@ class TableSink(Operation, Sink):
 
     def appending(self) -> Sink:
         return replace(self, mode="append")
+
+    def reset(self, job: WriteJob) -> None:
+        job.driver_state.types = ColumnTypes()
+
+    def receive(self, job: WriteJob, message: Message) -> int:
+        job.driver_state.types.merge(message[1])
+        return sum(part.size for part in message[0])
+
+    def encode_message(self, message: Message) -> bytes:
+        return parts.encode(message)
+
+    def decode_message(self, data: bytes) -> Message:
+        return parts.decode(data)
 
     def _explained(self) -> Any:
         return explained(f"{self.destination()} cannot be written", OutputError)

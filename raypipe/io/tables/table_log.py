@@ -1,6 +1,7 @@
 """What Delta and Iceberg have in common: a log that says which Parquet files each version has."""
 
 import contextlib
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -88,6 +89,10 @@ class TableLog:
         if {name for file in added for name in file.constants} - {*self.schema.names}:
             return "a column that it is partitioned by was renamed"
         return added
+
+
+def short_digest(data: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=6).digest())
 
 
 @contextlib.contextmanager

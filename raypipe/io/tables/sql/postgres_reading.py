@@ -30,6 +30,7 @@ from raypipe.io.tables.sql import source as sql
 from raypipe.io.tables.sql.database import quoted
 from raypipe.io.tables.sql.postgres import PLAIN, Postgres, decimal_type
 from raypipe.io.tables.sql.source import SPLIT_BYTES, SqlSource, SqlSplit
+from raypipe.io.tables.table_log import short_digest
 from raypipe.operator.context import OperatorContext
 
 # Else the server may scan a table from the middle, or in several processes.
@@ -218,7 +219,7 @@ class Transaction(sql.Snapshot):
                 line += len(batch)
         self._spooled = self._spooled or [self.split(_Reader(self._columns), 0, records=0)]
         file.flush()
-        self.size, self.__dict__["version"] = file.tell(), sql.short_digest(digest.digest())
+        self.size, self.__dict__["version"] = file.tell(), short_digest(digest.digest())
         self._session.run("COMMIT")
 
     @functools.cached_property
@@ -226,7 +227,7 @@ class Transaction(sql.Snapshot):
         row = "ctid::text || xmin::text" if self._pages else "raypipe_rows::text"
         total = f"sum(hashtextextended({row}, 0))::text"
         found = self._session.rows(f"SELECT count(*), {total} FROM {self._rows}")
-        return sql.short_digest(repr((found, [column[:3] for column in self._columns])).encode())
+        return short_digest(repr((found, [column[:3] for column in self._columns])).encode())
 
     def splits(self, source: SqlSource, planner: Planner) -> Iterator[SqlSplit]:
         if self._spooled is not None:

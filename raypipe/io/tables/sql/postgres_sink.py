@@ -20,7 +20,7 @@ from raypipe.io.tables import fitting
 from raypipe.io.tables.sql import sink as sql
 from raypipe.io.tables.sql.database import Column, Table, listed, quoted
 from raypipe.io.tables.sql.postgres import IN_ARRAYS, PLAIN, Postgres, check_name
-from raypipe.io.tables.sql.source import short_digest
+from raypipe.io.tables.table_log import short_digest
 from raypipe.operator.context import OperatorContext
 
 _BATCH = "_raypipe_batch"  # the column that tells a lost task's rows from those that count

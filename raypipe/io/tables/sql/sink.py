@@ -20,7 +20,6 @@ from raypipe.errors import OutputError, SchemaError
 from raypipe.io.column_types import ColumnTypes
 from raypipe.io.sink import SinkWriter, WriteJob
 from raypipe.io.source import Planner
-from raypipe.io.storage import parts
 from raypipe.io.storage.parts import Message, Part
 from raypipe.io.tables import fitting
 from raypipe.io.tables.hidden import Hidden
@@ -224,13 +223,6 @@ class SqlSink(TableSink):
                 )
             return table, self.start_staging(job, table)
 
-    def reset(self, job: WriteJob) -> None:
-        job.driver_state.types = ColumnTypes()
-
-    def receive(self, job: WriteJob, message: Message) -> int:
-        job.driver_state.types.merge(message[1])
-        return sum(part.size for part in message[0])
-
     def prepare(
         self,
         job: WriteJob,
@@ -339,9 +331,3 @@ class SqlSink(TableSink):
                 f"{due:,} rows were staged for {self.destination()}, but {found:,} are there now, "
                 "so nothing was written. Run the job again."
             )
-
-    def encode_message(self, message: Message) -> bytes:
-        return parts.encode(message)
-
-    def decode_message(self, data: bytes) -> Message:
-        return parts.decode(data)

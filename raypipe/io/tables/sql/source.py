@@ -1,7 +1,6 @@
 """The source that reads a table or a query. Each database has its own kind of snapshot."""
 
 import contextlib
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,17 +11,13 @@ from raypipe.errors import SchemaError, SourceError, suggest
 from raypipe.io.source import WHOLE_SNAPSHOT, InputSplit, Planner, Read, Scan
 from raypipe.io.tables.hidden import DriverOnly, Hidden
 from raypipe.io.tables.sql.database import SQLITE, Session, Table, as_query
-from raypipe.io.tables.table_log import explained
+from raypipe.io.tables.table_log import explained, short_digest
 from raypipe.operator.context import OperatorContext
 
 SPLIT_BYTES = 8 << 20
 
 # For a name, a function that gives the value that each stored one stands for.
 Decoders = dict[str, Callable[[Any], Any]]
-
-
-def short_digest(data: Any) -> int:
-    return int.from_bytes(hashlib.blake2b(data, digest_size=6).digest())
 
 
 class Snapshot(contextlib.ExitStack):

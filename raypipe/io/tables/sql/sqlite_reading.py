@@ -23,6 +23,7 @@ from raypipe.io.tables.sql import source as sql
 from raypipe.io.tables.sql import sqlite
 from raypipe.io.tables.sql.database import SQLITE, Column, Table, quoted
 from raypipe.io.tables.sql.source import SPLIT_BYTES, SqlSource, SqlSplit
+from raypipe.io.tables.table_log import short_digest
 from raypipe.operator.context import OperatorContext
 
 # ADBC gives a column the type that holds all its values, and converts the others in silence.
@@ -158,7 +159,7 @@ class Copy(sql.Snapshot):
         with self._path.open("rb") as file:
             file.seek(100)  # past the header, which names the library's version
             digest = hashlib.file_digest(file, "sha256").digest()
-        return sql.short_digest(digest + repr([column[:2] for column in self._columns]).encode())
+        return short_digest(digest + repr([column[:2] for column in self._columns]).encode())
 
     def splits(self, source: SqlSource, planner: Planner) -> Iterator[SqlSplit]:
         step = self._count * (planner.split_bytes or SPLIT_BYTES // 2) // self.size

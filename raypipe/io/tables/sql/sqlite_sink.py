@@ -23,7 +23,7 @@ from raypipe.io.tables.sql import sink as sql
 from raypipe.io.tables.sql import sqlite
 from raypipe.io.tables.sql.adbc import AdbcSession
 from raypipe.io.tables.sql.database import SQLITE, Column, Table, listed, quoted
-from raypipe.io.tables.sql.source import short_digest
+from raypipe.io.tables.table_log import short_digest
 from raypipe.operator.context import OperatorContext
 
 
