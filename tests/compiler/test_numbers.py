@@ -80,7 +80,8 @@ def test_functions_of_several_numbers():
     def computed(row):
         x, y = row["x"], row["y"]
         powers = math.pow(abs(x), 0.5), math.pow(x, 2), math.hypot(x, y), math.fsum([x, y, 0.1])
-        return powers, math.atan2(x, y), math.fmod(x, y), math.copysign(x, y), math.modf(x)
+        others = math.dist((x, 1), [2, y]), math.prod([2, 3, x, y]), x.is_integer()
+        return powers, others, math.atan2(x, y), math.fmod(x, y), math.copysign(x, y), math.modf(x)
 
     assert agrees(computed, rows(EVERYDAY)) > 0.99
     assert agrees(computed, rows(FLOATS)) > 0.5
@@ -89,7 +90,14 @@ def test_functions_of_several_numbers():
 def test_functions_of_integers():
     def computed(row):
         x = row["x"]
-        return math.gcd(x, row["y"]), tried(lambda: math.isqrt(x)), math.factorial(x % 21)
+        small = math.lcm(x % 99 - 9, row["y"] % 50), math.comb(x % 40, row["y"] % 30)
+        return (
+            small,
+            x.bit_length(),
+            math.gcd(x, row["y"]),
+            tried(lambda: math.isqrt(x)),
+            math.factorial(x % 21),
+        )
 
     assert agrees(computed, rows([*INTS, 3037000499**2 - 1])) > 0.99
 
@@ -100,7 +108,9 @@ def test_floats_as_text():
         fixed = f"{x:.2f} {x:.0f} {x:f} {x:,.1f} {x:+010.3f} {x:.1%} {x:*^12.25f}"
         return str(x), fixed, f"{x} {x:12} {x:_} {x:.2e} {x:G}"
 
-    assert agrees(written, rows(FLOATS)) == 1
+    powers = [2.0**power for power in range(-20, 60)]
+    beside = [math.nextafter(power, way) for power in powers for way in (0, math.inf)]
+    assert agrees(written, rows(FLOATS + powers + beside)) == 1
     assert agrees(lambda row: f"{row['x']:.3}", rows(FLOATS)) > 0.85
 
 
@@ -116,7 +126,11 @@ def test_integers_as_text():
 def test_other_values_as_text():
     def written(row):
         x = row["x"]
-        return f"{x} {x!r:>6} {[x, 1]}", tried(lambda: f"{x:^7}"), tried(lambda: f"{x:.2f}")
+        return (
+            f"{x} {x!r:>6} {[x, 1]} {(x,)} {(x, 1)}",
+            tried(lambda: f"{x:^7}"),
+            tried(lambda: f"{x:.2f}"),
+        )
 
     assert agrees(written, rows(MIXED)) == 1
     assert agrees(lambda row: f"{row['x']:5}|{row['x']:é^9.3}", rows(texts(300))) == 1

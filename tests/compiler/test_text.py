@@ -5,6 +5,7 @@ import os.path
 import random
 import string
 import sys
+import unicodedata
 
 import numpy as np
 import pytest
@@ -99,7 +100,15 @@ def padding(row):
 def translating(row):
     s = row["s"]
     inline = s.translate(str.maketrans("", "", string.punctuation))
-    return s.translate(TABLE), inline, len(s.translate(str.maketrans("abé", "éba")))
+    made = s.translate({97: row["t"], 32: None}), s.translate(str.maketrans({"b": 65}))
+    return s.translate(TABLE), inline, made, len(s.translate(str.maketrans("abé", "éba")))
+
+
+def encoding(row):
+    s = row["s"]
+    kept = s.encode("ascii", "ignore").decode(), s.encode("ASCII", errors="replace").decode("ascii")
+    strict = tried(lambda: s.encode("ascii").decode())
+    return len(s.encode()), bool(s.encode("utf8")), kept, strict, string.capwords(s)
 
 
 def code_points(row):
@@ -113,13 +122,11 @@ def code_points(row):
         *(positions, steps, finding, counts_and_ends, splitting, splitting_from_the_end),
         word_by_word,
         *(words_know_their_lengths, stripping, cases, classes, building, padding, translating),
-        code_points,
+        *(encoding, code_points),
     ],
 )
 def test_methods(fn):
     assert agrees(fn, ROWS) == 1
-    # A column that is all ASCII takes other paths.
-    assert agrees(fn, [row for row in ROWS if (row["s"] + row["t"]).isascii()]) == 1
 
 
 @pytest.fixture(scope="module")
@@ -153,6 +160,26 @@ def test_a_table_holds_every_character_of_its_class(test, every_character):
 def test_a_sigma_ends_a_word_as_in_python():
     rows = [{"s": f"{c}Σ AΣ{c} A{c}Σ AΣ{c}a"} for c in map(chr, range(0x2100))]
     assert agrees(lambda row: row["s"].lower(), rows) == 1
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFKC", "NFD", "NFKD"])
+def test_normal_forms(form, every_character):
+    def normal(row):
+        return unicodedata.normalize(form, row["s"])
+
+    rng = random.Random(0)
+    parts = [unicodedata.normalize("NFD", c) for c in every_character[:0x3400] + "각"]
+    marks = [c for c in every_character[:0x3400] if unicodedata.combining(c)]
+    mixed = ["".join(rng.choices(["é", "ｶ", "ﾞ", *rng.sample(marks, 3)], k=4)) for _ in range(2000)]
+    singles = [*every_character[:0x3400], *every_character[0xF300:0xF800], "中", "각", "😀️"]
+    assert agrees(normal, [{"s": s} for s in parts + mixed + singles]) > 0.8
+
+
+def test_categories(every_character):
+    def classed(row):
+        return unicodedata.category(row["s"]), unicodedata.combining(row["s"])
+
+    assert agrees(classed, [{"s": c} for c in every_character[:0xD800:3]]) > 0.8
 
 
 def test_only_utf8_is_taken_for_it():

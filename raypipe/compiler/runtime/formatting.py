@@ -1,6 +1,7 @@
 """`str`, `repr` and `format`."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,11 +27,13 @@ from raypipe.compiler.runtime.primitives import (
     new_array,
     part,
     text_of,
+    unsupported,
     utf8,
 )
 from raypipe.compiler.runtime.text.building import appended, padded
 from raypipe.compiler.runtime.text.classes import is_printable
 
+_NESTING = list, tuple, dict
 _SPEC = (
     r"(?s)(?:(?P<fill>.)?(?P<align>[<>=^]))?(?P<sign>[-+ ])?(?P<prefix>#)?(?P<zero>0)?"
     r"(?P<width>[0-9]{0,4})(?P<mark>[,_])?(?:\.(?P<precision>[0-9]{1,3}))?(?P<kind>[bdeEfFgGosxX%])?"
@@ -90,7 +93,20 @@ def text_of_scalar(value: int | float | bool | None, /) -> str:
 
 @implements(str, repr)
 def text_of_list(items: list[Any], /) -> str:
-    return f"[{', '.join(repr(item) for item in items)}]"
+    return f"[{_listed(items)}]"
+
+
+@implements(str, repr)
+def text_of_tuple(items: tuple[Any, ...], /) -> str:
+    return f"({_listed(items)},)" if len(items) == 1 else f"({_listed(items)})"
+
+
+def _listed(items: Iterable[Any]) -> str:
+    # Inlining would have no end for values that may nest to any depth.
+    return ", ".join(
+        unsupported("the text of nested values") if isinstance(item, _NESTING) else repr(item)
+        for item in items
+    )
 
 
 @implements(repr)
@@ -132,7 +148,7 @@ def format_text(text: str, spec: str = "", /) -> str:
 
 
 @implements(format)
-def format_other(value: list[Any] | None, spec: str = "", /) -> str:
+def format_other(value: list[Any] | tuple[Any, ...] | None, spec: str = "", /) -> str:
     if spec != "":
         raise TypeError
     return str(value)

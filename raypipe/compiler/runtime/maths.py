@@ -1,132 +1,24 @@
-"""`round`, `ord` and the functions of `math`."""
+"""The functions of `math` on floats."""
 
 import math
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from raypipe.compiler.runtime.characters import decoded
 from raypipe.compiler.runtime.declaring import implements, separate
 from raypipe.compiler.runtime.parsing import (
-    EXACT_POWER,
-    FLOAT_POWERS,
     NoNumber,
     float_of_number,
-    int_of_float,
-    int_of_int,
 )
 from raypipe.compiler.runtime.primitives import (
     c_math,
     checked_multiply,
     decline,
-    float_text,
-    parsed_float,
-    to_float,
-    truncated,
-    utf8,
+    unsupported,
 )
 
 Real: TypeAlias = float | int | bool
 
-# Below this, a float can lie halfway between two integers.
-HAS_HALVES = 2.0**52
-# More places than any float needs to stay as it is.
-_MOST_PLACES = 323
-_INT_DIGITS = 18
-
-
-@implements(ord)
-def code_point_of(text: str, /) -> int:
-    data = utf8(text)
-    if len(data) == 0:
-        raise TypeError
-    code_point, stop = decoded(data, 0)
-    if stop < len(data):
-        raise TypeError
-    return code_point
-
-
-@implements(round)
-def round_float(number: float, ndigits: int | None = None) -> float | int:
-    if ndigits is None:
-        return int_of_float(c_math("rint", number))
-    if 0 <= ndigits <= EXACT_POWER:
-        scale: float = FLOAT_POWERS[ndigits]
-        if abs(number * scale) < HAS_HALVES:
-            return rounded_product(number, scale) / scale
-    return _round_far(number, ndigits)
-
-
-def rounded_product(number: float, scale: float) -> float:
-    """The integer nearest the exact product, which is below `HAS_HALVES`. Ties go to even."""
-    product = number * scale
-    nearest = c_math("rint", product)
-    if abs(product - nearest) == 0.5:
-        return _tie_broken(product, c_math("fma", number, scale, -product))
-    return nearest
-
-
-@separate
-def _tie_broken(half: float, error: float) -> float:
-    """Round `half + error`, where the error is too small to be added."""
-    if error == 0.0:
-        return c_math("rint", half)
-    return c_math("copysign", half + c_math("copysign", 0.5, error), half)
-
-
-@separate
-def _round_far(number: float, ndigits: int) -> float:
-    if not isfinite(number) or ndigits > _MOST_PLACES:
-        return number
-    if ndigits >= 0:
-        return parsed_float(utf8(float_text(number, "f", ndigits)))
-    if ndigits < -EXACT_POWER:
-        decline()
-    scale: float = FLOAT_POWERS[-ndigits]
-    quotient = number / scale
-    if abs(quotient) >= HAS_HALVES:
-        decline()
-    nearest = c_math("rint", quotient)
-    if abs(quotient - nearest) == 0.5:
-        nearest = _tie_broken(quotient, c_math("fma", -quotient, scale, number))
-    return nearest * scale
-
-
-@implements(round)
-def round_int(number: int | bool, ndigits: int | None = None) -> int:
-    if ndigits is None or ndigits >= 0:
-        return int_of_int(number)
-    return _round_to_tens(int_of_int(number), ndigits)
-
-
-@separate
-def _round_to_tens(number: int, ndigits: int) -> int:
-    if ndigits < -_INT_DIGITS:
-        decline()
-    unit = truncated(FLOAT_POWERS[-ndigits])
-    units = number // unit
-    if 2 * (number % unit) + (units & 1) > unit:
-        units += 1
-    return checked_multiply(units, unit)
-
-
-@implements(round)
-def refuse_to_round(number: str | NoNumber, ndigits: object = None) -> int:
-    raise TypeError
-
-
-@implements(math.floor, math.ceil, math.trunc)
-def whole_already(number: int | bool, /) -> int:
-    return int_of_int(number)
-
-
-@implements(math.floor)
-def floor(number: float, /) -> int:
-    return int_of_float(c_math("floor", number))
-
-
-@implements(math.ceil)
-def ceil(number: float, /) -> int:
-    return int_of_float(c_math("ceil", number))
+_POINT = tuple, list
 
 
 @implements(math.isnan)
@@ -142,6 +34,11 @@ def isinf(x: Real, /) -> bool:
 @implements(math.isfinite)
 def isfinite(x: Real, /) -> bool:
     return abs(float_of_number(x)) < math.inf
+
+
+@implements(float.is_integer)
+def is_integer(x: float, /) -> bool:
+    return isfinite(x) and c_math("floor", x) == x
 
 
 @implements(math.degrees)
@@ -251,6 +148,17 @@ def hypot(x: Real, y: Real, /) -> float:
     return _hypot(float_of_number(x), float_of_number(y))
 
 
+@implements(math.dist)
+def dist(p: Any, q: Any, /) -> float:
+    if len(p) != 2 or len(q) != 2 or not (isinstance(p, _POINT) and isinstance(q, _POINT)):
+        unsupported("math.dist of anything but two pairs")
+    return _hypot(_real(p[0]) - _real(q[0]), _real(p[1]) - _real(q[1]))
+
+
+def _real(value: object) -> float:
+    return float_of_number(value) if isinstance(value, float | int) else decline()
+
+
 @separate
 def _hypot(x: float, y: float) -> float:
     """The nearest float. So is Python's, but for a result very near a tie, which is declined."""
@@ -275,42 +183,27 @@ def fsum(numbers: Iterable[Any], /) -> float:
     total = 0.0
     lost = 0.0
     for number in numbers:
-        if not isinstance(number, float | int):
-            decline()
-        total, error = _exact_sum(total, float_of_number(number))
+        total, error = _exact_sum(total, _real(number))
         lost, error = _exact_sum(lost, error)
         if error != 0.0:
             decline()
     return total + lost if isfinite(total + lost) else decline()
 
 
+@implements(math.prod)
+def product(numbers: Iterable[Any], /, *, start: Real = 1) -> Real:
+    result = start
+    for number in numbers:
+        if not isinstance(number, float | int):
+            decline()
+        if isinstance(result, float) or isinstance(number, float):
+            result = float_of_number(result) * float_of_number(number)
+        else:
+            result = checked_multiply(result, number)
+    return result
+
+
 def _exact_sum(a: float, b: float) -> tuple[float, float]:
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
-
-
-@implements(math.gcd)
-def gcd(a: int, b: int, /) -> int:
-    while b != 0:
-        a, b = b, a % b
-    return checked_multiply(a, -1) if a < 0 else a
-
-
-@implements(math.isqrt)
-def isqrt(n: int, /) -> int:
-    if n < 0:
-        raise ValueError
-    root = truncated(c_math("sqrt", to_float(n)))
-    return root - 1 if checked_multiply(root, root) > n else root
-
-
-@implements(math.factorial)
-def factorial(n: int, /) -> int:
-    if n < 0:
-        raise ValueError
-    product = 1
-    while n > 1:
-        product = checked_multiply(product, n)
-        n -= 1
-    return product

@@ -3,7 +3,6 @@
 import numpy as np
 
 from raypipe.compiler.runtime.declaring import separate
-from raypipe.compiler.runtime.maths import HAS_HALVES, rounded_product
 from raypipe.compiler.runtime.parsing import EXACT_POWER, FLOAT_POWERS
 from raypipe.compiler.runtime.primitives import (
     Bytes,
@@ -18,6 +17,7 @@ from raypipe.compiler.runtime.primitives import (
     utf8,
     wrapped,
 )
+from raypipe.compiler.runtime.rounding import HAS_HALVES, rounded_product
 
 # The floats that `shortest_decimal` takes.
 LEAST_QUICK, BEYOND_QUICK = 1e-4, 1e14

@@ -1,5 +1,7 @@
 """Changes of case."""
 
+import string
+
 import numpy as np
 
 from raypipe.compiler.runtime.characters import (
@@ -83,6 +85,11 @@ def capitalize(text: str, /) -> str:
 @implements(str.swapcase)
 def swapcase(text: str, /) -> str:
     return _one_by_one(text, case_table("swapcase"), case_table("swapcase"), False, True)
+
+
+@implements(string.capwords)
+def capwords(text: str, /) -> str:
+    return " ".join(capitalize(word) for word in text.split())
 
 
 def _recased(text: str, method: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from raypipe.compiler.runtime.characters import start_before, width
+from raypipe.compiler.runtime.characters import decoded, start_before, width
 from raypipe.compiler.runtime.declaring import implements, separate
 from raypipe.compiler.runtime.loading import is_ascii
 from raypipe.compiler.runtime.primitives import (
@@ -41,6 +41,17 @@ def length(text: str, /) -> int:
 @implements(str.isascii)
 def isascii(text: str, /) -> bool:
     return known_ascii(text) or is_ascii(utf8(text))
+
+
+@implements(ord)
+def code_point_of(text: str, /) -> int:
+    data = utf8(text)
+    if len(data) == 0:
+        raise TypeError
+    code_point, stop = decoded(data, 0)
+    if stop < len(data):
+        raise TypeError
+    return code_point
 
 
 @implements(str.__iter__)

@@ -1,4 +1,4 @@
-"""`translate`, with a table that is known while compiling."""
+"""`translate`, which is quickest with a table that is known while compiling."""
 
 import sys
 from typing import Any
@@ -12,7 +12,9 @@ from raypipe.compiler.runtime.primitives import (
     Ints,
     checked_multiply,
     copy,
+    decline,
     find_byte,
+    is_constant,
     known_ascii,
     new_array,
     part,
@@ -28,7 +30,13 @@ _END = 0xFF
 
 @implements(str.maketrans)
 def maketrans(*given: Any) -> dict[int, Any]:
+    if len(given) == 1 and not is_constant(given):
+        return {_code_point(key): new for key, new in given[0].items()}
     return _made(*given)
+
+
+def _code_point(key: Any) -> int:
+    return ord(key) if isinstance(key, str) and len(key) == 1 else decline()
 
 
 @at_compile_time
@@ -41,9 +49,16 @@ def _made(*given: Any) -> dict[int, Any]:
 
 @implements(str.translate)
 def translate(text: str, table: Any, /) -> str:
+    if not is_constant(table):
+        return "".join(_looked_up(character, table) for character in text)
     entries, long_ones, growth, keeps_ascii = _plan(table)
     out = _translated(utf8(text), entries, long_ones, growth)
     return text_of(out, keeps_ascii and known_ascii(text))
+
+
+def _looked_up(character: str, table: Any) -> str:
+    new = table.get(ord(character), character) if type(table) is dict else decline()
+    return chr(new) if isinstance(new, int) else "" if new is None else new
 
 
 @at_compile_time
