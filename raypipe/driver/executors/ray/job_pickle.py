@@ -48,8 +48,9 @@ def _environment_changes() -> dict[str, str | None]:
     before = connection.environment_at_start()
     if before is None:
         return {}
-    changed = (name for name in {*before, *os.environ} if before.get(name) != os.getenv(name))
-    return {name: os.getenv(name) for name in changed if not _SET_FOR_AN_ACTOR.fullmatch(name)}
+    now = dict(os.environ)
+    changed = {name for name, _ in now.items() ^ before.items()}
+    return {name: now.get(name) for name in changed if not _SET_FOR_AN_ACTOR.fullmatch(name)}
 
 
 def _with_references(
