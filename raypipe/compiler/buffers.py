@@ -53,7 +53,7 @@ def _between_guards(size: int) -> memoryview:
 
 @functools.cache
 def arena() -> tuple[int, int, Any]:
-    """Where it starts and ends. One serves the process, as compiled code holds the GIL."""
+    """Where it starts and ends. One serves the process, under the JIT's lock."""
     memory = _between_guards(ARENA_BYTES)
     start = np.frombuffer(memory, np.uint8).ctypes.data
     return start, start + ARENA_BYTES, memory

@@ -50,7 +50,7 @@ class States:
         self._writer.write(cx, index, call(cx, self._finalize, state) if self._finalize else state)
 
     def results(self, table: Table, columns: Columns, accepted: NDArray[np.bool_]) -> Column:
-        return self._writer.array(table, len(accepted), accepted)
+        return self._writer.column(table, len(accepted), accepted)
 
     def agrees(self, results: Column, columns: Columns, read: Collection[str], index: int) -> bool:
         start, stop = (value_at(columns[name], index) for name in (GROUP_START, GROUP_STOP))

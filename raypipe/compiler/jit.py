@@ -8,9 +8,8 @@ from typing import Any
 
 from raypipe.compiler import ir
 
-# LLVM, and the record of which separate functions exist, are shared by a process's threads.
+# LLVM, the separate functions and the arena are shared by a process's threads.
 LOCK = threading.RLock()
-_PYTHON_FUNCTIONS = ("PyOS_double_to_string", "PyOS_string_to_double", "PyMem_Free", "PyErr_Clear")
 
 
 @functools.cache
@@ -19,8 +18,6 @@ def _llvm() -> Any:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    for name in _PYTHON_FUNCTIONS:
-        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
     return llvm
 
 
@@ -57,6 +54,10 @@ class Code:
 
     def __init__(self, module: ir.Module) -> None:
         llvm, machine = _llvm(), _machine(1)
+        for name in (name for name in module.declarations if name.startswith("Py")):
+            llvm.add_symbol(
+                name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+            )
         context = llvm.create_context()
         # The garbage collector might free the context before what is in it.
         held = [context, parsed := llvm.parse_assembly(str(module), context)]

@@ -15,7 +15,7 @@ from raypipe.compiler.columns import writing
 from raypipe.compiler.columns.reading import Reader, Unreadable, reader_of
 from raypipe.compiler.columns.slots import Slots, Table, read
 from raypipe.compiler.flow import PathEnded, Reason
-from raypipe.compiler.lowering import calls, context, separate
+from raypipe.compiler.lowering import calls, context, objects, separate
 from raypipe.compiler.lowering.context import Lowering
 from raypipe.compiler.native import load_runtime
 from raypipe.compiler.types import Value
@@ -147,6 +147,8 @@ class Kernel:
             cx.store("i16", number, status, index)
             cx.do(f"br label %{following.name}")
         cx.block = following
+        if cx.calls_python:
+            objects.forget_row(cx)
         spent = cx.op(f"sub i64 {buffers.ROW_STEPS}, {cx.steps_left()}")
         cx.do(f"%budget = sub i64 {budget}, {spent}\n%next = add i64 {index}, 1")
         cx.do(f"br label %{header.name}\n{writing.FULL}:\nret i64 {index}")
@@ -181,7 +183,8 @@ class Kernel:
             table.words[self._rows] = rows
             table.point(self._status, status)
             self._layout.allocate(table, rows)
-            done = self._entry(table.words.ctypes.data)
+            with jit.LOCK:
+                done = self._entry(table.words.ctypes.data)
             if not self._layout.adjust(table, done):
                 rows, skipped = 1, [0]
             elif done:

@@ -62,8 +62,9 @@ def native(fn: Callable[..., int]) -> Callable[..., int]:
             else:
                 words += struct.unpack("q", struct.pack("d", given)) if of is t.FLOAT else [given]
         table = np.array(words, np.int64)
-        if entry(table.ctypes.data):
-            raise Declined
+        with jit.LOCK:
+            if entry(table.ctypes.data):
+                raise Declined
         return int(table[0])
 
     return call

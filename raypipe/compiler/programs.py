@@ -100,7 +100,7 @@ class Values:
 
     def results(self, table: Table, columns: Columns, accepted: Mask) -> dict[str, Column]:
         return {
-            n: writer.array(table, len(accepted), accepted) for n, writer in self._writers.items()
+            n: writer.column(table, len(accepted), accepted) for n, writer in self._writers.items()
         }
 
     def agrees(self, results: Columns, columns: Columns, read: Collection[str], index: int) -> bool:
@@ -115,6 +115,7 @@ class _RowWriter:
     def __init__(self, layout: Layout, room: Room | None) -> None:
         self._fields = Fields(lambda: Writer(layout, room, frozenset()))
         self._sources: list[dict[str, str | None]] = []  # for each place that gives a row
+        self._may_lack = False
 
     def write(self, cx: Lowering, index: str, row: Value, loaded: dict[str, Value]) -> None:
         fields = _fields_of_row(cx, row)
@@ -132,8 +133,12 @@ class _RowWriter:
             if sources[name] is None:
                 self._fields.write_field(cx, index, name, value)
         self._sources.append(sources)
+        self._may_lack |= any(t.ABSENT in t.members(value.type) for value in fields.values())
+        self._may_lack |= sources.keys() != self._sources[0].keys()
 
     def finish(self, cx: Lowering) -> None:
+        if self._may_lack and cx.calls_python:
+            cx.learn("a result lacks keys")
         for name in self._fields.names:
             if len({sources.get(name) for sources in self._sources}) > 1:
                 cx.learn("is written", name)
@@ -143,7 +148,7 @@ class _RowWriter:
         return {
             name: handed_on(sources[name])
             if sources.get(name) is not None
-            else writers[name].array(table, count, matters)
+            else writers[name].column(table, count, matters)
             for name in self._fields.names
             if sources.get(name) is not None or name in writers
         }

@@ -41,6 +41,7 @@ class Absent:
 NONE, ABSENT = Scalar(NoneType, ()), Scalar(Absent, ())
 BOOL, INT, FLOAT = Scalar(bool, ("i1",)), Scalar(int, ("i64",)), Scalar(float, ("double",))
 TEXT = Scalar(str, ("ptr", "i64", "i1"))  # its bytes, their number, and whether they are ASCII
+OBJECT = Scalar(object, ("ptr",))  # one of Python's own, of any class, but not None
 SCALARS: dict[Any, Type] = {t.python: t for t in (NONE, BOOL, INT, FLOAT, TEXT)}
 
 
@@ -272,7 +273,7 @@ def general(of: Type) -> Type:
 def python_type(of: Type) -> type | None:
     match of:
         case Scalar():
-            return of.python
+            return None if of is OBJECT else of.python
         case Fixed():
             return type(of.value)
         case TupleOf():

@@ -67,7 +67,7 @@ def finalized(
     context.count_compiled(wanted, len(indexes), len(indexes) * bool(accepted.all()))
     if not accepted.all():
         return None
-    if not (others or first.null_count) and is_record(first.type):
+    if not (others or isinstance(first, list) or first.null_count) and is_record(first.type):
         fields = fields_of(first)
         if not any(lacking(field) is not None for field in fields.values()):
             return {name: loose.settled(field) for name, field in fields.items()}

@@ -28,6 +28,7 @@ class Table:
 
     def __init__(self, slots: Slots) -> None:
         self.words = np.zeros(slots.count, np.int64)
+        self.objects: dict[int, dict[int, Any]] = {}
         self.arrays: dict[int, NDArray[Any]] = {}
 
     def point(self, slot: int, array: NDArray[Any]) -> None:

@@ -12,15 +12,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raypipe.compiler import buffers
+from raypipe.compiler import buffers, purity
 from raypipe.compiler import types as t
 from raypipe.compiler.columns.from_python import is_plain_key
 from raypipe.compiler.columns.slots import Slots, Table, read
-from raypipe.compiler.lowering import calls, intrinsics, records
+from raypipe.compiler.lowering import calls, intrinsics, objects, records
 from raypipe.compiler.lowering.context import Lowering
 from raypipe.compiler.runtime import dates, tables
 from raypipe.compiler.types import Value
 from raypipe.data import loose
+from raypipe.data.columns import Column
 
 Mask = NDArray[np.bool_] | None  # which values matter, if not all
 
@@ -42,6 +43,7 @@ class Layout:
 
     def __init__(self, slots: Slots) -> None:
         self.slots, self.rooms = slots, list[Room]()
+        self._object_slots: list[int] = []
         self._buffers: list[tuple[int, Any, Room | None, bool]] = []
 
     def buffer(self, dtype: Any, room: "Room | None", is_zeroed: bool = True) -> int:
@@ -49,7 +51,14 @@ class Layout:
         self._buffers.append((slot := self.slots.new(), dtype, room, is_zeroed))
         return slot
 
+    def object_slot(self) -> int:
+        """It points to a dict of Python's, in which the kernel puts objects by their index."""
+        self._object_slots.append(self.slots.new())
+        return self._object_slots[-1]
+
     def allocate(self, table: Table, rows: int) -> None:
+        for slot in self._object_slots:
+            table.words[slot] = id(table.objects.setdefault(slot, {}))
         for room in self.rooms:
             table.words[room.capacity] = min(int(room.per_row * rows * 1.2) + room.spare, room.most)
         for slot, dtype, owner, is_zeroed in self._buffers:
@@ -221,6 +230,7 @@ class Writer:
     def __init__(self, layout: Layout, room: Room | None, within: frozenset[Hashable]) -> None:
         self._layout, self._room, self._within = layout, room, within
         self._tags = layout.buffer(np.uint8, room)
+        self._objects: int | None = None
         self._members: dict[Hashable, tuple[int, Member]] = {}
 
     def write(self, cx: Lowering, index: str, value: Value) -> None:
@@ -231,12 +241,42 @@ class Writer:
     def _write(self, cx: Lowering, index: str, value: Value) -> None:
         if value.type is t.ABSENT:
             return
+        if value.type is t.OBJECT or purity.is_library_value(t.known(value)):
+            self._write_object(cx, index, value)
+            return
         code = _NONE
         if value.type is not t.NONE:
             value = cx.general(cx.held(value))
             code, member = self._member(cx, value.type)
             member.write(cx, index, value)
         cx.store("i8", code, read(cx, self._tags, "ptr"), index)
+
+    def _write_object(self, cx: Lowering, index: str, value: Value) -> None:
+        """A column that every row has may be a list. Elsewhere an object must be plain."""
+        if self._within or cx.knows("a result lacks keys"):
+            self.write(
+                cx, index, objects.plain(cx, value) if value.type is t.OBJECT else cx.decline()
+            )
+            return
+        if self._objects is None:
+            self._objects = self._layout.object_slot()
+        given = (
+            read(cx, self._objects, "ptr"),
+            objects.boxed(cx, Value(t.INT, (index,))),
+            objects.boxed(cx, value),
+        )
+        cx.outside("i32", "PyDict_SetItem", *(f"ptr {one}" for one in given))
+        cx.store("i8", _NONE, read(cx, self._tags, "ptr"), index)
+
+    def column(self, table: Table, count: int, matters: Mask) -> Column:
+        array = self.array(table, count, matters)
+        if self._objects is None or not (found := table.objects[self._objects]):
+            return array
+        values = loose.to_python(array)
+        for index, value in found.items():
+            if index < count:
+                values[index] = value
+        return [None if value is loose.ABSENT else value for value in values]
 
     def _member(self, cx: Lowering, of: t.Type) -> tuple[int, Member]:
         layout, room, cls = self._layout, self._room, getattr(of, "cls", None)

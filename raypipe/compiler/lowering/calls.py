@@ -1,11 +1,9 @@
 """Calls: inlining Python functions, and choosing the runtime's implementation of built-in ones."""
 
 import ast
-import datetime
 import functools
 import inspect
 import math
-import re
 import sys
 import warnings
 from collections.abc import Callable, Hashable, Sequence
@@ -13,17 +11,14 @@ from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
-from raypipe.compiler import annotations, sources
+from raypipe.compiler import annotations, purity, sources
 from raypipe.compiler import types as t
-from raypipe.compiler.lowering import expressions, intrinsics, names, separate, statements
+from raypipe.compiler.lowering import expressions, intrinsics, names, objects, separate, statements
 from raypipe.compiler.lowering.context import Closure, Frame, Generator, Keywords, Lowering, Method
 from raypipe.compiler.runtime import declaring, primitives
 from raypipe.compiler.types import Value
 from raypipe.functions.recompile import Definition
 
-_IMMUTABLE = {*t.SCALARS, bytes, re.Pattern, re.RegexFlag, datetime.timezone, type}
-_IMMUTABLE |= {datetime.date, datetime.datetime, datetime.time, datetime.timedelta, range}
-_ALSO_FOLDED = (re.compile, re.escape, frozenset, datetime.timezone)
 _READING_METHODS = ("__getitem__", "get", "__contains__", "__len__")
 _MOST_FOLDED_SIZE = 10_000
 _MOST_CALL_DEPTH = 64
@@ -40,8 +35,8 @@ def is_internal(value: Any) -> bool:
 
 
 def described(of: t.Type) -> str:
-    if isinstance(of, t.Opaque):
-        return of.what
+    if isinstance(of, t.Opaque) or of is t.OBJECT:
+        return getattr(of, "what", "a library's object")
     return f"a {getattr(t.python_type(of), '__name__', 'value')}"
 
 
@@ -50,7 +45,12 @@ def runtime(cx: Lowering, fn: Callable[..., Any], *arguments: Value) -> Value:
 
 
 def call(cx: Lowering, callee: Value, arguments: Sequence[Value], keywords: Keywords) -> Value:
-    return cx.split(callee, lambda one: _call(cx, t.known(one), list(arguments), keywords))
+    def of_one_type(one: Value) -> Value:
+        if one.type is t.OBJECT:
+            return objects.call(cx, one, arguments, keywords)
+        return _call(cx, t.known(one), list(arguments), keywords)
+
+    return cx.split(callee, of_one_type)
 
 
 def _call(cx: Lowering, fn: Any, arguments: list[Value], keywords: Keywords) -> Value:
@@ -68,7 +68,7 @@ def _call(cx: Lowering, fn: Any, arguments: list[Value], keywords: Keywords) -> 
         given = {name: _captured(cx, name, value) for name, value in fn.keywords.items()}
         first = [_captured(cx, "", value) for value in fn.args]
         return _call(cx, fn.func, first + arguments, given | keywords)
-    if type(fn) is MethodType:
+    if type(fn) is MethodType and not purity.is_pure(fn):
         return _call(cx, fn.__func__, [t.constant(fn.__self__), *arguments], keywords)
     owner = getattr(fn, "__self__", None) if type(fn) in _BUILT_IN_METHODS else None
     if not (owner is None or isinstance(owner, ModuleType | type)):
@@ -89,17 +89,19 @@ def _call_plain(cx: Lowering, fn: Any, arguments: list[Value], keywords: Keyword
     name = getattr(fn, "__qualname__", type(fn).__name__)
     if type(fn).__hash__ is None:
         cx.decline(f"a call of {name}")
+    if fn in (len, isinstance) and arguments and objects.has_object(cx.narrow(arguments[0])):
+        return cx.split(arguments[0], lambda one: _on_any(cx, fn, [one, *arguments[1:]], keywords))
     if fn in intrinsics.INTRINSICS:
         return intrinsics.lower(cx, fn, arguments, keywords)
     if fn in declaring.AT_COMPILE_TIME:
         return cx.split_all(arguments, lambda *given: _while_compiling(cx, fn, given, keywords))
-    if fn in declaring.IMPLEMENTATIONS or fn in _ALSO_FOLDED:
+    if fn in declaring.IMPLEMENTATIONS or purity.is_pure(fn):
         return implemented(cx, fn, arguments, keywords, f"{name}()")
     if isinstance(fn, type) and issubclass(fn, tuple) and declaring.is_runtime(fn):
         fields, defaults = getattr(fn, "_fields", ()), getattr(fn, "_field_defaults", {})
         given = {n: t.constant(v) for n, v in defaults.items()} | dict(zip(fields, arguments))
         return t.tuple_of([(given | keywords)[field] for field in fields], fn)
-    if type(fn) is functools._lru_cache_wrapper:  # it changes nothing for a pure function
+    if type(fn) is functools._lru_cache_wrapper:
         cx.decline(f"{name}(), whose cache may take 1 for 1.0")
     if not isinstance(fn, FunctionType) or _is_standard(fn):
         cx.decline(f"a call of {name}()")
@@ -110,6 +112,14 @@ def _call_plain(cx: Lowering, fn: Any, arguments: list[Value], keywords: Keyword
     if fn in declaring.SEPARATE:
         return separate.call(cx, fn, values)
     return _inline(cx, node, fn, None, values)
+
+
+def _on_any(cx: Lowering, fn: Any, arguments: list[Value], keywords: Keywords) -> Value:
+    if arguments[0].type is not t.OBJECT:
+        return _call_plain(cx, fn, arguments, keywords)
+    if fn is isinstance and cx.frame.is_runtime:  # it would go on to take it for a native value
+        cx.decline("this use of a library's object")
+    return objects.call(cx, fn, arguments, keywords)
 
 
 def _is_standard(fn: FunctionType) -> bool:
@@ -228,6 +238,8 @@ def method(
 ) -> Value:
     def of_one_type(one: Value) -> Value:
         cls = t.python_type(one.type)
+        if one.type is t.OBJECT:
+            return objects.special(cx, one, name, arguments)
         if cx.frame and cx.frame.is_runtime and isinstance(t.general(one.type), t.ArrayOf):
             return intrinsics.on_array(cx, cx.general(one), name, arguments)
         if cls in (type(None), int, float, bool) and not hasattr(cls, name):
@@ -272,12 +284,6 @@ def _picked(cx: Lowering, items: Value, name: str, arguments: Sequence[Value]) -
     return None
 
 
-def _is_immutable(value: Any) -> bool:
-    if type(value) in (tuple, frozenset):
-        return all(map(_is_immutable, value))
-    return type(value) in _IMMUTABLE
-
-
 def _may_take_long(fn: Any, given: list[Any]) -> bool:
     """The call may be on a path that no row takes."""
     numbers = [abs(one) for one in given if type(one) is int]
@@ -291,7 +297,9 @@ def _may_take_long(fn: Any, given: list[Any]) -> bool:
 def _folded(fn: Any, arguments: Sequence[Value], keywords: Keywords, reads: bool) -> Value | None:
     """Python's own result for constants. One that `reads` may take and give a container."""
     given, named = list(map(t.known, arguments)), {n: t.known(v) for n, v in keywords.items()}
-    if given[:1] == [t.UNKNOWN] or not all(map(_is_immutable, [*given[reads:], *named.values()])):
+    if given[:1] == [t.UNKNOWN] or not all(
+        map(purity.is_immutable, [*given[reads:], *named.values()])
+    ):
         return None
     if _may_take_long(fn, [*given[reads:], *named.values()]):
         return None
@@ -300,7 +308,7 @@ def _folded(fn: Any, arguments: Sequence[Value], keywords: Keywords, reads: bool
             result = fn(*given, **named)
     except Exception:
         return None
-    is_usable = result is not NotImplemented and (reads or _is_immutable(result))
+    is_usable = result is not NotImplemented and (reads or purity.is_immutable(result))
     return t.constant(result) if is_usable else None
 
 
@@ -317,6 +325,11 @@ def implemented(
         return folded
     arguments = list(map(cx.narrow, arguments))
     keywords = {key: cx.narrow(value) for key, value in keywords.items()}
+    everything = [*arguments, *keywords.values()]
+    has_object = objects.has_object(*everything)
+    is_pure = callable(original) and purity.is_pure(original, has_object)
+    if is_pure and has_object and all(objects.can_be_given(cx, one) for one in everything):
+        return objects.call(cx, original, arguments, keywords)
     for fn in declaring.IMPLEMENTATIONS.get(original, ()):
         assert isinstance(fn, FunctionType)
         node = sources.definition_of(fn, {})
@@ -325,14 +338,19 @@ def implemented(
         if (values := _bound(node.args, defaults, arguments, keywords)) is None:
             continue
         wanted = annotations.parameters_of(fn)
-        for value in (values[n] for n in wanted if isinstance(values[n].type, t.OneOf)):
+        for n in (
+            n
+            for n in wanted
+            if isinstance(values[n].type, t.OneOf) or _is_misfit(values[n], wanted[n])
+        ):
+            value = values[n]
 
             def again(one: Value, whole: Value = value) -> Value:
                 given = [one if v is whole else v for v in arguments]
                 named = {key: one if v is whole else v for key, v in keywords.items()}
                 return implemented(cx, original, given, named, name, otherwise)
 
-            return cx.split(value, again)
+            return cx.split(objects.plain(cx, value) if value.type is t.OBJECT else value, again)
         if all(annotations.fits(values[n].type, annotation) for n, annotation in wanted.items()):
             for n, annotation in wanted.items():
                 if annotations.needs_held(values[n].type, annotation):
@@ -342,11 +360,18 @@ def implemented(
             return _inline(cx, node, fn, None, values)
     if otherwise:
         return otherwise()
-    given = [*arguments, *keywords.values()]
-    if original in declaring.IMPLEMENTATIONS and any(one.type is t.NONE for one in given):
-        cx.decline()  # most likely a null, for which Python raises
-    kinds = ", ".join(described(one.type) for one in given)
+    is_null = original in declaring.IMPLEMENTATIONS and any(v.type is t.NONE for v in everything)
+    if is_pure and (cx.handlers or not is_null):
+        return objects.call(cx, original, arguments, keywords)
+    if is_null:
+        cx.decline()  # Python most likely raises
+    kinds = ", ".join(described(one.type) for one in everything)
     cx.decline(f"{name} on {kinds}" if original in declaring.IMPLEMENTATIONS else name)
+
+
+def _is_misfit(value: Value, annotation: Any) -> bool:
+    """Whether it is one of Python's objects, where the runtime wants text or a number."""
+    return value.type is t.OBJECT and not annotations.fits(t.OBJECT, annotation)
 
 
 def _own_constant(value: Any) -> Value:

@@ -80,6 +80,7 @@ class Lowering(Memory):
         self.frame: Frame = None  # type: ignore[assignment]
         self.handlers: tuple[Handler, ...] = ()  # the innermost first
         self.escapes: dict[type, Label] | None = None  # in a separate function, what it raises
+        self.calls_python = False
         self.place_now: Hashable = None  # the node under way, with its frame
         self.load_column: Callable[[str], Value] = lambda name: self.decline()
         self.input_parts: set[Hashable] = set()  # handles and list sites inside the row's columns

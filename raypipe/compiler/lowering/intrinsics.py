@@ -10,7 +10,7 @@ import numpy as np
 
 from raypipe.compiler import annotations
 from raypipe.compiler import types as t
-from raypipe.compiler.lowering import calls, chunks, numbers, operators, records
+from raypipe.compiler.lowering import calls, chunks, numbers, objects, operators, records
 from raypipe.compiler.lowering.context import Generator, Keywords, Lowering
 from raypipe.compiler.lowering.numbers import integer
 from raypipe.compiler.runtime import primitives, tables
@@ -46,6 +46,11 @@ def lower(cx: Lowering, original: Any, arguments: Sequence[Value], keywords: Key
         given, letter = arguments[len(done)], takes[len(done)]
         if letter == "G":
             return from_place([*done, given])
+        given = (
+            objects.plain(cx, given)
+            if letter == "R" and original is not primitives.following
+            else given
+        )
         return cx.split(given, lambda one: from_place([*done, _taken(cx, one, letter)]))
 
     return from_place([])
@@ -83,6 +88,8 @@ _intrinsic(primitives.unsupported, "G")(lambda cx, what: cx.decline(str(t.known(
 _intrinsic(primitives.spend, "R")(lambda cx, steps: cx.spend(_int(cx, steps)))
 _intrinsic(primitives.is_constant, "G")(lambda cx, v: t.constant(t.known(v) is not t.UNKNOWN))
 _intrinsic(primitives.is_in_a_loop, "")(lambda cx: t.constant(cx.loops_begun > 0))
+_intrinsic(primitives.plain, "G")(objects.plain)
+_intrinsic(primitives.following, "R")(objects.following)
 _intrinsic(typing.cast, "GG")(lambda cx, kind, value: value)
 
 

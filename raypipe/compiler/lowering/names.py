@@ -7,8 +7,9 @@ from collections.abc import Callable
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
+from raypipe.compiler import purity
 from raypipe.compiler import types as t
-from raypipe.compiler.lowering import calls
+from raypipe.compiler.lowering import calls, objects
 from raypipe.compiler.lowering.context import Lowering, Method
 from raypipe.compiler.runtime import primitives
 from raypipe.compiler.runtime.declaring import is_runtime
@@ -58,6 +59,10 @@ def attribute(cx: Lowering, holder: Value, name: str) -> Value:
 
 def _attribute(cx: Lowering, holder: Value, name: str) -> Value:
     of = holder.type
+    if of is t.OBJECT or (
+        isinstance(of, t.Fixed) and purity.is_library_value(of.value) and not of.stand_in
+    ):
+        return objects.attribute(cx, holder, name)
     if isinstance(of, t.Fixed) and of.stand_in:
         holder = Value(of.stand_in)
     if isinstance(holder.type, t.TupleOf) and cx.frame.is_runtime:

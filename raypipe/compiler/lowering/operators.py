@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from types import NoneType, UnionType
 from typing import Any
 
+from raypipe.compiler import purity
 from raypipe.compiler import types as t
-from raypipe.compiler.lowering import calls, numbers
+from raypipe.compiler.lowering import calls, numbers, objects
 from raypipe.compiler.lowering.context import Generator, Lowering
 from raypipe.compiler.runtime import sequences
 from raypipe.compiler.runtime.declaring import IMPLEMENTATIONS, STAND_INS
@@ -46,6 +47,8 @@ def truth(cx: Lowering, value: Value) -> Value:
 
 def _truth(cx: Lowering, value: Value) -> Value:
     of, cls, given = value.type, t.python_type(value.type), t.known(value)
+    if _is_for_python(value):
+        return objects.call(cx, bool, [value])
     if cls is None or calls.is_internal(given):
         cx.decline(f"the truth of {calls.described(of)}")
     if given is not t.UNKNOWN and cls.__module__ in ("builtins", "datetime", "re"):
@@ -88,6 +91,9 @@ def binary(
             return concatenated(cx, [a, b])
         if name == "add" and isinstance(a.type, t.TupleOf) and a.type.cls is tuple:
             return calls.method(cx, a, "__add__", [b])
+        if in_place and a.type is t.OBJECT:
+            can_change = objects.call(cx, isinstance, [a, t.constant((list, dict, set, bytearray))])
+            cx.either(can_change, cx.decline, lambda: None)
         if in_place and hasattr(t.python_type(a.type), f"__i{name}__"):
             return calls.method(cx, a, f"__i{name}__", [b])
         return _by_methods(cx, name, a, b, f"r{name}")
@@ -117,6 +123,8 @@ def _folded(cx: Lowering, name: str, a: Value, b: Value) -> Value | None:
 
 def _by_methods(cx: Lowering, name: str, a: Value, b: Value, reflected: str) -> Value:
     left, right = t.python_type(a.type), t.python_type(b.type)
+    if _is_for_python(a) or _is_for_python(b):
+        return objects.call(cx, getattr(operator, f"__{name}__"), [a, b])
 
     def neither() -> Value:
         if left in _SAMPLES and right in _SAMPLES and not (name == "mod" and left is str):
@@ -136,6 +144,10 @@ def _by_methods(cx: Lowering, name: str, a: Value, b: Value, reflected: str) -> 
     return attempt(
         name, a, b, lambda: attempt(reflected, b, a, neither) if _is_plain(a) else neither()
     )
+
+
+def _is_for_python(value: Value) -> bool:
+    return value.type is t.OBJECT or purity.is_library_value(t.known(value))
 
 
 def _is_plain(value: Value) -> bool:
@@ -161,6 +173,7 @@ def concatenated(cx: Lowering, texts: Sequence[Value]) -> Value:
 
 
 def _as_text(cx: Lowering, value: Value) -> Value:
+    value = objects.plain(cx, value, [t.TEXT])
     return cx.general(value) if t.general(value.type) is t.TEXT else cx.decline()
 
 

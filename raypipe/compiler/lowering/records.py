@@ -2,7 +2,7 @@
 
 from raypipe.compiler import types as t
 from raypipe.compiler.flow import Label, among
-from raypipe.compiler.lowering import calls, operators
+from raypipe.compiler.lowering import calls, objects, operators
 from raypipe.compiler.lowering.context import Keywords, Lowering
 from raypipe.compiler.runtime import tables
 from raypipe.compiler.types import Value
@@ -78,7 +78,7 @@ def field(cx: Lowering, record: Value, key: Value) -> Value:
         cx.run(None, lambda: t.NOT_SET, end)
         return cx.place(end)
 
-    return cx.split(key, by_key)
+    return cx.split(objects.plain(cx, key), by_key)
 
 
 def set_field(cx: Lowering, record: Value, key: Value, value: Value) -> None:

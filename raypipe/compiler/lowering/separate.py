@@ -15,7 +15,7 @@ from raypipe.compiler import annotations, ir, jit
 from raypipe.compiler import types as t
 from raypipe.compiler.captured import Constants
 from raypipe.compiler.flow import Label
-from raypipe.compiler.lowering import calls, context
+from raypipe.compiler.lowering import calls, context, objects
 from raypipe.compiler.lowering.context import Keywords, Lowering
 from raypipe.compiler.runtime.declaring import GENERATED_MODULE
 from raypipe.compiler.types import Value
@@ -57,6 +57,8 @@ def conformed(cx: Lowering, value: Value, to: t.Type) -> Value:
     """The value as this declared type. The row is declined where it is something else."""
 
     def of_one_type(one: Value) -> Value:
+        if one.type is t.OBJECT:
+            return conformed(cx, objects.plain(cx, one), to)
         one = cx.held(one) if type(t.known(one)) in (list, dict) else one
         member = next((m for m in t.members(to) if m.kind == one.type.kind), None)
         if member is None:
@@ -74,6 +76,8 @@ def conformed(cx: Lowering, value: Value, to: t.Type) -> Value:
 def _check_items(cx: Lowering, items: Value, to: t.ListOf) -> None:
     assert isinstance(items.type, t.ListOf)
     allowed, given = cx.item_type(to), cx.item_type(items.type)
+    if t.OBJECT in t.members(given):
+        cx.decline("a list of a library's objects")
     if t.join(allowed, given) != allowed:
 
         def check(index: str) -> None:

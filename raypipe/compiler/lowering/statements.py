@@ -47,6 +47,8 @@ def assign(cx: Lowering, target: ast.expr, value: Value) -> None:
 def unpacked(cx: Lowering, value: Value, count: int, star: int | None) -> Value:
     if isinstance(value.type, t.TupleOf) and star is None and _is_seen_as_tuple(cx, value.type):
         return value if len(value.type.items) == count else cx.fail(ValueError)
+    if value.type is t.OBJECT:
+        value = calls.method(cx, value, "__iter__", [])
     items = calls.runtime(cx, sequences.to_unpack, value, *map(t.constant, (count, star)))
     places = range(count) if star is None else [*range(star), *range(star - count + 1, 0)]
     taken = [calls.method(cx, items, "__getitem__", [t.constant(place)]) for place in places]

@@ -16,6 +16,7 @@ from raypipe.compiler.runtime.primitives import (
     is_generator,
     is_view,
     item_at,
+    plain,
     set_item_at,
     spend,
     unrolled,
@@ -48,7 +49,8 @@ def _all(items: Any, /) -> bool:
 def _sum(items: Any, /, start: int | float = 0) -> Any:
     total: Any = start
     lost, has_floats = 0.0, isinstance(start, float)
-    for item in items:
+    for given in items:
+        item = plain(given)
         if item is None or isinstance(item, str):
             raise TypeError
         if not isinstance(item, int | float):

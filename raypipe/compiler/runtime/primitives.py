@@ -77,6 +77,16 @@ def is_in_a_loop() -> bool:
     return False
 
 
+def plain(value: Any) -> Any:
+    """The value, where an object that Python gave is the text or number that it holds."""
+    return value
+
+
+def following(items: Any) -> Any:
+    """The next item of one of Python's iterators, or ABSENT."""
+    return next(items, ABSENT)
+
+
 def unrolled(items: Iterable[T]) -> Iterable[T]:
     """A `for` over this is written out for each item, so constants stay constant."""
     return items

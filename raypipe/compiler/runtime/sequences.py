@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 
 from raypipe.compiler.runtime.declaring import implements, stands_for
 from raypipe.compiler.runtime.primitives import (
+    ABSENT,
     as_list,
     checked_add,
     checked_multiply,
     decline,
+    following,
     is_constant,
     item_at,
+    plain,
     set_item_at,
     shorten,
     spend,
@@ -75,6 +78,7 @@ def place_in(index: Any, length: int) -> int:
 
 def same_item(a: Any, b: Any) -> Any:
     """Python's containers take an object to equal itself, which here cannot be told of NaN."""
+    a = plain(a)
     if isinstance(a, float) and a != a:
         decline()
     return a == b
@@ -82,6 +86,11 @@ def same_item(a: Any, b: Any) -> Any:
 
 def contains(items: Any, wanted: Any) -> bool:
     return any(same_item(item, wanted) for item in items)
+
+
+def each_of_object(items: Any) -> Iterator[Any]:
+    while (item := following(items)) is not ABSENT:
+        yield item
 
 
 def to_unpack(items: Any, count: int, star: int | None) -> list[Any]:

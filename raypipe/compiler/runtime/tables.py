@@ -22,6 +22,7 @@ from raypipe.compiler.runtime.primitives import (
     item_at,
     multiply_high,
     new_array,
+    plain,
     same,
     set_item_at,
     store_word,
@@ -139,6 +140,7 @@ def _appended(code: Bytes, part: Bytes) -> Bytes:
 
 
 def code_of(key: Any) -> Bytes:
+    key = plain(key)
     if isinstance(key, str):
         return utf8(key)
     if isinstance(key, int):
