@@ -73,6 +73,7 @@ class Flow(ir.Function):
         self.loops_begun = 0
         self.innermost_loop = 0  # it runs many times on what was made before so many had begun
         self.expected_to_change: tuple[Hashable, ...] = ()
+        self._refusals = 0
         self._visits: Counter[Hashable] = Counter()
 
     def site(self, place: Hashable) -> int:
@@ -170,7 +171,22 @@ class Flow(ir.Function):
     def decline(self, what: str | None = None) -> NoReturn:
         """`what` names the code that does not compile, if that is the cause."""
         self.do(f"br label %{self._decline_block(what)}")
+        self._refusals += what is not None
         raise PathEnded
+
+    def unless_refused(self, first: Callable[[], Value], second: Callable[[], Value]) -> Value:
+        """The second way is taken if the first has no path that compiles."""
+        start, refusals, trial = self.here(), self._refusals, self.new_block()
+        self.resume(Path(trial, dict(start.variables), start.narrowed))
+        start.block.lines.append(f"br label %{trial.name}")
+        try:
+            return first()
+        except PathEnded:
+            if refusals == self._refusals:
+                raise
+        start.block.lines.pop()
+        self.resume(start)
+        return second()
 
     def require(self, condition: str, otherwise: str | None = None) -> None:
         following, failed = self.new_block(), otherwise or self._decline_block(None)

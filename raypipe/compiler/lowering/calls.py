@@ -102,7 +102,7 @@ def _call_plain(cx: Lowering, fn: Any, arguments: list[Value], keywords: Keyword
         given = {n: t.constant(v) for n, v in defaults.items()} | dict(zip(fields, arguments))
         return t.tuple_of([(given | keywords)[field] for field in fields], fn)
     if type(fn) is functools._lru_cache_wrapper:
-        cx.decline(f"{name}(), whose cache may take 1 for 1.0")
+        return cx.split_all(arguments, functools.partial(_uncached, cx, fn, keywords))
     if not isinstance(fn, FunctionType) or _is_standard(fn):
         cx.decline(f"a call of {name}()")
     node = sources.definition_of(fn, cx.constants.sources)
@@ -112,6 +112,19 @@ def _call_plain(cx: Lowering, fn: Any, arguments: list[Value], keywords: Keyword
     if fn in declaring.SEPARATE:
         return separate.call(cx, fn, values)
     return _inline(cx, node, fn, None, values)
+
+
+def _uncached(cx: Lowering, fn: Any, keywords: Keywords, *arguments: Value) -> Value:
+    """A cache shows where it takes 1 for 1.0, and where it gives one list to several callers."""
+    if not keywords and all(t.general(one.type) in (t.TEXT, t.NONE) for one in arguments):
+        result = _call(cx, fn.__wrapped__, list(arguments), {})
+        if all(
+            t.python_type(of) in (*t.SCALARS, tuple)
+            for of in t.inside(result.type)
+            if not isinstance(of, t.OneOf)
+        ):
+            return result
+    cx.decline(f"{fn.__name__}(), which has a cache")
 
 
 def _on_any(cx: Lowering, fn: Any, arguments: list[Value], keywords: Keywords) -> Value:
@@ -357,7 +370,12 @@ def implemented(
                     values[n] = cx.held(values[n])
             if fn in declaring.SEPARATE:
                 return separate.call(cx, fn, values)
-            return _inline(cx, node, fn, None, values)
+            natively = functools.partial(_inline, cx, node, fn, None, values)
+            if is_pure and all(objects.can_be_given(cx, one) for one in everything):
+                return cx.unless_refused(
+                    natively, lambda: objects.call(cx, original, arguments, keywords)
+                )
+            return natively()
     if otherwise:
         return otherwise()
     is_null = original in declaring.IMPLEMENTATIONS and any(v.type is t.NONE for v in everything)

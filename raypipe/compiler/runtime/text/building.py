@@ -16,6 +16,7 @@ from raypipe.compiler.runtime.primitives import (
     known_ascii,
     new_array,
     part,
+    plain,
     store_word,
     text_of,
     utf8,
@@ -89,7 +90,8 @@ def join(sep: str, pieces: Iterable[Any], /) -> str:
     out: Bytes = new_array(np.uint8, _FIRST_ROOM)
     size = 0
     is_ascii = known_ascii(sep)
-    for piece in pieces:
+    for given in pieces:
+        piece = plain(given)
         if not isinstance(piece, str):
             decline()
         out, size = appended(out, size, utf8(piece))
