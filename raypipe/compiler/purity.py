@@ -7,7 +7,7 @@ a call can start again in the interpreter.
 import builtins
 import datetime
 import re
-from types import ModuleType
+from types import ModuleType, UnionType
 from typing import Any
 
 _MODULES = {
@@ -72,7 +72,7 @@ def is_immutable(value: Any) -> bool:
     cls = type(value)
     if cls in (tuple, frozenset):
         return all(map(is_immutable, value))
-    return cls in _IMMUTABLE or is_library_value(value)
+    return cls in _IMMUTABLE or cls is UnionType or is_library_value(value)
 
 
 def is_library_value(value: Any) -> bool:

@@ -130,9 +130,10 @@ def _uncached(cx: Lowering, fn: Any, keywords: Keywords, *arguments: Value) -> V
 def _on_any(cx: Lowering, fn: Any, arguments: list[Value], keywords: Keywords) -> Value:
     if arguments[0].type is not t.OBJECT:
         return _call_plain(cx, fn, arguments, keywords)
+    found = objects.call(cx, fn, arguments, keywords)
     if fn is isinstance and cx.frame.is_runtime:  # it would go on to take it for a native value
-        cx.decline("this use of a library's object")
-    return objects.call(cx, fn, arguments, keywords)
+        return cx.either(found, lambda: cx.decline(objects.MISUSE), lambda: t.constant(False))
+    return found
 
 
 def _is_standard(fn: FunctionType) -> bool:

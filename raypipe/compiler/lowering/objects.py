@@ -19,6 +19,7 @@ from raypipe.compiler.runtime import dates, sequences
 from raypipe.compiler.types import OBJECT, Value
 
 ALIVE: list[Any] = []
+MISUSE = "this use of a library's object"
 INTERRUPTED = "full"  # the kernel's last block. Python then raises the error that is set
 
 _STEPS_A_CALL = 40
@@ -205,7 +206,7 @@ def plain(
             cx.fork(Value(t.BOOL, (is_it,)), yes, no)
             cx.run(yes, functools.partial(_unboxed, cx, one.register, kind), end)
             cx.place(no)
-        cx.run(None, lambda: cx.decline("this use of a library's object"), end)
+        cx.run(None, lambda: cx.decline(MISUSE), end)
         return cx.place(end)
 
     return cx.split(value, unboxed) if has_object(value) else value
