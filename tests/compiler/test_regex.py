@@ -2,6 +2,7 @@
 
 import random
 import re
+from datetime import date
 
 import pytest
 
@@ -81,6 +82,11 @@ def test_everyday_patterns_stay_compiled(fn):
 
 def test_a_row_with_no_match_is_left_to_python():
     assert agrees(lambda row: {"host": HOST.match(row["text"]).group(1)}, ROWS) == 1 / len(ROWS)
+
+
+def test_a_replacement_of_the_wrong_type_is_left_to_python_though_nothing_matches():
+    rows = [{"new": new} for new in ("a", None, 1, date(2020, 1, 1))]
+    assert agrees(lambda row: {"text": HOST.sub(row["new"], "b")}, rows) == 0.25
 
 
 @pytest.mark.parametrize(

@@ -167,6 +167,14 @@ def _fields_of(cx: Lowering, value: Value) -> Value:
     return t.tuple_of(value.items()) if isinstance(value.type, t.TupleOf) else cx.decline()
 
 
+@_intrinsic(callable, "O")
+def _callable(cx: Lowering, value: Value) -> Value:
+    given, cls = t.known(value), t.python_type(value.type)
+    if calls.is_internal(given):
+        return t.constant(not isinstance(given, Generator))
+    return t.constant(callable(given)) if cls else cx.decline()
+
+
 @_intrinsic(type, "O")
 def _type(cx: Lowering, value: Value) -> Value:
     cls = t.python_type(value.type)

@@ -133,7 +133,7 @@ def _replaced(pattern: Pattern, repl: Any, string: str, marks: Ints, slots: int)
         template = p.new_array(np.int64, 1)
         template[0] = len(p.utf8(repl))
         return _filled(string, marks, slots, repl, template)
-    if repl is None or isinstance(repl, int | float | list | tuple | dict | bytes):
+    if not callable(repl):
         p.decline()
     pieces, passed = [], 0
     for match in _matches(pattern, string, marks, slots):
