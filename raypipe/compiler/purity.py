@@ -72,7 +72,7 @@ def is_immutable(value: Any) -> bool:
     cls = type(value)
     if cls in (tuple, frozenset):
         return all(map(is_immutable, value))
-    return cls in _IMMUTABLE or cls is UnionType or is_library_value(value)
+    return cls in _IMMUTABLE or isinstance(value, type | UnionType) or is_library_value(value)
 
 
 def is_library_value(value: Any) -> bool:
