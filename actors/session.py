@@ -2,7 +2,6 @@
 
 import contextlib
 import platform
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from time import perf_counter
 from typing import Any, cast
@@ -41,7 +40,7 @@ class Session:
             self._surroundings, self._streams = Surroundings(job), Streams(job.packages)
         self._job: Job = self._surroundings.open() if self._surroundings else cast(Job, job)
         self._functions = Functions(self._job.optimize, self._job.sources)
-        self._outlooks: dict[int, Outlook] = defaultdict(Outlook)  # by stage
+        self._outlooks: dict[int, Outlook] = {}  # by stage
         self._tasks: dict[int, tuple[TaskRunner | RegroupRunner, TaskSpec]] = {}
         self._profiler = Profiler()
         self._began = perf_counter()
@@ -106,7 +105,7 @@ class Session:
                 }
                 self._build([(step, side_inputs)])
 
-        outlook = self._outlooks[spec.stage]
+        outlook = self._outlooks.setdefault(spec.stage, Outlook(plan.root(spec.stage).op.kind))
         compiles = (
             self._job.optimize and spec.may_compile and not (spec.track_each_row or spec.poisoned)
         )

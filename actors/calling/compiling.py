@@ -43,7 +43,9 @@ class Compiling:
                 outlook.rows_read - self._rows_at_last_question,
                 outlook.rows_read,
             )
-            if payoff.pays(seconds_saved_a_row, outlook.rows_ahead, rows, is_for_one_run=False):
+            if payoff.pays(
+                self._step.op.kind, seconds_saved_a_row, outlook.rows_ahead, rows, False
+            ):
                 outlook.compiled_steps.add(self._step.id)
         return self._step.id in outlook.compiled_steps
 

@@ -1,10 +1,12 @@
 """Whether compiling is worth its time, from how much work this worker has ahead."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable
 
-# A process's first kernel also loads LLVM, and compiles the parts of the runtime that it calls.
-_FIRST_SECONDS, _LATER_SECONDS = 0.4, 0.06
+# Roughly: loading LLVM and the compiler, compiling a reader or writer with the parts of the
+# runtime that it calls, and compiling a function. Only the last is paid in each run.
+_LOADING_SECONDS, _FORMAT_SECONDS, _KERNEL_SECONDS = 0.3, 0.4, 0.06
 _LEAST_ROWS = 5_000
 
 
@@ -16,7 +18,8 @@ def is_forced() -> bool:
 class Outlook:
     """One stage's input, as one worker sees it during a run."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: str) -> None:
+        self.kind = kind  # of its first step
         self.rows_read = 0
         self.expected_rows: Callable[[], float] = lambda: 0.0
         self.compiled_steps: set[int] = set()  # readers and writers
@@ -27,26 +30,22 @@ class Outlook:
         return max(self.expected_rows() - self.rows_read, self.rows_read / 2)
 
 
-class _Process:
-    def __init__(self) -> None:
-        self._has_compiled = False
-        self._forgone = 0.0  # seconds, in this process, by not having compiled
-
-    def pays(
-        self, seconds_a_row: float, rows_ahead: float, rows_now: int, is_for_one_run: bool = True
-    ) -> bool:
-        """A function's kernel is for one run, while a reader's lasts as long as the process."""
-        if is_forced():
-            return True
-        first = 0.0 if self._has_compiled else max(_FIRST_SECONDS - self._forgone, 0.0)
-        if (
-            rows_ahead >= _LEAST_ROWS
-            and seconds_a_row * rows_ahead > first + _LATER_SECONDS * is_for_one_run
-        ):
-            self._has_compiled = True
-            return True
-        self._forgone += seconds_a_row * rows_now
-        return False
+_prepared: set[str] = set()  # the kinds of step for which this process has compiled
+_forgone: dict[str, float] = defaultdict(float)  # seconds, by not having done so
 
 
-pays = _Process().pays
+def is_prepared(kind: str) -> bool:
+    return kind in _prepared
+
+
+def pays(
+    kind: str, seconds_a_row: float, rows_ahead: float, rows_now: int, is_for_function: bool
+) -> bool:
+    """`kind` is that of a reader or writer, or of the step that a function's rows come from."""
+    once = _LOADING_SECONDS * (not _prepared) + _FORMAT_SECONDS * (kind not in _prepared)
+    cost = max(once - _forgone[kind], 0.0) + _KERNEL_SECONDS * is_for_function
+    if is_forced() or (rows_ahead >= _LEAST_ROWS and seconds_a_row * rows_ahead > cost):
+        _prepared.add(kind)
+        return True
+    _forgone[kind] += seconds_a_row * rows_now
+    return False

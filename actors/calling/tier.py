@@ -49,9 +49,15 @@ class Tier:
             return self.is_on and (rows >= _TYPICAL_ROWS or payoff.is_forced() or is_arrow())
         ahead = outlook.rows_ahead * self._rows / max(outlook.rows_read, 1)
         each = self._seconds_a_row[0]
-        self.is_on = payoff.pays(each if each < math.inf else _UNTIMED_SECONDS_A_ROW, ahead, rows)
-        # The next block may come in another form, which would need a kernel of its own.
-        return self.is_on and (is_arrow() or payoff.is_forced())
+        each, was_prepared = (
+            each if each < math.inf else _UNTIMED_SECONDS_A_ROW,
+            payoff.is_prepared(outlook.kind),
+        )
+        self.is_on = payoff.pays(outlook.kind, each, ahead, rows, is_for_function=True)
+        # The next block may come in another form, which would need a kernel of its own. That costs
+        # less than compiling a reader for a function that turns out not to compile.
+        is_tried_now = not was_prepared and rows >= _TYPICAL_ROWS
+        return self.is_on and (is_tried_now or is_arrow() or payoff.is_forced())
 
     def _review(self, compiled: "CompiledFunction") -> None:
         interpreted, natively = self._seconds_a_row

@@ -29,10 +29,14 @@ TYPES_THROUGH_PYTHON = {
 }
 _NUMBERS = (pa.int64(), pa.float64())
 
+_SETTLED = {kind.id for kind in cols.EXACT_TYPES.values()}
+
 
 def settled(column: Column, stores: bool = False) -> Column:
     """The plain column, as Arrow where that is possible. It has null where a row lacks it."""
-    if isinstance(column, list) or categories.is_ordered(column):
+    if isinstance(column, list) or (column.type.id in _SETTLED and column.null_count < len(column)):
+        return column
+    if categories.is_ordered(column):
         return column
     plain = _plain(column, stores)
     return _listed(column) if plain is None else plain

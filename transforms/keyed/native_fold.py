@@ -85,7 +85,7 @@ def _run(
     """Which groups a kernel accepted, and its results, in parts."""
     if not context.should_compile(wanted, block, len(indexes)):
         return None
-    if 4 * len(indexes) < len(block):
+    if 4 * len(indexes) < len(block) and not _holds_only_numbers(block):  # text is checked whole
         block, indexes = block.take(indexes), np.arange(len(indexes))
     if isinstance(block, loose.LooseBlock) and block.odd:
         block = block.compact()  # or each odd row would cost its whole group
@@ -110,3 +110,8 @@ def _groups(
     odd_before = np.append(0, np.cumsum(np.isin(indexes, odd))) if len(odd) else None
     skipped = odd if odd_before is None else np.flatnonzero(odd_before[stops] > odd_before[starts])
     return arrays | columns, len(starts), skipped
+
+
+def _holds_only_numbers(block: Block) -> bool:
+    columns = block.columns().values() if block.is_columnar else [[]]
+    return all(not isinstance(c, list) and cols.is_number_type(c.type) for c in columns)
