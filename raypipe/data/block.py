@@ -175,6 +175,10 @@ class Block:
             return Block(list(map(dict.copy, self.data)), self.origins)
         return self._per_column(cols.copy_values, self.origins)
 
+    def plain(self) -> "Block":
+        """The same rows in the form from which Python functions take them soonest."""
+        return self
+
     def compact(self) -> "Block":
         """The same rows in as much Arrow as gives them back identical, for holding or sending."""
         columns = self.data if isinstance(self.data, dict) else even_columns(self.data)

@@ -182,9 +182,19 @@ class LooseBlock(Block):
         arrays = {name: cols.copy_values(column) for name, column in self.arrays.items()}
         return LooseBlock(arrays, self.origins, cols.copy_value(self.odd))
 
+    def _even_names(self) -> list[str] | None:
+        """The keys of the rows that are not odd, if they all have the same."""
+        names = list(settling.first_rows(self.arrays, self._is_usual))
+        return None if any(map(self._is_lacked, names)) else names
+
+    def plain(self) -> Block:
+        names = self._even_names()
+        is_even = names is not None and all(list(row) == names for row in self.odd.values())
+        return Block(self.columns() if is_even else self.data, self.origins)
+
     def compact(self) -> Block:
-        keys = settling.first_rows(self.arrays, self._is_usual).keys()
-        if any(map(self._is_lacked, keys)) or any(r.keys() != keys for r in self.odd.values()):
+        names = self._even_names()
+        if names is None or any(row.keys() != set(names) for row in self.odd.values()):
             return self
         return Block(self.columns(), self.origins).compact()
 

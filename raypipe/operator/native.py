@@ -53,7 +53,7 @@ def compiled_or_not(
         if len(block) and (found := arrays_of(block, wanted.inputs)):
             runs = context.compiled(wanted, found[0], len(block), found[1])
     if runs is None:
-        yield from interpret(block)
+        yield from interpret(block.plain())
     start = 0
     for accepted, results in runs or ():
         context.count_compiled(wanted, len(accepted), int(np.count_nonzero(accepted)))

@@ -108,7 +108,7 @@ def assert_alike(block, expected):
     compacted = block.compact()
     assert "data" not in getattr(block, "__dict__", ())
     assert repr(compacted.rows()) == repr(expected.compact().rows())
-    assert repr(block.own_rows()) == repr(expected.rows())
+    assert repr(block.own_rows()) == repr(block.plain().rows()) == repr(expected.rows())
     assert (block.origins == expected.origins).all()
 
 

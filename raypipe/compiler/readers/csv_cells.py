@@ -19,15 +19,16 @@ _LAST_BIT, _ALL_BITS = p.MASK_BYTES - 1, (1 << p.MASK_BYTES) - 1
 
 
 @separate
-def _find_lines(data: Bytes, size: int, delimiter: int, backslashes: bool, found: Ints) -> int:
+def _find_lines(data: Bytes, delimiter: int, backslashes: bool, found: Ints) -> int:
     """Each line is twice its end, and one more unless its quotes open and close fields by turns."""
     count = at = wrong = was_inside = has_closed = 0
     was_edge = 1
-    while at < size:
-        enders = equal_to(data, at, LINE_FEED) | equal_to(data, at, RETURN)
+    while at < len(data):
+        chunk = p.chunk_at(data, at)
+        enders = p.among(chunk, LINE_FEED, LINE_FEED) | p.among(chunk, RETURN, RETURN)
         own = (enders & -enders) - 1
-        quotes = equal_to(data, at, _QUOTE) & own
-        edges = quotes | enders | equal_to(data, at, delimiter)
+        quotes = p.among(chunk, _QUOTE, _QUOTE) & own
+        edges = quotes | enders | p.among(chunk, delimiter, delimiter)
         inside = quotes ^ was_inside  # becomes the parity of the quotes so far
         for shift in p.unrolled((1, 2, 4, 8, 16)):
             inside ^= inside << shift
@@ -35,7 +36,7 @@ def _find_lines(data: Bytes, size: int, delimiter: int, backslashes: bool, found
         wrong |= quotes & inside & ~(edges << 1 | was_edge)
         wrong |= (closing << 1 | has_closed) & ~edges & _ALL_BITS
         if backslashes:
-            wrong |= equal_to(data, at, _BACKSLASH) & own
+            wrong |= p.among(chunk, _BACKSLASH, _BACKSLASH) & own
         was_inside = inside >> _LAST_BIT & 1
         if not enders:
             was_edge, has_closed = edges >> _LAST_BIT, closing >> _LAST_BIT
@@ -43,7 +44,7 @@ def _find_lines(data: Bytes, size: int, delimiter: int, backslashes: bool, found
             continue
         at += p.trailing_zeros(enders) + 1
         if data[at - 1] == RETURN:
-            if at == size:  # it may be half of a CRLF
+            if at == len(data):  # it may be half of a CRLF
                 break
             at += 1 if data[at] == LINE_FEED else 0
         found[min(count, len(found) - 1)] = 2 * at + (1 if wrong | was_inside else 0)
@@ -54,7 +55,7 @@ def _find_lines(data: Bytes, size: int, delimiter: int, backslashes: bool, found
 
 def lines_of(data: bytes, delimiter: str, backslashes: bool) -> tuple[Ints, Ints]:
     """The offset just past each line, and the lines that may not be one standard record each."""
-    given = spans.padded(data), len(data), ord(delimiter), backslashes
+    given = guarded(np.frombuffer(data, np.uint8)), ord(delimiter), backslashes
     found = spans.collected(lambda room: native(_find_lines)(*given, room), len(data) // 16)
     return found >> 1, np.flatnonzero((found & 1).astype(bool))
 

@@ -18,7 +18,7 @@ from raypipe.data.loose import LooseBlock, block_of
 from raypipe.data.origins import PLACE, Ints, Origins
 from raypipe.errors import GraphError
 from raypipe.io.formats import compiling
-from raypipe.io.formats.lines import Lines, LineSource, not_utf8, raw_records
+from raypipe.io.formats.lines import LineSource, not_utf8, raw_records
 from raypipe.io.storage.file_format import Format
 from raypipe.operator.context import Errors, OperatorContext
 
@@ -128,12 +128,8 @@ class JsonlSource(LineSource):
         if first == b"{" and rest.startswith(b'"'):
             raise ValueError("the file is indented JSON, not JSON Lines (one object on each line)")
 
-    def ends(self, lines: Lines) -> Ints:
-        if self in _READERS and compiling.suits(len(lines.data)):
-            from raypipe.compiler.readers.spans import line_ends
-
-            return line_ends(lines.data)
-        return lines.ends()
+    def is_compiled(self) -> bool:
+        return self in _READERS
 
     def parse(self, data: bytes, ends: Ints, origins: Origins, context: OperatorContext) -> Block:
         as_columns = self.wanted is not None or context.prefers_columns
@@ -173,6 +169,11 @@ class JsonlSource(LineSource):
         starts, stops = np.where(odd, ends[odd - 1], 0), ends[odd]
         text = b"".join(data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist()))
         read = self._parse_plainly(text, np.cumsum(stops - starts), origins[odd], context, False)
+        if self.wanted is not None:
+            names = sorted(self.wanted)
+            read = Block(
+                [{n: row[n] for n in names if n in row} for row in read.rows()], read.origins
+            )
         places = np.searchsorted(origins[:, PLACE], read.origins[:, PLACE])
         is_row = np.ones(len(ends), bool)
         is_row[odd], is_row[places] = False, True

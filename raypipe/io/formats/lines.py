@@ -13,6 +13,7 @@ import pyarrow as pa
 from raypipe.data import origins as orig
 from raypipe.data.block import Block, Chunk
 from raypipe.errors import GraphError
+from raypipe.io.formats import compiling
 from raypipe.io.source import InputSplit, Planner, Scan
 from raypipe.io.storage.file_source import FileSource, byte_ranges, file_of, file_split
 from raypipe.io.storage.files import REMOTE_READ_BYTES, File
@@ -20,6 +21,8 @@ from raypipe.operator.context import OperatorContext
 
 MOST_RECORD_BYTES = 256 << 20
 READ_BYTES = 512 << 10
+_TIMES_WHEN_COMPILED = 4  # as each batch then costs little more than its fixed cost
+_OVERHANG_BYTES = 64 << 10  # read past a range's end, where its last line most likely ends
 _NEWLINE = ord("\n")
 
 
@@ -72,19 +75,23 @@ class Lines:
     data: bytes
     share: float  # of the split, once these are read
 
-    def ends(self) -> orig.Ints:
+    def ends(self, compiles: bool = False) -> orig.Ints:
         """The offset just past each line."""
         if not self.data:
             return np.zeros(1, np.int64)
+        if compiles and compiling.suits(len(self.data)):
+            from raypipe.compiler.readers.spans import line_ends
+
+            return line_ends(self.data)
         found: orig.Ints = (np.frombuffer(self.data, np.uint8) == _NEWLINE).nonzero()[0]
         return found + 1
 
 
-def _whole_lines(stream: "_Prefixed") -> Iterator[tuple[bytes, int]]:
+def _whole_lines(read: Callable[[], bytes]) -> Iterator[tuple[bytes, int]]:
     """Runs of whole lines, each with how many bytes it took. An overlong line is given as b""."""
     held: list[bytes] = []
     held_bytes = 0
-    while data := stream.read(READ_BYTES):
+    while data := read():
         first_end = data.find(b"\n") + 1
         if held_bytes + (first_end or len(data)) > MOST_RECORD_BYTES:
             held = []
@@ -107,6 +114,7 @@ def read_lines(
     stop: int,
     encoding: str = "utf-8",
     check_head: Callable[[bytes], None] = lambda head: None,
+    is_compiled: Callable[[], bool] = lambda: False,
 ) -> Iterator[Lines]:
     """The lines that start in a byte range, as UTF-8 with no byte-order mark.
 
@@ -130,7 +138,12 @@ def read_lines(
         if not file.location.is_local and not whole:
             stream = pa.BufferedInputStream(stream, REMOTE_READ_BYTES)
         source = _Prefixed(b"" if start else head, stream, lone_cr)
-        for data, taken in _whole_lines(source):
+
+        def read() -> bytes:
+            most = READ_BYTES * (_TIMES_WHEN_COMPILED if is_compiled() else 1)
+            return source.read(most if whole else min(most, stop - position + _OVERHANG_BYTES))
+
+        for data, taken in _whole_lines(read):
             first, last = 0, len(data)
             if position < start:  # the line under way belongs to the split before
                 first = data.find(b"\n") + 1
@@ -193,15 +206,23 @@ class LineSource(FileSource):
         """Raise if the file's first bytes show that it is of another format."""
 
     def lines(self, split: InputSplit) -> Iterator[Lines]:
-        return read_lines(file_of(split), split.start, split.stop, self.encoding, self.check_head)
+        return read_lines(
+            file_of(split),
+            split.start,
+            split.stop,
+            self.encoding,
+            self.check_head,
+            self.is_compiled,
+        )
 
-    def ends(self, lines: Lines) -> orig.Ints:
-        return lines.ends()
+    def is_compiled(self) -> bool:
+        """Whether compiled code has begun to read this source, in this process."""
+        return False
 
     def chunks(self, split: InputSplit, context: OperatorContext) -> Iterator[Chunk]:
         first = 0
         for lines in self.lines(split):
-            ends = self.ends(lines)
+            ends = lines.ends(self.is_compiled())
             load = self._loader(split, lines.data, ends, first, context)
             yield Chunk(len(ends), load, lines.share)
             first += len(ends)

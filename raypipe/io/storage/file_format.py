@@ -64,6 +64,10 @@ class Format:
         """
         return pa.output_stream(stream, self.compression)
 
+    def write(self, part: Any, data: Any, context: OperatorContext) -> None:
+        """Add what `encode` gave to what `open` did."""
+        part.write(data)
+
     def read_back(self, file: File, types: Mapping[str, pa.DataType]) -> Any:
         """A tabular part's content as tables, for rewriting it with a wider schema."""
         raise NotImplementedError

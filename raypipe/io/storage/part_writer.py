@@ -40,11 +40,10 @@ class _StagedFile:
     def __init__(self, write: "FileSink", staging: Location, part: Part, first: Any) -> None:
         self._location, self._part = staging / part.name, part
         self._stream = self._location.create()
-        self._file = write.format.open(self._stream, first)
-        self.write = self._file.write
+        self.content = write.format.open(self._stream, first)
 
     def close(self) -> Part:
-        self._file.close()
+        self.content.close()
         stream = self._stream
         self._part.size = stream.size if isinstance(stream, Upload) else self._location.info().size
         return self._part
@@ -53,7 +52,7 @@ class _StagedFile:
         if isinstance(self._stream, Upload):
             self._stream.discard()
         with contextlib.suppress(Exception):  # such as the full disk that ended the task
-            self._file.close()
+            self.content.close()
 
 
 @dataclass
@@ -254,7 +253,7 @@ class PartWriter(SinkWriter):
             file = _StagedFile(self._write, self._staging, state.part, contents[0])
         self._files[partition] = file
         for data in contents:
-            file.write(data)
+            self._format.write(file.content, data, self._context)
         self._held_bytes -= state.held_bytes
         state.written_bytes += state.held_bytes
         state.held, state.held_bytes = [], 0
@@ -282,7 +281,7 @@ def _written(write: "FileSink", staging: Location, part: Part, contents: Iterabl
     file = None
     for data in contents:
         file = file or _StagedFile(write, staging, part, data)
-        file.write(data)
+        file.content.write(data)
     assert file is not None
     return file.close()
 

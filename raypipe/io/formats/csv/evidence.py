@@ -41,7 +41,7 @@ _LOOKS_NUMERIC = (
 )
 _SAFE_DIGITS = 15  # any decimal of this many digits comes back from a float
 _SAMPLE = 32
-_MOST_COUNTED = 4096
+MOST_COUNTED = 4096
 _IS_NUMERIC = re.compile(_LOOKS_NUMERIC, re.ASCII).fullmatch
 _PLAIN_START = re.compile(r"(?P<date>\d{4}-\d\d-\d\d)|-?[0-9.]+$")
 
@@ -70,6 +70,10 @@ class Evidence:
             known = self.traits.setdefault(notation, {})
             for trait, witness in traits.items():
                 known[trait] = min(witness, known.get(trait, witness))
+
+    @property
+    def is_text(self) -> bool:
+        return all(MISFIT in self.of(notation) for notation in NOTATIONS.values())
 
     def of(self, notation: Notation) -> dict[str, Witness]:
         return self.traits.get(notation.name, {})
@@ -251,7 +255,7 @@ def examine(cells: pa.Array, places: Ints, declared: pa.DataType | None = None) 
         # The counts decide only whether to warn, so those of many cells need not be exact.
         if not _may_be_numeric(sample := _sample(cells)):
             return _of_text(cells, places, sample[:1])
-        if len(cells) > _MOST_COUNTED:
+        if len(cells) > MOST_COUNTED:
             return _of_text(cells, places, _sample(cells, 4 * _SAMPLE))
 
     candidates = notations.notations_for(declared) if declared else tuple(NOTATIONS.values())

@@ -19,9 +19,6 @@ from raypipe.io.storage.file_format import Format
 from raypipe.io.storage.files import File
 from raypipe.operator.context import OperatorContext
 
-# Tables wait for their file, which has no context to ask. They carry the answer as metadata.
-_COMPILES = {b"compiles": b""}
-
 
 def _quoted(texts: pa.Array, alone: bool) -> pa.Array:
     """Cells ready to be joined. Empty text gets quotes, which tell it from null."""
@@ -54,10 +51,10 @@ class _Part:
         if names != [cols.EMPTY_STRUCT_FIELD] or has_rows:
             stream.write(b",".join(quote(name.encode()) for name in names) + b"\n")
 
-    def write(self, table: pa.Table) -> None:
+    def write(self, table: pa.Table, compiles: bool = False) -> None:
         for batch in table.to_batches(compiling.WRITTEN_ROWS):
             texts = [cols.as_type(column, pa.string()) for column in batch.columns]
-            if table.schema.metadata == _COMPILES and compiling.suits(batch.nbytes):
+            if compiles and len(texts) > 1 and compiling.suits(batch.nbytes):
                 from raypipe.compiler.writers.csv_lines import lines_of
 
                 self._stream.write(lines_of(texts))
@@ -88,13 +85,13 @@ class CsvFormat(Format):
             if len(left) < len(block):
                 return self.encode(left, context)
             texts[name] = spelling.as_array(spelled)
-        table = table_of({str(name): column for name, column in texts.items()}, len(block))
-        return table.replace_schema_metadata(_COMPILES) if compiles and len(
-            texts
-        ) > 1 else table, block
+        return table_of({str(name): column for name, column in texts.items()}, len(block)), block
 
     def open(self, stream: Any, first: pa.Table) -> _Part:
         return _Part(super().open(stream, first), first.schema.names, len(first) > 0)
+
+    def write(self, part: _Part, data: pa.Table, context: OperatorContext) -> None:
+        part.write(data, context.compiles(compiling.SECONDS_SAVED_A_CELL * data.num_columns))
 
     def read_back(self, file: File, types: Mapping[str, pa.DataType]) -> Iterator[pa.Table]:
         """The cells as they were written. In a part of one column, `""` stands for null."""

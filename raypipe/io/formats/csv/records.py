@@ -194,12 +194,14 @@ def read_records(
     `plain` promises that each line is one standard record, which saves looking at the quotes.
     `has_backslashes` is asked whether they escape quotes, once that would make a difference.
     """
-    most = READ_BYTES if file.location.is_local else REMOTE_READ_BYTES
+    most = READ_BYTES * (1 + compiles) if file.location.is_local else REMOTE_READ_BYTES
     with lines.open_text(file, encoding) as (stream, raw):
         if lines.can_cut(file, encoding):
             stream.seek(start)
         else:
             stream.read(start)
+        # Reading the last part of a line again is quicker than copying all that follows onto it.
+        rereads = file.location.is_local and lines.can_cut(file, encoding)
         position, line, data, exhausted = start, 0, b"", False
         while stop is None or position < stop:
             size = most if stop is None else stop - position + _OVERHANG_BYTES
@@ -219,6 +221,9 @@ def read_records(
                     records.keep_first(int(np.searchsorted(records.ends, stop - position)) + 1)
                 taken = int(records.ends[-1])
                 data = data[taken:]
+                if rereads and not exhausted:
+                    data = b""
+                    stream.seek(position + taken)
             elif len(data) >= lines.MOST_RECORD_BYTES:
                 error = BrokenQuotes() if len(_line_ends(data)) else lines.RecordTooLarge()
                 shown = data[:200].splitlines()[0]

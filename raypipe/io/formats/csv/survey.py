@@ -19,7 +19,7 @@ from raypipe.errors import SourceError
 from raypipe.io.formats import compiling
 from raypipe.io.formats.csv.cells import Cells, read_cells
 from raypipe.io.formats.csv.escapes import records_of
-from raypipe.io.formats.csv.evidence import Evidence, examine, telling
+from raypipe.io.formats.csv.evidence import MOST_COUNTED, Evidence, examine, telling
 from raypipe.io.formats.csv.layout import Header, Layout, LayoutFinder
 from raypipe.io.formats.csv.records import Records, first_line_start
 from raypipe.io.formats.lines import text_ranges
@@ -32,6 +32,7 @@ GROUP_BYTES = 8 << 20
 EXAMINE_BYTES = 1 << 20
 # A column that was thinned to under one cell in this many waits longer, until it has the most.
 _THIN, _MOST_THINNED = 8, 4096
+_SAMPLED_TEXTS = 64
 
 
 @dataclass(frozen=True)
@@ -86,9 +87,11 @@ class _Held:
 
     parts: list[tuple[pa.Array, orig.Ints]] = field(default_factory=list)
     count: int = 0
-    # Plain numbers or dates that were left out, as they are like an earlier one.
-    alike: int = 0
     has_empty: bool = False
+    # Of the cells that were left out: plain numbers or dates that are like an earlier one, and
+    # those of a column that is known to be text, for which a sample stands.
+    alike: int = 0
+    unsampled: int = 0
 
 
 @dataclass
@@ -103,28 +106,40 @@ class _Examiner:
     def add(self, number: int, records: Records, cells: Cells, compiles: bool) -> None:
         places = orig.place(number, 0) + records.start_lines()[cells.indexes]
         for name, column in cells.columns.items():
-            held = self.held[name]
-            held.has_empty |= column.null_count > 0
-            kept = telling(column, self.types.get(name)) if compiles else None
-            if kept is None:
-                held.parts.append((column, places))
-            else:
-                held.parts.append((cols.take(column, kept), places[kept]))
-                held.alike += len(column) - column.null_count - len(kept)
-            held.count += len(held.parts[-1][0])
+            self._hold(name, column, places, compiles)
         self.held_bytes += len(records.data)
         if self.held_bytes >= EXAMINE_BYTES:
             self.held_bytes = 0
             for name, held in list(self.held.items()):
-                if held.count * _THIN >= held.alike or held.count >= _MOST_THINNED:
+                if held.count * _THIN >= held.alike + held.unsampled or held.count >= _MOST_THINNED:
                     self._examine(name)
+
+    def _hold(self, name: str, cells: pa.Array, places: orig.Ints, compiles: bool) -> None:
+        held, declared = self.held[name], self.types.get(name)
+        held.has_empty |= cells.null_count > 0
+        filled = len(cells) - cells.null_count
+        if declared is None and filled > MOST_COUNTED and self.evidence[name].is_text:
+            kept = np.flatnonzero(~cols.null_mask(cells))[:: filled // _SAMPLED_TEXTS]
+            held.unsampled += filled - len(kept)
+        elif compiles and (kept := telling(cells, declared)) is not None:
+            held.alike += filled - len(kept)
+        else:
+            kept = None
+        held.parts.append(
+            (cells, places) if kept is None else (cols.take(cells, kept), places[kept])
+        )
+        held.count += filled if kept is None else len(kept)
 
     def _examine(self, name: str) -> None:
         held = self.held.pop(name)
         columns, places = zip(*held.parts)
         found = examine(cols.concat(columns), np.concatenate(places), self.types.get(name))
+        counts = (found.cells, found.values, found.numeric)
+        cells, values, numeric = (
+            held.alike + n * held.unsampled // max(held.count, 1) for n in counts
+        )
+        found.add(Evidence(cells, values, numeric, has_empty=held.has_empty))
         self.evidence[name].add(found)
-        self.evidence[name].add(Evidence(held.alike, held.alike, held.alike, {}, held.has_empty))
 
     def finish(self) -> dict[str, Evidence]:
         for name in list(self.held):
