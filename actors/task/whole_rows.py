@@ -14,6 +14,7 @@ from raypipe.operator.context import OperatorContext
 from raypipe.plan.stages import Plan, StepSpec
 
 _ANY_COLUMN = "\0any"
+_ROWS_FOR_ONE_ALONE = 64  # that are loaded together in the time that one is alone
 
 
 def reaching(plan: Plan, step: StepSpec) -> Callable[[str], bool] | None:
@@ -41,8 +42,12 @@ class WholeRows:
         )
         self._batches: list[tuple[int, int, int]] = []  # the last place, then start and stop
         self._chunks: Iterator[Chunk] = iter(())
-        self._chunk, self._first, self._passed = Chunk(0, Block.empty().slice), -1, -1
-        self._loaded: tuple[int, Block] = (-1, Block.empty())
+        self._next = -1  # where the next chunk starts
+        # Of the batch in hand: where it starts, its chunks by their starts, and its rows.
+        self._start = -1
+        self._held: list[tuple[int, Chunk]] = []
+        self._rows: Block | None = None
+        self._loaded_alone = 0
 
     def add_batch(self, block: Block, start: int, stop: int) -> None:
         if len(block):
@@ -53,7 +58,7 @@ class WholeRows:
         if place & orig.NO_LINE or index == len(self._batches):
             return row
         try:
-            block = self._load(*self._batches[index][1:])
+            block = self._rows_around(place, *self._batches[index][1:])
             at = int(block.origins[:, orig.PLACE].searchsorted(place))
             is_there = at < len(block) and block.origins[at, orig.PLACE] == place
             whole: dict[str, Any] = block.slice(at, at + 1).rows()[0] if is_there else {}
@@ -61,17 +66,33 @@ class WholeRows:
             return row
         return {name: value for name, value in whole.items() if name in row or reaches(name)} | row
 
+    def _rows_around(self, place: int, start: int, stop: int) -> Block:
+        """The batch's rows, or just this one while few of them have failed."""
+        if start != self._start:
+            self._move_to(start, stop)
+        if self._rows is None:
+            self._loaded_alone += 1
+            if (
+                self._source.loads_any_record
+                and self._loaded_alone * _ROWS_FOR_ONE_ALONE < stop - start
+            ):
+                position = start & ~INDEX_MASK | place & INDEX_MASK
+                return self._load(position, position + 1)
+            self._rows = self._load(start, stop)
+        return self._rows
+
+    def _move_to(self, start: int, stop: int) -> None:
+        if start < self._start or start >> INDEX_BITS != self._start >> INDEX_BITS:
+            self._chunks = self._source.chunks(self._splits[start >> INDEX_BITS], self._context)
+            self._held, self._next = [], start & ~INDEX_MASK
+        self._start, self._rows, self._loaded_alone = start, None, 0
+        while True:
+            self._held = [(first, one) for first, one in self._held if first + one.count > start]
+            if self._next >= stop:
+                return
+            self._held.append((self._next, chunk := next(self._chunks)))
+            self._next += chunk.count
+
     def _load(self, start: int, stop: int) -> Block:
-        if self._loaded[0] != start:
-            if start < self._passed or start >> INDEX_BITS != self._first >> INDEX_BITS:
-                self._chunks = self._source.chunks(self._splits[start >> INDEX_BITS], self._context)
-                self._chunk, self._first = Chunk(0, self._chunk.load), start & ~INDEX_MASK
-            parts, position = [], start
-            while position < stop:
-                while position >= self._first + self._chunk.count:
-                    self._first, self._chunk = self._first + self._chunk.count, next(self._chunks)
-                end = min(stop, self._first + self._chunk.count)
-                parts.append(self._chunk.load(position - self._first, end - self._first))
-                position = end
-            self._loaded, self._passed = (start, concat(parts)), stop
-        return self._loaded[1]
+        spans = ((c, max(start - first, 0), min(stop - first, c.count)) for first, c in self._held)
+        return concat([chunk.load(a, b) for chunk, a, b in spans if a < b])

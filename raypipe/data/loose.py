@@ -86,12 +86,12 @@ class LooseBlock(Block):
         return mask
 
     @functools.cached_property
-    def _usual_places(self) -> Ints:
+    def usual_places(self) -> Ints:
         return np.flatnonzero(self._is_usual)
 
     @functools.cached_property
     def _without_odd(self) -> Callable[[Column], Column]:
-        return cols.Taker(self._usual_places) if self.odd else lambda column: column
+        return cols.Taker(self.usual_places) if self.odd else lambda column: column
 
     @property
     def usual(self) -> dict[str, Column]:
@@ -102,7 +102,7 @@ class LooseBlock(Block):
         rows = loose_arrays.to_dicts(usual, len(self) - len(odd))
         if not odd:
             return rows
-        parts = [(self._usual_places, rows), (self.odd_places, odd)]
+        parts = [(self.usual_places, rows), (self.odd_places, odd)]
         return loose_arrays.interleaved(parts, len(self))
 
     def _is_lacked(self, name: str) -> bool:
@@ -134,7 +134,7 @@ class LooseBlock(Block):
         if not self.odd:
             return settled(usual, stores)
         values = [row.get(name) for row in self.odd.values()]
-        return settling.with_values(usual, self._usual_places, values, self.odd_places, stores)
+        return settling.with_values(usual, self.usual_places, values, self.odd_places, stores)
 
     def columns(self) -> dict[str, Column]:
         return {name: self.column(name) for name in self.names()}
@@ -225,7 +225,7 @@ def _like(model: LooseBlock, block: Block) -> tuple[dict[str, Column], dict[int,
         return block.arrays, block.odd
     if block.is_columnar and block.names() == list(model.arrays):
         return block.columns(), {}
-    taker = cols.Taker(np.full(len(block), model._usual_places[0]))
+    taker = cols.Taker(np.full(len(block), model.usual_places[0]))
     return {n: taker(column) for n, column in model.arrays.items()}, dict(enumerate(block.rows()))
 
 

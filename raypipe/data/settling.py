@@ -62,7 +62,7 @@ def _plain(array: pa.Array, stores: bool) -> pa.Array | None:
         return pa.nulls(len(array))
     if isinstance(array, pa.UnionArray) or (array.null_count and loose.is_loose(array.type)):
         parts = [(one.rows, _plain(one.taken(), stores)) for one in loose.choices(array)]
-        return None if any(p is None for _, p in parts) else _joined(parts, len(array), stores)
+        return None if any(p is None for _, p in parts) else joined(parts, len(array), stores)
     with contextlib.suppress(pa.ArrowException):  # such as over 2 GB of text
         if cols.is_list_type(array.type):
             return _plain_lists(array, stores)
@@ -110,7 +110,7 @@ def first_rows(columns: Mapping[str, Column], among: loose.Mask | None = None) -
     return dict(sorted(firsts.items(), key=lambda item: item[1]))
 
 
-def _joined(parts: Sequence[tuple[Ints, pa.Array]], length: int, stores: bool) -> pa.Array | None:
+def joined(parts: Sequence[tuple[Ints, pa.Array]], length: int, stores: bool) -> pa.Array | None:
     """One array from parts that each give the values at some places, if one type holds them."""
     parts = [(rows, array) for rows, array in parts if not pa.types.is_null(array.type)]
     arrays = [array for _, array in parts]
@@ -163,6 +163,6 @@ def with_values(
             halves = map(np.flatnonzero, (is_int, ~is_int))
             parts = [(places[half], cols.exact(cols.take(values, half))) for half in halves]
         is_arrow = not any(isinstance(part, list) for _, part in parts)
-        if is_arrow and (joined := _joined([(rows, array), *parts], length, stores)) is not None:
-            return joined
+        if is_arrow and (whole := joined([(rows, array), *parts], length, stores)) is not None:
+            return whole
     return loose.interleaved([(rows, _listed(column)), (places, values)], length)

@@ -222,6 +222,8 @@ class Read(Operation, Source):
     filters: tuple[Any, ...] = ()
     first_rows: int | None = None  # when no later ones are used
 
+    # Whether a record's position is its place, and a chunk loads any of its records at any time.
+    loads_any_record: ClassVar[bool] = False
     projects: ClassVar[bool] = False  # whether to set `wanted`
     prunes: ClassVar[bool] = False  # whether to set `filters`
     # Whether its splits can give only the `wanted` columns, even to show a failed row.

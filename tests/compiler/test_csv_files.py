@@ -142,3 +142,18 @@ def test_columns_are_written_byte_for_byte(tmp_path):
         table = pa.table(columns, names=list("abcdefgh"[: len(columns)]))
         plain, compiled = both_ways(job)
         assert compiled.split(b"\n") == plain.split(b"\n"), seed
+
+
+def test_long_columns_of_text_warn_as_short_ones_do(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "READ_BYTES", 100_000)
+    monkeypatch.setattr(survey, "EXAMINE_BYTES", 100_000)
+    rows = (
+        f"${n},{n} St,{n if n > 6000 else 'x'},{'x' if n > 6000 else n}\n" for n in range(40_000)
+    )
+    (tmp_path / "in.csv").write_text("a,b,c,d\n" + "".join(rows))
+
+    def job():
+        assert rp.read_csv(tmp_path / "in.csv").collect()[-1]["c"] == "39999"
+        return [(event["column"], event["line"]) for event in logged("column left as text")]
+
+    assert both_ways(job) == [[("a", 2), ("c", 2)]] * 2

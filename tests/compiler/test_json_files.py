@@ -190,3 +190,15 @@ def test_arrow_columns_are_written_byte_for_byte(tmp_path, nan):
         )
         plain, compiled = both_ways(job)
         assert compiled.split(b"\n") == plain.split(b"\n"), seed
+
+
+def inverse(row):
+    return {"inverse": 1 / row["n"]}
+
+
+def test_a_failed_row_is_shown_whole_however_many_fail(tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "READ_BYTES", 5000)
+    rows = [{"n": 0 if line > 2500 else line % 397, "unread": [line]} for line in range(3000)]
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    for found in both_ways(lambda: outcome(rp.read_jsonl(tmp_path / "in.jsonl").map(inverse))):
+        assert [failure["row"] for failure in found.failures] == [r for r in rows if not r["n"]]

@@ -182,6 +182,7 @@ class LineSource(FileSource):
 
     reads_partitions = True
     gives_json = True
+    loads_any_record = True
 
     encoding: str = "utf-8"
 

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from raypipe.data import columns as cols
 from raypipe.data.block import Block
 from raypipe.data.buffers import content
+from raypipe.data.loose import LooseBlock
 from raypipe.io.column_types import table_of
 from raypipe.io.formats import compiling
 from raypipe.io.formats.csv import spelling
@@ -72,10 +73,14 @@ class CsvFormat(Format):
 
     def encode(self, block: Block, context: OperatorContext) -> tuple[pa.Table, Block]:
         texts: dict[str, pa.Array] = {}
-        columns = block.columns()
-        compiles = compiling.suits(block.size()) and context.compiles(
-            compiling.SECONDS_SAVED_A_CELL * len(columns)
-        )
+        saved = compiling.SECONDS_SAVED_A_CELL * len(names := block.names())
+        compiles = compiling.suits(block.size()) and context.compiles(saved)
+        if isinstance(block, LooseBlock):
+            columns = {
+                n: spelling.spell_mixed(block, n, compiles) or block.column(n) for n in names
+            }
+        else:
+            columns = block.columns()
         for name, column in columns.items():
             array = cols.exact(column)
             texts[name] = None if isinstance(array, list) else spelling.spell_array(array, compiles)

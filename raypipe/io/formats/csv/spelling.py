@@ -6,6 +6,7 @@ import decimal
 import json
 import uuid
 from pathlib import PurePath
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -14,7 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raypipe.data import columns as cols
-from raypipe.data import pandas_types
+from raypipe.data import pandas_types, settling
+from raypipe.data.columns import Column
+from raypipe.data.loose import LooseBlock
+from raypipe.data.loose_arrays import choices
 
 _LEAST_WITH_EXPONENT = 1e10  # of the floats from 1 up, as Arrow writes them
 
@@ -71,6 +75,25 @@ def spell_array(array: pa.Array, compiles: bool = False) -> pa.Array | None:
     if any(test(kind) for test in casts) or (kind == pa.date32() and _has_four_digit_years(array)):
         return cols.as_type(array, pa.string())
     return None
+
+
+def spell_mixed(block: LooseBlock, name: str, compiles: bool) -> Column | None:
+    """As text, a column of several types that `spell_array` takes, such as 1 and 2.5."""
+    union, odd = block.arrays.get(name), [row.get(name) for row in block.odd.values()]
+    if not (isinstance(union, pa.UnionArray) and cols.types_in(odd) <= {int, float, NoneType}):
+        return None
+    usual = cols.take(union, block.usual_places)
+    parts = [(one.rows, spell_array(one.taken(), compiles)) for one in choices(usual)]
+    if any(texts is None for _, texts in parts):
+        return None
+    texts = settling.joined(parts, len(usual), False)
+    if texts is None or not odd:
+        return texts
+    try:
+        spelled = as_array(list(map(spell_value, odd))).to_pylist()
+    except ValueError:  # an integer of more digits than Python writes
+        return None
+    return settling.with_values(texts, block.usual_places, spelled, block.odd_places, False)
 
 
 def _simpler(value: Any) -> Any:

@@ -118,6 +118,7 @@ class _Examiner:
         held, declared = self.held[name], self.types.get(name)
         held.has_empty |= cells.null_count > 0
         filled = len(cells) - cells.null_count
+        kept: orig.Ints | None
         if declared is None and filled > MOST_COUNTED and self.evidence[name].is_text:
             kept = np.flatnonzero(~cols.null_mask(cells))[:: filled // _SAMPLED_TEXTS]
             held.unsampled += filled - len(kept)
