@@ -58,7 +58,7 @@ def test_a_delta_table_is_refused_however_it_is_named(tmp_path):
     deltalake.DeltaTable(table).delete("id = 2")
     ways = [table, table.parent, table / "k=0", table / "*/*.parquet", tmp_path / "*/*/k=0/*"]
     for path in ways:
-        with pytest.raises(rp.SourceError, match=r"lake/t is a Delta Lake table.*DeltaTable"):
+        with pytest.raises(rp.SourceError, match=r"lake/t is a Delta Lake table.*read_delta"):
             rp.read_parquet(path).collect()
     with pytest.raises(rp.OutputError, match="Delta Lake"):
         rp.range(1).write_parquet(table, mode="append")
