@@ -1,11 +1,12 @@
 """The values that a kernel takes as constants, and making sure that they stay so."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterable
 from time import perf_counter
 from typing import Any
 
-from raypipe.compiler.changes import CHANGEABLE, CONTAINERS, Changes
+from raypipe.compiler.changes import CHANGEABLE, Changes, containers_in
 from raypipe.compiler.sources import Sources
 
 _CHECKING_SHARE = 0.02  # of the time, at most, goes to comparing large containers
@@ -28,16 +29,10 @@ class Constants:
             if type(value) is bytearray or self._changes.may_change(name, value):
                 return f"{name or 'an argument'}, which the job may change"
             self._bindings[name, id(value)] = get, value
-            self._keep_copies(value)
+            for one in containers_in(value):
+                if isinstance(one, CHANGEABLE) and id(one) not in self._copies:
+                    self._copies[id(one)] = one, copy.copy(one)
         return None
-
-    def _keep_copies(self, value: Any) -> None:
-        waiting = [value] if type(value) in CONTAINERS else []
-        while waiting:
-            if id(one := waiting.pop()) not in self._copies:
-                self._copies[id(one)] = one, one.copy() if type(one) in CHANGEABLE else one
-                items = one.values() if type(one) is dict else one
-                waiting += [item for item in items if type(item) in CONTAINERS]
 
     def have_changed(self) -> bool:
         """In a way that reading the code did not show, such as by another thread."""
@@ -47,7 +42,7 @@ class Constants:
                 return True
             if (began := perf_counter()) < self._next_check:
                 return False
-            changed = any(container != copy for container, copy in self._copies.values())
+            changed = any(container != was for container, was in self._copies.values())
             self._next_check = began + (perf_counter() - began) / _CHECKING_SHARE
             return changed
         return True

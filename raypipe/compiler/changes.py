@@ -8,21 +8,23 @@ Names are not told apart by scope, which errs on the safe side.
 import ast
 import dis
 import functools
+import inspect
 from collections import defaultdict
-from collections.abc import Iterable
-from types import FunctionType
+from collections.abc import Iterable, Iterator
+from types import BuiltinMethodType, MethodWrapperType
 from typing import Any
 
 from raypipe.compiler import sources
-from raypipe.functions.reached import reached_by
+from raypipe.functions.reached import Reached, reached_by
 from raypipe.functions.recompile import nested_code
 
-CHANGEABLE = {list, dict, set}
-CONTAINERS = {*CHANGEABLE, tuple, frozenset}
+CHANGEABLE = list, dict, set
+CONTAINERS = *CHANGEABLE, tuple
 
 _Path = tuple[Any, ...]  # of keys
 _ANY = ...
 _LONGEST_PATH = 4
+_GATHERED = "*"  # stands for `*args` and `**kwargs`, which are not followed
 _SETTING = {"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"}
 _SETTING_ANYTHING = {"setattr", "globals", "exec", "eval", "__dict__", "__setattr__", "vars"}
 _ONLY_LOOKING = ast.Compare | ast.UnaryOp | ast.FormattedValue | ast.If | ast.While | ast.Assert
@@ -43,13 +45,13 @@ class Changes:
         self._parameters: dict[str, set[str]] = defaultdict(set)
 
     @functools.cached_property
-    def _reached(self) -> tuple[list[FunctionType], dict[int, set[str]]]:
+    def _reached(self) -> Reached:
         return reached_by(self._functions)
 
     @functools.cached_property
     def _rebound(self) -> set[str]:
         names: set[str] = set()
-        for fn in self._reached[0]:
+        for fn in self._reached.functions:
             for code in nested_code(fn.__code__):
                 names |= _SETTING_ANYTHING.intersection(code.co_names)
                 for step in dis.get_instructions(code):
@@ -63,21 +65,38 @@ class Changes:
     def may_change(self, name: str, value: Any) -> bool:
         if name in self._rebound or not _SETTING_ANYTHING.isdisjoint(self._rebound):
             return True
-        if type(value) not in CONTAINERS:
+        if not isinstance(value, CONTAINERS):
             return False
-        names = ({name} | self._reached[1].get(id(value), set())) - {""}
-        paths = {path for one in names for path in self._exposure[one]} if names else {()}
-        return any(_can_change(value, path) for path in paths)
+        paths = self._exposure[name] if name or self._reached.names.get(id(value)) else {()}
+        return any(True for path in paths for _ in _changeable_at(value, path)) or any(
+            id(one) in self._at_risk or isinstance(one, defaultdict)  # which reading changes
+            for one in _changeable_at(value, ())
+        )
+
+    @functools.cached_property
+    def _at_risk(self) -> set[int]:
+        """The containers that might be changed, as one may be inside several, or have many names."""
+        exposed: list[tuple[Any, _Path]] = []
+        for key, value in self._reached.values.items():
+            exposed += [(value, p) for name in self._reached.names[key] for p in self._exposure[name]]
+            if type(value) is functools.partial:
+                exposed.append((value.args, ()))
+            elif type(value) in (BuiltinMethodType, MethodWrapperType):
+                only_reads = value.__name__ in ("get", "__getitem__", "__contains__")
+                exposed.append((value.__self__, (_ANY,) if only_reads else ()))
+        return {id(one) for value, path in exposed for one in _changeable_at(value, path)}
 
     @functools.cached_property
     def _exposure(self) -> dict[str, set[_Path]]:
-        trees = {fn: sources.definition_of(fn, self._sources) for fn in self._reached[0]}
+        trees = {fn: sources.definition_of(fn, self._sources) for fn in self._reached.functions}
+        self._exposed[_GATHERED].add(())
         for fn, tree in trees.items():
-            code = fn.__code__
-            count = code.co_argcount + code.co_kwonlyargcount
-            self._parameters[fn.__name__].update(code.co_varnames[:count])
-            for inner in () if tree else nested_code(code):
-                for name in inner.co_names + inner.co_freevars + inner.co_varnames:
+            for code in nested_code(fn.__code__):
+                count = code.co_argcount + code.co_kwonlyargcount
+                self._parameters[code.co_name].update(code.co_varnames[:count])
+                if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+                    self._parameters[code.co_name].add(_GATHERED)
+                for name in () if tree else code.co_names + code.co_freevars + code.co_varnames:
                     self._exposed[name].add(())
         for tree in filter(None, trees.values()):
             parents = {c: node for node in ast.walk(tree) for c in ast.iter_child_nodes(node)}
@@ -155,14 +174,30 @@ def _key(node: ast.expr) -> Any:
     return node.value if isinstance(node, ast.Constant) and type(node.value) is str else _ANY
 
 
-def _can_change(value: Any, path: _Path) -> bool:
-    """Whether there is a list, dict or set at this path, or in a tuple there."""
-    if type(value) not in CONTAINERS or (not path and type(value) in CHANGEABLE):
-        return type(value) in CHANGEABLE
-    if path and path[0] is not _ANY and type(value) is dict:
-        return _can_change(value.get(path[0]), path[1:])
-    items = value.values() if type(value) is dict else value
-    return any(_can_change(item, path[1:]) for item in items if type(item) in CONTAINERS)
+def containers_in(value: Any) -> Iterator[Any]:
+    """The value and those inside it, each once."""
+    waiting, seen = [value] if isinstance(value, CONTAINERS) else [], set()
+    while waiting:
+        if id(one := waiting.pop()) not in seen:
+            seen.add(id(one))
+            yield one
+            waiting += _inner(one)
+
+
+def _inner(container: Any) -> list[Any]:
+    items = container.values() if isinstance(container, dict) else container
+    return [item for item in items if isinstance(item, CONTAINERS)]
+
+
+def _changeable_at(value: Any, path: _Path) -> Iterator[Any]:
+    """The lists, dicts and sets at this path, and inside what is there."""
+    if not path:
+        yield from (one for one in containers_in(value) if isinstance(one, CHANGEABLE))
+    elif path[0] is not _ANY and isinstance(value, dict):
+        yield from _changeable_at(value.get(path[0]), path[1:])
+    elif isinstance(value, CONTAINERS):
+        for item in _inner(value):
+            yield from _changeable_at(item, path[1:])
 
 
 def _name(node: ast.AST) -> str:

@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from raypipe.functions.recompile import nested_code, source_of
 
@@ -14,35 +14,40 @@ _MOST_ITEMS_SEARCHED = 64  # a larger container is taken to hold data, and no fu
 _SETTING_UP = ("__init__", "__post_init__", "__new__", "__setstate__", "close")
 
 
-def reached_by(roots: Iterable[Any]) -> tuple[list[FunctionType], dict[int, set[str]]]:
-    """Those functions, and by its id the names under which each value was met on the way.
+class Reached(NamedTuple):
+    functions: list[FunctionType]
+    values: dict[int, Any]  # all that were met on the way, by id
+    names: dict[int, set[str]]  # under which each was met
 
-    Installed packages are entered only if a root comes from them.
-    """
+
+def reached_by(roots: Iterable[Any]) -> Reached:
+    """Installed packages are entered only if a root comes from them."""
     waiting = [("", root) for root in roots]
     own = {_package(getattr(root, "func", root)) for _, root in waiting}
-    found: dict[int, Any] = {}
+    met: dict[int, Any] = {}
+    functions: list[FunctionType] = []
     names: dict[int, set[str]] = defaultdict(set)
     modules: list[ModuleType] = []
     mentioned: set[str] = set()
     while waiting:
         name, value = waiting.pop()
         names[id(value)] |= {name} - {""}
-        if id(value) not in found and _is_entered(value, own):
-            found[id(value)] = value
+        is_new, met[id(value)] = id(value) not in met, value
+        if is_new and _is_entered(value, own):
             waiting += _within(value)
             if type(value) is FunctionType:
+                functions.append(value)
                 mentioned.update(*(code.co_names for code in nested_code(value.__code__)))
             modules += [value] * (type(value) is ModuleType)
         if not waiting:
             members = ((n, vars(m)[n]) for m in modules for n in mentioned & vars(m).keys())
             waiting = [(n, member) for n, member in members if n not in names[id(member)]]
-    return [value for value in found.values() if type(value) is FunctionType], names
+    return Reached(functions, met, names)
 
 
 def sources_of(roots: Iterable[Any]) -> dict[tuple[str, int], str]:
     """That of each function which they reach, by its file and first line."""
-    codes = [fn.__code__ for fn in reached_by(roots)[0]]
+    codes = [fn.__code__ for fn in reached_by(roots).functions]
     found = {(c.co_filename, c.co_firstlineno): source_of(c, c.co_filename) for c in codes}
     return {place: source for place, source in found.items() if source}
 

@@ -94,6 +94,11 @@ def _check_job(step, names, table, rng):
     return max(stats.compiled_share for stats in rp.last_report().stages)
 
 
+def _shown(row):
+    """A JSONL source sorts the keys where only some are read."""
+    return json.dumps(row, sort_keys=True)
+
+
 def outcome(job, ending="collect", **options):
     """All that a user can see of a run."""
     try:
@@ -104,7 +109,7 @@ def outcome(job, ending="collect", **options):
     report = rp.last_report()
     return {
         "failures": [
-            [failure[part] for part in ("stage", "error", "message", "line", "row")]
+            [*map(failure.get, ("stage", "error", "message", "line")), _shown(failure["row"])]
             for failure in (jobs.failures() if report.failures else ())
         ],
         "tracebacks": [group.traceback for group in report.failures],
