@@ -12,7 +12,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 ARENA_BYTES = 256 << 20  # only the pages that a row touches are ever resident
-ROW_STEPS = 20_000_000  # a row that loops longer is left to the interpreter, which can be stopped
 _IS_GUARDED = bool(os.environ.get("RAYPIPE_GUARD_PAGES"))
 _turns = itertools.count()
 

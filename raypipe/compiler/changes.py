@@ -75,10 +75,12 @@ class Changes:
 
     @functools.cached_property
     def _at_risk(self) -> set[int]:
-        """The containers that might be changed, as one may be inside several, or have many names."""
+        """Containers that might be changed. One may be inside several, and have many names."""
         exposed: list[tuple[Any, _Path]] = []
         for key, value in self._reached.values.items():
-            exposed += [(value, p) for name in self._reached.names[key] for p in self._exposure[name]]
+            exposed += [
+                (value, p) for name in self._reached.names[key] for p in self._exposure[name]
+            ]
             if type(value) is functools.partial:
                 exposed.append((value.args, ()))
             elif type(value) in (BuiltinMethodType, MethodWrapperType):

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raypipe.compiler import buffers, jit
+from raypipe.compiler import buffers, jit, patience
 from raypipe.compiler import types as t
 from raypipe.compiler.captured import Constants
 from raypipe.compiler.columns import writing
@@ -26,7 +26,6 @@ from raypipe.data.columns import Column
 Columns = Mapping[str, Column]
 
 SKIPPED = 1  # the status of a row that was not run. Higher ones are the kernel's reasons.
-_CALL_STEPS = 5 * buffers.ROW_STEPS  # then the kernel returns, so that a signal can be handled
 _MOST_INSTRUCTIONS = 60_000
 
 
@@ -127,13 +126,13 @@ class Kernel:
     def _define(self, cx: Lowering, inputs: Inputs) -> None:
         self._rows, self._status = self._slots.new(), self._slots.new()
         cx.entry.lines.append("%row = alloca [2 x i64]")
+        patience.start_call(cx)
         first, header, following = cx.block, cx.new_block(), cx.new_block()
         cx.do(f"br label %{header.name}")
         cx.block = header
         index = cx.op(f"phi i64 [0, %{first.name}], [%next, %{following.name}]")
-        budget = cx.op(f"phi i64 [{_CALL_STEPS}, %{first.name}], [%budget, %{following.name}]")
         cx.require(cx.op(f"icmp slt i64 {index}, {read(cx, self._rows)}"), writing.FULL)
-        cx.require(cx.op(f"icmp sgt i64 {budget}, 0"), writing.FULL)
+        cx.require(patience.may_take_a_row(cx), writing.FULL)
         cx.start_row()
         status = read(cx, self._status, "ptr")
         cx.require(cx.op(f"icmp eq i16 {cx.load('i16', status, index)}, 0"), following.name)
@@ -149,8 +148,7 @@ class Kernel:
         cx.block = following
         if cx.calls_python:
             objects.forget_row(cx)
-        spent = cx.op(f"sub i64 {buffers.ROW_STEPS}, {cx.steps_left()}")
-        cx.do(f"%budget = sub i64 {budget}, {spent}\n%next = add i64 {index}, 1")
+        cx.do(f"%next = add i64 {index}, 1")
         cx.do(f"br label %{header.name}\n{writing.FULL}:\nret i64 {index}")
         cx.module.definitions["kernel"] = cx.define("i64 @kernel(ptr noalias %slots)")
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from raypipe.compiler import buffers, ir
+from raypipe.compiler import buffers, ir, patience
 from raypipe.compiler import types as t
 from raypipe.compiler.flow import Flow, Label, Lessons
 from raypipe.compiler.runtime.declaring import STAND_INS
@@ -36,15 +36,21 @@ class Memory(Flow):
 
     def start_row(self) -> None:
         self.store("i64", buffers.arena()[0], "%row", _NEXT_FREE)
-        self.store("i64", buffers.ROW_STEPS, "%row", _STEPS_LEFT)
-
-    def steps_left(self) -> str:
-        return self.load("i64", "%row", _STEPS_LEFT)
+        self.store("i64", patience.STEPS_BETWEEN_LOOKS, "%row", _STEPS_LEFT)
+        patience.start_row(self)
 
     def spend(self, steps: str) -> None:
-        left = self.op(f"sub i64 {self.steps_left()}, {steps}")
+        left, rare = (
+            self.op(f"sub i64 {self.load('i64', '%row', _STEPS_LEFT)}, {steps}"),
+            self.new_block(),
+        )
         self.store("i64", left, "%row", _STEPS_LEFT)
-        self.require(self.op(f"icmp sge i64 {left}, 0"))
+        self.require(self.op(f"icmp sge i64 {left}, 0"), rare.name)
+        usual, self.block = self.block, rare
+        self.store("i64", patience.STEPS_BETWEEN_LOOKS, "%row", _STEPS_LEFT)
+        self.require(patience.may_go_on(self))
+        self.do(f"br label %{usual.name}")
+        self.block = usual
 
     def allocate(self, count: str | int, item_bytes: int = 1) -> str:
         self.require(self.op(f"icmp ule i64 {count}, {buffers.ARENA_BYTES}"))

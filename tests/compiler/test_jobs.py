@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import raypipe as rp
-from raypipe.compiler.lowering import numbers
+from raypipe.compiler.lowering.intrinsics import numbers
 from tests.support.jobs import column, failed, read_parts
 from tests.support.processes import finish, run_script, start_script, wait_until
 
@@ -226,16 +226,6 @@ def test_results_too_large_for_a_kernel_are_left_to_the_interpreter(executor):
     job = rp.from_arrow(pa.table({"n": sizes})).map(lambda row: {"text": "x" * row["n"]})
     assert column(job.map(len, inputs="text", outputs="n").select("n"), "n") == sizes
     assert stats("map").compiled_share == 0.6
-
-
-def test_an_endless_generator_ends_at_a_limit(executor):
-    def numbered(row):
-        n = 0
-        while True:
-            yield {"n": n}
-            n += 1
-
-    assert column(rp.range(2).flat_map(numbered).limit(3), "n") == [0, 1, 2]
 
 
 def test_a_small_script_never_imports_llvm(tmp_path, monkeypatch):

@@ -40,7 +40,7 @@ def unsupported(what: str) -> NoReturn:
 
 
 def spend(steps: int) -> None:
-    """Count work that the size of the input does not bound. A row that spends too much declines."""
+    """Count work that the size of the input does not bound. A row that takes too long declines."""
 
 
 def is_constant(value: object) -> bool:

@@ -94,9 +94,9 @@ def _check_job(step, names, table, rng):
     return max(stats.compiled_share for stats in rp.last_report().stages)
 
 
-def _shown(row):
-    """A JSONL source sorts the keys where only some are read."""
-    return json.dumps(row, sort_keys=True)
+def _shown(failure):
+    """A reducer shows the columns that were read for it, which the plan decides."""
+    return None if failure["stage"].startswith("group_by") else failure["row"]
 
 
 def outcome(job, ending="collect", **options):
@@ -109,7 +109,7 @@ def outcome(job, ending="collect", **options):
     report = rp.last_report()
     return {
         "failures": [
-            [*map(failure.get, ("stage", "error", "message", "line")), _shown(failure["row"])]
+            [*map(failure.get, ("stage", "error", "message", "line")), _shown(failure)]
             for failure in (jobs.failures() if report.failures else ())
         ],
         "tracebacks": [group.traceback for group in report.failures],
