@@ -5,6 +5,7 @@ import datetime
 import decimal
 import itertools
 import types
+import urllib.parse
 
 import pytest
 
@@ -155,6 +156,26 @@ def grows_a_list_in_pairs(row):
     return numbers
 
 
+def changes_a_list_that_a_library_has(row):
+    default = [1]
+    found = urllib.parse.parse_qs(row["s"]).get("x", default)
+    default.append(2)
+    return len(found)
+
+
+def changes_a_list_through_a_library(row):
+    default = [1]
+    urllib.parse.parse_qs(row["s"]).get("x", default).pop()
+    return default
+
+
+def changes_a_dict_that_a_library_has(row):
+    default = {"n": 1}
+    found = urllib.parse.parse_qs(row["s"]).get("x", default)
+    default["n"] = 2
+    return found["n"]
+
+
 def never_does_the_slow_part(row):
     return (sum(range(10**12)), pow(7, 10**10), "x" * 9999 * 9999 * 9999) if row["n"] > 5 else 0
 
@@ -175,6 +196,11 @@ def never_does_the_slow_part(row):
         sums_decimals,
         counts_past_64_bits,
         grows_a_list_in_pairs,
+        changes_a_list_that_a_library_has,
+        changes_a_list_through_a_library,
+        changes_a_dict_that_a_library_has,
+        lambda row: PRICE.is_finite() is True,
+        lambda row: type(row["s"].expandtabs()) is str,
         lambda row: row["t"].now(),
         lambda row: row["n"].__class__ is int,
         lambda row: isinstance(b"a" if row["n"] else b"b", bytes),
@@ -200,6 +226,7 @@ def test_a_row_is_declined_or_has_pythons_result(fn):
         chooses_a_function,
         chooses_a_tuple_to_loop_over,
         never_does_the_slow_part,
+        lambda row: sum(len(key) for key in urllib.parse.parse_qs("x=" + row["s"])),
     ],
 )
 def test_it_compiles_and_has_pythons_result(fn):

@@ -8,8 +8,8 @@ from tests.compiler.fuzz import grammar
 
 _HOLE = re.compile(r"([$@])([a-z])(?:<(\w):(\w)>)?")
 _IS_ATOM = re.compile(r'[\w.]+(\["\w+"\])*')
-_VARIABLE_KINDS = "iiiffssbaaallwprrrqmmeg"
-_SHOWN_KINDS = "iiiiffbbbbsssaaallwprqmedt"
+_VARIABLE_KINDS = "iiiffssbaaallwprrrqmmego"
+_SHOWN_KINDS = "iiiiffbbbbsssaaallwprqmedtoo"
 _BOUNDS = {"i": "{} % 2**61", "s": "{}[:12]", "l": "{}[:6]", "w": "{}[:6]", "q": "{}[:4]"}
 _MISTYPED_SHARE = 0.02
 

@@ -4,18 +4,25 @@
 also use the name v, of the kind k. Choices are parted by ` ~ ` or by lines.
 
 i int, n small int, f float, b truth, s text, a anything, l list of ints, w list of texts, p pair,
-r dict with known keys, q list of those, m dict of counts, e set, d date, t datetime, g iterator.
+r dict with known keys, q list of those, m dict of counts, e set, d date, t datetime, g iterator,
+o an object that only Python can make.
 """
 
 import collections
 import datetime
+import decimal
 import enum
+import fractions
+import functools
+import hashlib
 import itertools
 import json
 import math
 import operator
 import os
 import re
+import textwrap
+import urllib.parse
 
 
 class Colour(enum.Enum):
@@ -32,9 +39,17 @@ class Settings:
         return value * self.rate
 
 
+@functools.cache
+def shouted(text):
+    return text.upper()
+
+
 NAMES = {
     **{module.__name__: module for module in (itertools, json, math, operator, os, re)},
     **{name: getattr(datetime, name) for name in ("date", "datetime", "timedelta")},
+    **{module.__name__: module for module in (hashlib, textwrap)},
+    **{"Decimal": decimal.Decimal, "Fraction": fractions.Fraction, "shouted": shouted},
+    **{"parse_qs": urllib.parse.parse_qs, "urlparse": urllib.parse.urlparse},
     **{"Counter": collections.Counter, "defaultdict": collections.defaultdict},
     **{"Colour": Colour, "SETTINGS": Settings(), "WORD": re.compile(r"(\w)(\d)?")},
     "RATES": {"a": 1.5, "é": 2, 3: "three", (1, "a"): None, None: True},
@@ -67,6 +82,7 @@ COLUMNS = _choices(
         "q": 'row["q"]',
         "d": 'row["d"]',
         "t": 'row["t"]',
+        "o": 'Decimal(row["j"]) ~ Fraction(row["j"], 3) ~ textwrap.wrap(row["s"], 2)',
     }
 )
 
@@ -87,6 +103,7 @@ CONSTANTS = _choices(
         "e": 'set() ~ {"a", 1} ~ set(STOP)',
         "d": "date(2020, 2, 29)",
         "t": "datetime(2020, 2, 29, 23, 59)",
+        "o": 'Decimal("1.5") ~ parse_qs("x=1&a=2&a=b")',
         "g": "range(3) ~ (1, 2) ~ [3, 0] ~ PRIMES",
     }
 )
@@ -104,6 +121,7 @@ EXPRESSIONS = _choices(
         $s.find($s) ~ $s.rfind($s) ~ $s.count($s) ~ $s.index($s) ~ $d.year ~ $d.weekday()
         $t.hour ~ ($d - $d).days ~ PRIMES[$n] ~ MANY[$n] ~ (lambda v, k=$i: $i<v:i> + k)($i)
         @l.pop() ~ @l.pop($n) ~ @r.pop("x", $i) ~ @r.setdefault("z", $i) ~ @m.setdefault($s, $i)
+        int($o) ~ len($o)
         (@i := $n) ~ len(range($n, $n, $n)) ~ $q[0]["x"] ~ ($i, $i)[$b] ~ NESTED[$s]["x"]
         """,
         "n": "$i % 4 ~ $i % 5 - 2 ~ len($l) % 3",
@@ -124,6 +142,8 @@ EXPRESSIONS = _choices(
         isinstance($a, list | dict | None) ~ type($a) is int ~ type($a) == type($a)
         any($b<v:i> for v in $g) ~ all($b<v:s> for v in $w) ~ any($l) ~ math.isnan($f)
         $s.startswith($s) ~ $s.endswith(($s, "a")) ~ $s.isdigit() ~ $s.isalpha() ~ $s.isupper()
+        $o == $a ~ $o < $i ~ $a in $o ~ $o in $w ~ $o is True ~ $o is None ~ type($o) is str
+        isinstance($o, str | int) ~ not $o ~ $o in STOP ~ ($o, 1) == ($a, 1)
         bool(WORD.search($s)) ~ re.fullmatch(r"[a-z]+", $s) is None
         """,
         "s": """
@@ -134,6 +154,7 @@ EXPRESSIONS = _choices(
         "%s-%d" % ($s, $i) ~ "{}:{k}".format($a, k=$i) ~ $w[$n] ~ $w[0] ~ $p[1] ~ $r["y"]
         $r.get("y", $s) ~ max($w, key=len) ~ min($s, $s) ~ WORD.sub("_", $s) ~ @w.pop()
         $d.isoformat() ~ $t.strftime("%Y-%m %H") ~ os.path.basename($s) ~ json.dumps($a)
+        str($o) ~ F($o) ~ $s + $o ~ shouted($s) ~ $s.join([$o, $s]) ~ "%s" % $o
         type($a).__name__ ~ next((name for low, name in LEVELS if $i <= low), $s)
         """,
         "a": """
@@ -141,6 +162,7 @@ EXPRESSIONS = _choices(
         $a + $a ~ $a - $n ~ -$a ~ $a[0] ~ $a["x"] ~ len($a) ~ $a.strip() ~ $a.get("x") ~ abs($a)
         min($a, $a) ~ RATES.get($a) ~ RATES.get($s, $a) ~ $r.get($s) ~ $r.get("z") ~ $m.get($a)
         [$a, $a][$n] ~ ($a, $a) ~ [$a] ~ row.get($s) ~ row.pop("a", $a) ~ NESTED.get($s)
+        $o ~ $o ~ [$o] ~ $r.get($o) ~ {"x": $o} ~ $l[$o] ~ {$o: 1}
         json.loads($s) ~ (m.group(2) if (m := WORD.search($s)) else None)
         """,
         "l": """
@@ -177,7 +199,15 @@ EXPRESSIONS = _choices(
         """,
         "d": "$d + timedelta(days=$n) ~ $t.date() ~ date(2021, $n, 28) ~ date.fromisoformat($s)",
         "t": "$t - timedelta(hours=$i) ~ $t.replace(minute=$n) ~ datetime.fromisoformat($s)",
+        "o": """
+        Decimal($s) ~ Decimal($f) ~ $o + $i ~ $f * $o ~ -$o ~ round($o, $n) ~ $o[$n] ~ $o[$n:]
+        urlparse($s).path ~ urlparse($s).port ~ parse_qs("x=" + $s).get($s, $w) ~ max($o, $a)
+        $s.encode() ~ $s.expandtabs($n) ~ $f.is_integer() ~ $i.bit_length() ~ $f.as_integer_ratio()
+        hashlib.md5($s.encode()).hexdigest() ~ re.findall($s, $s) ~ sorted($o) ~ sum([$o, $o])
+        json.loads($s, parse_int=float) ~ $o.pop() ~ math.comb($n, $n) ~ $t.time() ~ $o or $a
+        """,
         "g": """
+        (len(str(v)) for v in $o)
         $l ~ $l ~ $l ~ range($n) ~ range($n, 4) ~ range(5, $n, -2) ~ ($i, $i) ~ reversed($l)
         ($i<v:i> for v in $g) ~ (v for v in $g if $b<v:i>) ~ map(lambda v: $i<v:i>, $g)
         filter(None, $g) ~ map(len, $w) ~ $m.values() ~ itertools.chain($g, $g)
@@ -199,6 +229,7 @@ STATEMENTS = _choices(
         @r["l"] = @l ~ del @r["x"] ~ @r.pop("y", None) ~ @r.update($r) ~ @r.update(z=$a) ~ @r |= $r
         @r[$s] = $i ~ $q[0]["x"] = $i ~ @m[$s] = $i ~ @m[$a] = $i ~ @m[$s] += 1 ~ @m.update($m)
         @m[k := $s] = @m.get(k, 0) + $n ~ @e.add($a) ~ @e.add($s) ~ @e.update($w) ~ @e |= $e
+        @o += $a ~ @a, @a = $o ~ row["new"] = $o ~ @m[$o] = $i
         row["new"] = $a ~ row["new"] = $r ~ row["i"] = $i ~ row["s"] = $s[:9] ~ row["a"] = $a
         row["r"]["x"] = $i ~ row["other"] = row["s"] ~ row.pop("s") ~ del row["a"] ~ assert $b
         GROW(row["l"]).append($i) ~ row.setdefault("a", $a) ~ row.update(j=$n, z=$a)
@@ -207,6 +238,7 @@ STATEMENTS = _choices(
         for @i in $g ~ for @i in $g ~ for @s in $w ~ for @r in $q ~ for @s in $s[:4]
         for @i, @s in enumerate($w) ~ for @s, @a in $r.items() ~ for @s, @i in $m.items()
         for @i, @s in zip($l, $w) ~ for @s in ("x", "y") ~ for @s in $r ~ for @r in ($r, $r)
+        for @a in $o
         """,
         "caught": """
         Exception ~ Exception ~ (TypeError, ValueError) ~ LookupError ~ ZeroDivisionError
