@@ -82,17 +82,17 @@ class Functions:
         # A kernel leaves a slow row to the interpreter, but only after a moment.
         compiles = self._unpacks and (step.options.timeout or 1) >= 1
         tiers = {
-            wanted: Tier(built, self._constants)
+            wanted: Tier(built, functools.partial(self._constants, step))
             for wanted in step.op.compiles
             if compiles and not isinstance(built[wanted.role], Awaited)
         }
         self._built[step.name] = Built(built, unpackers, tiers)
 
-    def _constants(self) -> "Constants":
+    def _constants(self, step: StepSpec) -> "Constants":
         from raypipe.compiler.captured import Constants
 
         functions = [fn for built in self._built.values() for fn in built.by_role.values()]
-        return Constants(functions, self._sources)
+        return Constants(functions, self._sources, bool(step.options.timeout))
 
     def _make(self, step: StepSpec, function: Captured, datasets: dict[str, Any]) -> Any:
         if not function.is_class:

@@ -15,8 +15,13 @@ _CHECKING_SHARE = 0.02  # of the time, at most, goes to comparing large containe
 class Constants:
     """`functions` are all of the run's, as any of them might change what another has captured."""
 
-    def __init__(self, functions: Iterable[Any] = (), sources: Sources | None = None) -> None:
-        self.sources = sources or {}
+    def __init__(
+        self,
+        functions: Iterable[Any] = (),
+        sources: Sources | None = None,
+        has_timeout: bool = False,
+    ) -> None:
+        self.sources, self.has_timeout = sources or {}, has_timeout
         self._changes = Changes(functions, self.sources)
         self._bindings: dict[tuple[str, int], tuple[Callable[[], Any], Any]] = {}
         self._copies: dict[int, tuple[Any, Any]] = {}

@@ -29,8 +29,8 @@ _MOST_CONSTANT_DEPTH = 16
 class Memory(Flow):
     def __init__(self, module: ir.Module, lessons: Lessons) -> None:
         super().__init__(module, lessons)
-        self.stored_handles: set[t.Handle] = set()
-        self.loops_before: dict[t.Handle, int] = {}
+        self._copied: set[Hashable] = set()  # handles, and the sites of lists
+        self.loops_before: dict[Hashable, int] = {}
         self._sites_read: set[Hashable] = set()
         self._constants: dict[int, tuple[Any, Value]] = {}
 
@@ -127,15 +127,23 @@ class Memory(Flow):
         self.store("i64", self.op(f"add i64 {length}, 1"), header)
         self.set_item(items, length, value)
 
+    # Copies, which serve only while neither they nor the original are changed
+
+    def note_copy(self, original: Hashable) -> None:
+        self._copied.add(original)
+        if self.loops_before.get(original, 0) < self.innermost_loop:
+            self.learn("copied in a loop", original)
+
+    def is_copied(self, original: Hashable) -> bool:
+        return original in self._copied or self.knows("copied in a loop", original)
+
     # Cells
 
     def storable(self, value: Value) -> Value:
         """The value as a cell can hold it. Its dicts are copied, and so may change no more."""
 
         def note(handle: t.Handle) -> bool:
-            self.stored_handles.add(handle)
-            if self.loops_before.get(handle, 0) < self.innermost_loop:
-                self.learn("stored in a loop", handle)
+            self.note_copy(handle)
             return True
 
         value = self.by_value(self.narrow(value), note)

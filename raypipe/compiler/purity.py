@@ -68,6 +68,11 @@ def is_pure(fn: Any, is_given_an_object: bool = False) -> bool:
     return module in _MODULES and bool(name) and not _IMPURE_NAMES.match(name)
 
 
+def may_keep_arguments(fn: Any) -> bool:
+    """Whether a list or dict that it is given may be in its result."""
+    return fn in _ON_OBJECTS or getattr(fn, "__module__", "") in ("_operator", "heapq", "difflib")
+
+
 def is_immutable(value: Any) -> bool:
     cls = type(value)
     if cls in (tuple, frozenset):

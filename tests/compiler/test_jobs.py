@@ -3,6 +3,7 @@
 import collections
 import functools
 import linecache
+import re
 import signal
 from pathlib import Path
 
@@ -62,11 +63,12 @@ def test_a_notebooks_cells_and_their_helpers_compile(executor, monkeypatch):
 def counter():
     count = 0
 
-    def bump():
+    def counted(n):
         nonlocal count
-        count += 1
+        count += n == 2
+        return None if n == 2 else count
 
-    return lambda n: bump() if n == 2 else count
+    return counted
 
 
 def seen_set():
@@ -188,10 +190,16 @@ def search(row):
     return {"id": row["id"]}
 
 
+def match(row):
+    re.fullmatch("(x+)+" + "y" * row["id"], row["text"][: 50 * (row["id"] == 3)])
+    return {"id": row["id"]}
+
+
 @pytest.mark.slow
-def test_an_endless_loop_with_slow_turns_meets_its_timeout(executor):
+@pytest.mark.parametrize("fn", [search, match])
+def test_an_endless_loop_or_library_call_meets_its_timeout(executor, fn):
     texts = rp.from_arrow(pa.table({"id": range(6), "text": ["x" * 4_000_000] * 6}))
-    assert column(texts.map(search, timeout=1), max_failures=1) == [0, 1, 2, 4, 5]
+    assert column(texts.map(fn, timeout=1), max_failures=1) == [0, 1, 2, 4, 5]
     assert failed() == [(4, "TimeoutError")]
 
 

@@ -175,10 +175,10 @@ class Lowering(Memory):
                 self.decline("a change to a captured value")
         elif isinstance(value.type, t.Handle):
             parts = [value.type]
-            if value.type in self.stored_handles or self.knows("stored in a loop", value.type):
-                self.decline("a change to a dict that is in a list")
         else:
             self.decline("a change to a dict that is captured, in a list or from an earlier turn")
+        if any(map(self.is_copied, parts)):
+            self.decline("a change to a dict that is in a list, or to what a library was given")
         if not self.input_parts.isdisjoint(parts):
             self.learn("changes its input")
 

@@ -11,7 +11,7 @@ from raypipe.compiler import types as t
 from raypipe.compiler.flow import Label, PathEnded
 from raypipe.compiler.lowering import calls, names, operators, records, statements
 from raypipe.compiler.lowering.context import Frame, Generator, Keywords, Lowering
-from raypipe.compiler.runtime import iteration, sequences
+from raypipe.compiler.runtime import primitives, sequences
 from raypipe.compiler.types import Value
 
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
@@ -166,7 +166,7 @@ def _generator(cx: Lowering, node: Any, item: Callable[[], Value]) -> Value:
     site, first = cx.site(cx.place_now), iterable(cx, node.generators[0].iter)
     is_lazy = isinstance(node, ast.GeneratorExp)
     if is_lazy and not cx.frame.is_runtime:
-        first = calls.runtime(cx, iteration.to_iterate, first)
+        first = calls.runtime(cx, primitives.to_iterate, first)
     outer, first = cx.closed_over() if is_lazy else cx.frame, cx.put_aside(first)
     frame = Frame(site, outer.fn, sources.assigned_in(node), outer, outer.callers)
 

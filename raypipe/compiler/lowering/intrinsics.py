@@ -147,6 +147,13 @@ def _is_generator(cx: Lowering, value: Value) -> Value:
     return t.constant(isinstance(t.known(value), Generator))
 
 
+@_intrinsic(primitives.to_iterate, "O")
+def _to_iterate(cx: Lowering, items: Value) -> Value:
+    can_wait = t.python_type(items.type) in (str, list, tuple, range, set, frozenset)
+    can_wait |= type(t.known(items)) in (dict, Generator) or isinstance(items.type, t.ArrayOf)
+    return items if can_wait else calls.method(cx, items, "__iter__", [])
+
+
 @_intrinsic(primitives.as_view, "O")
 def _as_view(cx: Lowering, items: Value) -> Value:
     t.known(items).is_view = True

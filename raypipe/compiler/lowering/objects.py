@@ -27,6 +27,8 @@ _TYPE_OFFSET = object.__basicsize__ - 8
 _RESULT_TYPES = {str: t.TEXT, format: t.TEXT, repr: t.TEXT, bool: t.BOOL, isinstance: t.BOOL}
 _RESULT_TYPES |= {len: t.INT, float: t.FLOAT, operator.contains: t.BOOL}
 _KEEPING_METHODS = {"append", "extend", "insert", "add", "setdefault"}
+_CHANGING_METHODS = {"pop", "popitem", "remove", "clear", "sort", "reverse", "update"}
+_ANY_COPY = "a copy that a library may hold"
 _MAKERS: dict[Any, Callable[..., Any]] = {
     tuple: lambda *items: items,
     sequences.Slice: slice,
@@ -151,6 +153,8 @@ def call(
     cx: Lowering, fn: Any, arguments: Sequence[Value], keywords: Keywords | None = None
 ) -> Value:
     """`fn` is a Python function, or a value that is one."""
+    if cx.constants.has_timeout:
+        cx.decline("a call of a library, which a `timeout` could not end")
     given = [*arguments, *(keywords or {}).values()]
     if unfit := [one for one in given if not can_be_given(cx, one)]:
         cx.decline(f"giving {calls.described(t.members(unfit[0].type)[-1])} to a library")
@@ -158,13 +162,26 @@ def call(
     made = _invoked(cx, callee, [boxed(cx, one) for one in given], tuple(keywords or ()))
     if not isinstance(fn, Value) and fn in _RESULT_TYPES:
         return plain(cx, Value(OBJECT, (made,)), [_RESULT_TYPES[fn]])
+    if isinstance(fn, Value) or purity.may_keep_arguments(fn):
+        for one in given:
+            _note_copies(cx, one.type)
     is_none = Value(t.BOOL, (cx.op(f"icmp eq ptr {made}, {_address(cx, None)}"),))
     return cx.either(is_none, lambda: None, lambda: Value(OBJECT, (made,)))
 
 
+def _note_copies(cx: Lowering, of: t.Type) -> None:
+    for part in t.inside(of):
+        if isinstance(part, t.ListOf | t.Handle):
+            for original in (*getattr(part, "sites", [part]), _ANY_COPY):
+                cx.note_copy(original)
+            inner = cx.item_type(part) if isinstance(part, t.ListOf) else cx.variables[part].type
+            _note_copies(cx, inner)
+
+
 def attribute(cx: Lowering, holder: Value, name: str) -> Value:
     # What a list is given, it keeps, and that would be only a copy.
-    if not purity.is_pure_name(name) or name in _KEEPING_METHODS:
+    may_change_a_copy = name in _CHANGING_METHODS and cx.is_copied(_ANY_COPY)
+    if not purity.is_pure_name(name) or name in _KEEPING_METHODS or may_change_a_copy:
         cx.decline(f".{name} of a library's object")
     return call(cx, getattr, [holder, t.constant(name)])
 

@@ -3,7 +3,7 @@
 import itertools
 import operator
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from raypipe.compiler.runtime.declaring import implements
@@ -12,13 +12,13 @@ from raypipe.compiler.runtime.primitives import (
     as_list,
     checked_add,
     decline,
-    is_constant,
     is_generator,
     is_view,
     item_at,
     plain,
     set_item_at,
     spend,
+    to_iterate,
     unrolled,
     unsupported,
 )
@@ -96,17 +96,6 @@ def _min(*given: Any, key: Any = None, default: Any = ABSENT) -> Any:
 @implements(max)
 def _max(*given: Any, key: Any = None, default: Any = ABSENT) -> Any:
     return _best(given, key, default, lambda a, b: a > b)
-
-
-def to_iterate(items: Any) -> Any:
-    """Python looks at what it is to iterate at once, and not when the first item is taken."""
-    if is_generator(items):
-        return items
-    if items is None or isinstance(items, int | float):
-        raise TypeError
-    if isinstance(items, dict) and not is_constant(items):
-        return items.keys()
-    return items if isinstance(items, Iterable) else decline()
 
 
 def _numbered(items: Any, number: int) -> Iterator[tuple[int, Any]]:

@@ -58,6 +58,11 @@ def is_json(value: object) -> bool:
     return isinstance(value, list | dict)
 
 
+def to_iterate(items: Any) -> Any:
+    """For a generator's source, which Python looks at now, and not when the first item is taken."""
+    return iter(items)
+
+
 def as_view(items: T) -> T:
     """Mark a generator as a view of a dict."""
     return items
