@@ -9,7 +9,7 @@ import pytest
 from tests.support.compiled import agrees
 from tests.support.odd_values import floats, ints, number_texts, texts, tried
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("runtime_only")]
 FLOATS = floats(5000)
 INTS = ints(1000)
 EVERYDAY = [x for x in FLOATS if 1e-6 < abs(x) < 1e9]
@@ -154,3 +154,8 @@ def test_brace_templates():
         return "{} {{}} {:.2f}".format(x, y), "{1!r}'\"{0}".format(x, y), named
 
     assert agrees(written, rows(FLOATS)) == 1
+
+
+@pytest.mark.parametrize("template", ["{}", "{0}", "{0} {}", "{", "{x:{y}}"])
+def test_a_template_that_python_may_refuse_is_left_to_it(template):
+    assert agrees(lambda row: tried(lambda: template.format_map(row)), rows([1, 2])) == 0

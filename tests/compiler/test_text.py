@@ -16,7 +16,7 @@ from raypipe.compiler.runtime.text.validity import surely_utf8_until
 from tests.support.compiled import agrees
 from tests.support.odd_values import text_rows, tried
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("runtime_only")]
 ROWS = text_rows(2000)
 PUNCTUATION = string.punctuation + "«»。，😀"
 STOP_LIST = [word for row in ROWS[:200] for word in row["s"].split(" ")]

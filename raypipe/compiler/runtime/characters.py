@@ -76,10 +76,6 @@ def is_decimal(code_point: int) -> bool:
     return passes("isdecimal", code_point)
 
 
-def is_alnum(code_point: int) -> bool:
-    return passes("isalnum", code_point)
-
-
 def passes(test: str, code_point: int) -> bool:
     """What the str method of this constant name, such as "isalpha", says of the character."""
     return entry(class_table(test), code_point) != 0

@@ -37,7 +37,7 @@ from raypipe.compiler.runtime.primitives import (
 
 # No text starts with these bytes.
 _INT, _FLOAT, _NONE, _TUPLE, _DATE = range(0xF8, 0xFD)
-_MIXER = wrapped(0x9E3779B97F4A7C15)
+MIXER = wrapped(0x9E3779B97F4A7C15)
 _FIRST_SLOTS = 16
 _MOST_COMPARED_IN_TURN = 8  # a smaller table is not hashed
 _PLACE_BITS = 32  # a slot holds part of a hash above a place, which counts from 1
@@ -161,7 +161,7 @@ def code_of(key: Any) -> Bytes:
 
 
 def _mixed(value: int) -> int:
-    return multiply_high(value, _MIXER) ^ (value * _MIXER)
+    return multiply_high(value, MIXER) ^ (value * MIXER)
 
 
 def _hash(code: Bytes) -> int:

@@ -32,12 +32,12 @@ def percent(template: str, values: Any, /) -> str:
 
 @implements(str.format)
 def format_with(template: str, /, *values: Any, **named: Any) -> str:
-    return _braces_filler(template)(values, named)
+    return _braces_filler(template, True)(values, named)
 
 
 @implements(str.format_map)
 def format_map(template: str, named: dict[Any, Any], /) -> str:
-    return _braces_filler(template)(None, named)
+    return _braces_filler(template, False)(None, named)
 
 
 @at_compile_time
@@ -77,14 +77,15 @@ def _percent_field(match: re.Match[str], key: int | str) -> _Field:
 
 
 @at_compile_time
-def _braces_filler(template: str) -> Callable[[Any, Any], str]:
+def _braces_filler(template: str, has_positions: bool) -> Callable[[Any, Any], str]:
     refusal = NotImplementedError(f"the template {template!r}")
     try:
         parsed = list(string.Formatter().parse(template))
     except ValueError:
         raise refusal from None
     names = [name for _, name, _, _ in parsed if name is not None]
-    if "" in names and any(name.isdecimal() for name in names):
+    ways_to_count = ("" in names) + any(name.isdecimal() for name in names)
+    if ways_to_count > has_positions:
         raise refusal
     pieces: list[str | _Field] = []
     unnamed = 0

@@ -12,10 +12,9 @@ from raypipe.compiler.runtime.primitives import (
     first_word,
     shift_right,
     utf8,
-    wrapped,
 )
+from raypipe.compiler.runtime.tables import MIXER
 
-_MIXER = wrapped(0x9E3779B97F4A7C15)
 _PLACE_BITS = 14
 # With more members, the sieve would let too much through to be worth building.
 _MOST_MEMBERS = 1_000
@@ -40,7 +39,7 @@ def is_in(members: Any, text: str) -> Any:
 
 
 def _place(data: Bytes) -> int:
-    return shift_right((first_word(chunk_at(data, 0)) + len(data)) * _MIXER, 64 - _PLACE_BITS)
+    return shift_right((first_word(chunk_at(data, 0)) + len(data)) * MIXER, 64 - _PLACE_BITS)
 
 
 @at_compile_time

@@ -17,6 +17,8 @@ from raypipe.compiler.runtime.primitives import (
     utf8,
 )
 
+WHOLE_MASK = (1 << MASK_BYTES) - 1
+
 
 def cut(text: str, start: int, stop: int) -> str:
     """The text between two places."""

@@ -15,6 +15,7 @@ from raypipe.compiler.runtime.primitives import (
     utf8,
 )
 from raypipe.compiler.runtime.text.scanning import (
+    WHOLE_MASK,
     ascii_spaces,
     chunks,
     cut,
@@ -23,8 +24,6 @@ from raypipe.compiler.runtime.text.scanning import (
     rest,
 )
 from raypipe.compiler.runtime.text.searching import last_place, separator
-
-_WHOLE_MASK = (1 << MASK_BYTES) - 1
 
 
 @implements(str.split)
@@ -95,7 +94,7 @@ def _words(text: str, most_cuts: int) -> list[str]:
         if start < 0:
             start = at + trailing_zeros(starts)
             starts &= starts - 1
-        for stop in places(at, after_words & ~in_words & _WHOLE_MASK):
+        for stop in places(at, after_words & ~in_words & WHOLE_MASK):
             if len(words) == most_cuts:
                 words.append(rest(text, start))
                 return words

@@ -3,9 +3,7 @@
 from raypipe.compiler.runtime.characters import start_before
 from raypipe.compiler.runtime.declaring import separate
 from raypipe.compiler.runtime.primitives import MASK_BYTES, Bytes, among, chunk_at
-from raypipe.compiler.runtime.text.scanning import continuing
-
-_WHOLE_MASK = (1 << MASK_BYTES) - 1
+from raypipe.compiler.runtime.text.scanning import WHOLE_MASK, continuing
 
 
 @separate
@@ -20,7 +18,7 @@ def surely_utf8_until(data: Bytes, start: int) -> int:
             continue
         threes, fours = among(chunk, 0xE0, 0xFF), among(chunk, 0xF0, 0xFF)
         needed |= among(chunk, 0xC0, 0xFF) << 1 | threes << 2 | fours << 3
-        faults = (needed & _WHOLE_MASK) ^ continuing(chunk) | among(chunk, 0xC0, 0xC1)
+        faults = (needed & WHOLE_MASK) ^ continuing(chunk) | among(chunk, 0xC0, 0xC1)
         if threes | not_low | not_high:
             # These leads could start a form that is too long, a surrogate, or too high a code.
             e0, ed = among(chunk, 0xE0, 0xE0) << 1, among(chunk, 0xED, 0xED) << 1
