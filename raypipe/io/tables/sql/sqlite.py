@@ -40,6 +40,7 @@ _AFFINITIES = {
     "BLOB": pa.binary(),
     "REAL|FLOA|DOUB": pa.float64(),
 }
+FOR_SCRATCH = "page_size = 65536", "journal_mode = OFF", "synchronous = OFF"
 _BUSY_SECONDS = 600
 
 

@@ -76,8 +76,9 @@ class _Range(sql.SplitReader):
         decoders: sql.Decoders = {}
         with sqlite.Sqlite(self.path, "immutable=1") as plain:
             plain.connection.text_factory = _text
-            for column, own, array in zip(self.columns, table.schema.names, table.columns):
-                array = array.combine_chunks()
+            for column, own, array in zip(
+                self.columns, table.schema.names, map(cols.adopt, table.columns)
+            ):
                 if array.null_count == len(array):
                     found.append(pa.nulls(len(array)))
                 elif _is_exact(
@@ -132,8 +133,8 @@ class Copy(sql.Snapshot):
             self._path = Path(folder, "rows")
             self._path.touch()
             session.attach(str(self._path), "raypipe")
-            for setting in ("journal_mode", "synchronous"):
-                session.run(f"PRAGMA raypipe.{setting} = OFF")
+            for setting in sqlite.FOR_SCRATCH:
+                session.run(f"PRAGMA raypipe.{setting}")
             session.run(f"CREATE TABLE raypipe.rows ({self._definition(session, table)})")
             self._count = session.run(f"INSERT INTO raypipe.rows {query}")
         self.size, self.local_paths = self._path.stat().st_size, {folder: source.uri}

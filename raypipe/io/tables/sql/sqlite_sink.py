@@ -106,8 +106,8 @@ class _Writer(sql.SqlWriter):
             self._part, self._names = Part(uuid.uuid4().hex, ""), {}
             path = os.path.join(self._folder, self._part.name)
             self._session = sqlite.PrivateFile(path, "mode=rwc&nolock=1")
-            self._session.rows("PRAGMA journal_mode = OFF")
-            self._session.run("PRAGMA synchronous = OFF")
+            for setting in sqlite.FOR_SCRATCH:
+                self._session.run(f"PRAGMA {setting}")
             self._session.run("CREATE TABLE rows (place INTEGER PRIMARY KEY)")
         return self._session
 
