@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from benchmarks import formats, table_copies, tables
+from benchmarks import formats, tables
 from benchmarks import functions as fn
 from benchmarks import operations as op
 from benchmarks.csv_pipelines import listings
@@ -110,10 +110,16 @@ FORMATS = [
     ]
 ]
 TABLES = [
-    Job(f"{verb}_{kind}", PARQUET if kind in ("delta", "iceberg") else _events("parquet", rows),
-        op.TableCopy(kind, verb == "read"), engines=(*ON_RAY, "ray-data", "daft-ray"))
-    for verb, rows in [("read", 1_000_000), ("write", 200_000)]
-    for kind in table_copies.KINDS
+    Job(name, _events("parquet", rows), op.TableCopy(name.split("_")[1], name.startswith("read")),
+        engines=(*ON_RAY, *peers))
+    for names, rows, peers in [
+        ("read_delta read_iceberg write_delta write_iceberg", 2_000_000, ("ray-data", "daft-ray")),
+        ("write_sqlite write_postgres", 200_000, ("ray-data", "daft-ray")),
+        ("read_sqlite read_postgres", 1_000_000, ("daft-ray",)),
+        # Ray Data would take minutes for the larger ones.
+        ("read_sqlite_small read_postgres_small", 20_000, ("ray-data",)),
+    ]
+    for name in names.split()
 ]  # fmt: skip
 
 
@@ -204,7 +210,7 @@ GROUPS: dict[str, list[Job]] = {
     "formats": FORMATS,
     "formats-memory": _at_ten_times(FORMATS),
     "tables": TABLES,
-    "tables-memory": _at_ten_times(TABLES),
+    "tables-memory": _at_ten_times(TABLES[:-2]),
     "relational": RELATIONAL,
     "shapes": SHAPES,
     "steps": [job for name in STEPS for job in _step_jobs(name)],

@@ -18,7 +18,6 @@ import pyarrow.parquet as pq
 if TYPE_CHECKING:
     from benchmarks.task import Task
 
-KINDS = ("delta", "iceberg", "sqlite", "postgres")
 ICEBERG_NAME = "bench.rows"
 SQL_TYPES = {pa.int64(): "bigint", pa.float64(): "double precision", pa.string(): "text"}
 
