@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from itertools import groupby
+from operator import methodcaller
 from time import perf_counter
 
 from raypipe.actors.calling.payoff import Outlook
@@ -25,6 +26,8 @@ from raypipe.actors.task.whole_rows import WholeRows
 from raypipe.data.block import Block, concat
 from raypipe.failures.records import FailureBatch, merge_batches
 from raypipe.plan.stages import EdgeKind, StepSpec
+
+_form = methodcaller("form")
 
 
 class TaskRunner:
@@ -137,7 +140,7 @@ class TaskRunner:
 
     def _feed(self, batch: list[Block]) -> Iterator[Reply]:
         feed = self._pipeline.feed_loaded if self._input.is_loaded else self._pipeline.feed
-        for _, alike in groupby(batch, Block.form) if len(batch) > 1 else [(None, batch)]:
+        for _, alike in groupby(batch, _form) if len(batch) > 1 else [(None, batch)]:
             block = concat(list(alike))
             self._rows += len(block)
             self._outlook.rows_read += len(block)

@@ -1,5 +1,6 @@
 """A column is an Arrow array or a plain list. Nothing here changes a value."""
 
+import contextlib
 import copy
 import datetime
 import decimal
@@ -284,9 +285,38 @@ def chained(parts: Iterable[Iterable[Any]]) -> list[Any]:
     return functools.reduce(iadd, parts, [])
 
 
+def is_identical(a: Any, b: Any) -> bool:
+    kind = type(a)
+    if kind is not type(b):
+        return False
+    if kind is dict:
+        return list(a) == list(b) and all(map(is_identical, a.values(), b.values()))
+    if kind is list:
+        return len(a) == len(b) and all(map(is_identical, a, b))
+    return kind is NoneType or (kind in EXACT_TYPES and bool(a == b))
+
+
+def _like_the_rest(columns: Sequence[Column]) -> Sequence[Column]:
+    """A few rows in lists as Arrow, if they would come back identical, to spare the many."""
+    arrays = [column for column in columns if not isinstance(column, list)]
+    rows = sum(map(len, arrays))
+    if len(arrays) == len(columns) or 8 * rows <= 7 * sum(map(len, columns)):
+        return columns
+    kind = max(arrays, key=len).type
+
+    def converted(values: list[Any]) -> Column:
+        with contextlib.suppress(Exception):  # any value may be here, and the list is always right
+            if is_identical(values, to_list(array := pa.array(values, kind))):
+                return array
+        return values
+
+    return [converted(c) if isinstance(c, list) and kind.num_fields else c for c in columns]
+
+
 def concat(columns: Sequence[Column]) -> Column:
     if len(columns) == 1:
         return columns[0]
+    columns = _like_the_rest(columns)
     if not any(isinstance(column, list) for column in columns):
         if any(map(categories.is_ordered, columns)):
             ordered = categories.concat(columns)

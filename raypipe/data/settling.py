@@ -6,7 +6,6 @@ and an integer among floats becomes a float.
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -129,24 +128,13 @@ def joined(parts: Sequence[tuple[Ints, pa.Array]], length: int, stores: bool) ->
     return cols.take_or_null(whole, indexes)
 
 
-def _is_identical(a: Any, b: Any) -> bool:
-    kind = type(a)
-    if kind is not type(b):
-        return False
-    if kind is dict:
-        return list(a) == list(b) and all(map(_is_identical, a.values(), b.values()))
-    if kind is list:
-        return len(a) == len(b) and all(map(_is_identical, a, b))
-    return kind is NoneType or (kind in cols.EXACT_TYPES and bool(a == b))
-
-
 def _beside(values: list[Any], kind: pa.DataType) -> Column:
     """The values as Arrow, where that can be joined to an array of this type with no change."""
     column = cols.exact(values)
     if isinstance(column, list) and kind.num_fields:
         with contextlib.suppress(Exception):  # any value may be here, and the list is always right
             array = schema.conform(schema.infer(values), kind)
-            if _is_identical(values, cols.to_list(array)):
+            if cols.is_identical(values, cols.to_list(array)):
                 return array
     return column
 

@@ -16,6 +16,7 @@ from raypipe.compiler.flow import Label
 from raypipe.compiler.lowering import calls, records
 from raypipe.compiler.lowering.context import Keywords, Lowering
 from raypipe.compiler.runtime import dates, sequences
+from raypipe.compiler.runtime.text.encoding import Encoded
 from raypipe.compiler.types import OBJECT, Value
 
 ALIVE: list[Any] = []
@@ -32,6 +33,7 @@ _ANY_COPY = "a copy that a library may hold"
 _MAKERS: dict[Any, Callable[..., Any]] = {
     tuple: lambda *items: items,
     sequences.Slice: slice,
+    Encoded: str.encode,
     dates.Date: lambda days: datetime.date.fromordinal(days + dates.EPOCH_ORDINAL),
     dates.TimeDelta: lambda micros: datetime.timedelta(0, 0, micros),
     dates.DateTime: lambda micros, offset: (dates.EPOCH + datetime.timedelta(0, 0, micros)).replace(
