@@ -329,6 +329,7 @@ def random_function(rng):
     return "\n    ".join(["def fn(row):", *block(0), f"return {ending}\n"])
 
 
+@pytest.mark.slow
 def test_random_functions_give_what_they_do_on_dicts(tmp_path):
     def result_of(call, argument):
         try:

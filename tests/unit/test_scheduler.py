@@ -19,6 +19,7 @@ from raypipe.driver.scheduling.tasks import BlockRef, BlockStatus, TaskStatus
 from raypipe.driver.scheduling.workers import Workers
 
 
+@pytest.mark.slow
 def test_a_shuffle_has_no_object_for_each_pair_of_tasks(monkeypatch):
     monkeypatch.delenv("RAYPIPE_CHECK_INVARIANTS", raising=False)  # which would take a minute
     run = simulate(workers=100, blocks=2000, shuffles=True)
@@ -104,6 +105,7 @@ def test_random_keys_lose_and_double_no_row(unreliable, tmp_path, merge):
     assert "starting over" in events(tmp_path)
 
 
+@pytest.mark.slow
 def test_lost_blocks_are_made_again_while_rows_stream_to_the_caller(unreliable, tmp_path):
     rows = rp.range(900).map(checked)
     counts = rows.with_column("k", rp.col("id") % 9).group_by("k").aggregate(n=rp.count())

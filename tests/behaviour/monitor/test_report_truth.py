@@ -37,6 +37,7 @@ def nap(row):
 # Where the time goes.
 
 
+@pytest.mark.slow
 def test_a_slow_constructor_is_the_bottleneck(executor):
     class Model:
         def __init__(self):
@@ -52,6 +53,7 @@ def test_a_slow_constructor_is_the_bottleneck(executor):
     assert "Setting it up took" in page_text()
 
 
+@pytest.mark.slow
 def test_time_lost_to_timeouts_counts(executor):
     def hang(row):
         time.sleep(60 * (row["id"] == 3))
@@ -106,6 +108,7 @@ def test_sampling_keeps_no_rows_alive():
         assert step("work").hot_lines and not any(ref() is not None for ref in made)
 
 
+@pytest.mark.slow
 def test_an_async_steps_hottest_line_is_the_one_it_awaits(executor):
     async def fetch(row):
         await asyncio.sleep(0.001)

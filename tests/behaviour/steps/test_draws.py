@@ -99,6 +99,7 @@ def test_halves_that_are_run_apart_are_disjoint_and_complete(name, before, execu
     assert keys == Counter(2 * i for i in range(6000) if name != "dropping" or i % 3)
 
 
+@pytest.mark.slow
 def test_a_shuffle_after_a_batch_function_repeats(executor):
     rows = rp.range(5000).map_batches(NOISY["dropping"], batch_size=100).shuffle(seed=3)
     assert column(rows, "key") == column(rows, "key", workers=1) != sorted(column(rows, "key"))
