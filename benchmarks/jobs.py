@@ -6,7 +6,7 @@ from benchmarks import formats, tables
 from benchmarks import functions as fn
 from benchmarks import operations as op
 from benchmarks.csv_pipelines import listings
-from benchmarks.everyday import first, quality
+from benchmarks.everyday import first, quality, second
 from benchmarks.everyday.case import Case
 from benchmarks.inputs import Input
 from benchmarks.steps import LOADERS, STEPS
@@ -205,6 +205,8 @@ GROUPS: dict[str, list[Job]] = {
     "csv": CSV,
     "first-jsonl": _everyday_jobs(first.CASES, "odd.jsonl"),
     "first-parquet": _everyday_jobs(first.CASES, "parquet"),
+    "second-jsonl": _everyday_jobs(second.CASES, "odd.jsonl"),
+    "second-parquet": _everyday_jobs(second.CASES, "parquet"),
     "quality": _everyday_jobs(quality.CASES, "jsonl", rows=40_000),
     "io": IO,
     "formats": FORMATS,
