@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from raypipe.actors.compiled_rows import ByFunction
 from raypipe.actors.left_out import LeftOut
 from raypipe.actors.profiling import Profile
 from raypipe.data.known import KnownColumns
@@ -122,8 +123,7 @@ class TaskMetrics:
     lines: dict[int, int] = field(default_factory=dict)  # of the splits read to their end
     parts: dict[int, Any] = field(default_factory=dict)  # each sink's commit message
     left_out: LeftOut | None = None
-    rows_compiled: dict[int, int] = field(default_factory=dict)  # by step, as is the next
-    obstacles: dict[int, str] = field(default_factory=dict)  # to compiling
+    compiled: ByFunction = field(default_factory=dict)
 
 
 @dataclass

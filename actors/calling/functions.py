@@ -15,6 +15,7 @@ from raypipe.functions.awaited import Awaited
 from raypipe.functions.captured import Captured, is_async
 from raypipe.functions.recompile import is_debugged
 from raypipe.functions.unpacked import Unpacker
+from raypipe.plan.compiling import ruled_out
 from raypipe.plan.stages import StepSpec
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Functions:
     """Each step's built functions, by the step's name and the function's role."""
 
     def __init__(self, optimize: bool, sources: Mapping[tuple[str, int], str]) -> None:
-        self._sources = sources
+        self._optimize, self._sources = optimize, sources
         self._unpacks = optimize and not is_debugged()  # a debugger should find the row
         self._built: dict[str, Built] = {}
         self._instances: list[tuple[str, Any]] = []
@@ -79,13 +80,11 @@ class Functions:
             for role, taker in takers.items()
             if (use := step.op.row_uses[role])
         }
-        # A kernel leaves a slow row to the interpreter, but only after a moment.
-        compiles = self._unpacks and (step.options.timeout or 1) >= 1
-        tiers = {
-            wanted: Tier(built, functools.partial(self._constants, step))
-            for wanted in step.op.compiles
-            if compiles and not isinstance(built[wanted.role], Awaited)
-        }
+        tiers = {}
+        for wanted in step.op.compiles:
+            is_awaited = isinstance(built[wanted.role], Awaited)
+            obstacle = ruled_out(step, self._optimize, is_awaited)
+            tiers[wanted] = Tier(built, functools.partial(self._constants, step), obstacle)
         self._built[step.name] = Built(built, unpackers, tiers)
 
     def _constants(self, step: StepSpec) -> "Constants":

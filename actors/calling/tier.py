@@ -2,10 +2,12 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from raypipe.actors.calling import payoff
+from raypipe.actors.compiled_rows import CompiledRows
 from raypipe.compiler.wanted import Wanted
 from raypipe.data.origins import Ints
 
@@ -24,11 +26,11 @@ _FIRST_CHECKS, _ROWS_BETWEEN_CHECKS = 8, 20_000
 class Tier:
     """One function's state in one worker, for a whole run."""
 
-    def __init__(self, functions: Mapping[str, Any], constants: Callable[[], "Constants"]) -> None:
+    def __init__(self, functions: Mapping[str, Any], constants: Callable[[], "Constants"], obstacle: str | None) -> None:
         self._functions, self._constants = functions, constants
         self._compiled: CompiledFunction | None = None
-        self.obstacle: str | None = None  # why it is not compiled, once that is final
-        self._is_off = False
+        self.obstacle = obstacle  # why it is not compiled, once that is final
+        self._declined: Counter[str] = Counter()
         self.is_on = False  # once it is, a source gives Arrow if it can
         self._seconds_a_row = [math.inf, math.inf]  # the least: interpreted, and compiled
         self._last_rows, self._last_was_compiled = 0, False
@@ -45,7 +47,7 @@ class Tier:
         self._last_rows, self._last_was_compiled = rows, False
         if self._compiled and self._rows_tried >= _TRIAL_ROWS and not payoff.is_forced():
             self._review(self._compiled)
-        if self._is_off or self.is_on:
+        if self.obstacle or self.is_on:
             return self.is_on and (rows >= _TYPICAL_ROWS or payoff.is_forced() or is_arrow())
         ahead = outlook.rows_ahead * self._rows / max(outlook.rows_read, 1)
         each = self._seconds_a_row[0]
@@ -62,13 +64,12 @@ class Tier:
     def _review(self, compiled: "CompiledFunction") -> None:
         interpreted, natively = self._seconds_a_row
         if 2 * self._rows_compiled < self._rows_tried:
-            self._stop(str(compiled.declined.most_common(1)[0][0]))
+            self._stop(self._declined.most_common(1)[0][0])
         elif compiled.converts and interpreted < natively < math.inf:
-            self._stop(None)
+            self._stop("its rows are Python's objects, which take longer to convert than to run")
 
-    def _stop(self, obstacle: str | None) -> None:
-        self._compiled, self.obstacle = None, obstacle
-        self.is_on, self._is_off = False, True
+    def _stop(self, obstacle: str) -> None:
+        self._compiled, self.obstacle, self.is_on = None, obstacle, False
 
     def runs(
         self, wanted: Wanted, columns: Mapping[str, Any], rows: int, skipped: Ints, is_first: bool
@@ -94,10 +95,16 @@ class Tier:
                 raise
             self._stop(f"the compiler failed with {type(error).__name__}: {error!s:.200}")
             return None
-        self._rows_tried += rows * (runs is None)
         self._last_rows, self._last_was_compiled = 0 if is_new else rows, True
         return runs
 
-    def count(self, tried: int, accepted: int) -> None:
+    def count(self, tried: int, accepted: int) -> CompiledRows:
+        """Gives these rows as the report has them."""
         self._rows_tried += tried
         self._rows_compiled += accepted
+        declined: Counter[str] = Counter()
+        while self._compiled and self._compiled.declined:
+            reason, rows = self._compiled.declined.popitem()
+            declined[str(reason)] += rows
+        self._declined += declined
+        return CompiledRows(tried, accepted, declined, self.obstacle)

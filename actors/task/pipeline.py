@@ -6,6 +6,7 @@ from time import perf_counter
 
 from raypipe.actors import profiling
 from raypipe.actors.calling.row_loop import RowLoop
+from raypipe.actors.compiled_rows import ByFunction
 from raypipe.actors.left_out import LeftOut
 from raypipe.actors.protocol import Job, TaskMetrics, TaskSpec
 from raypipe.actors.task.output_buffer import OutputBuffer
@@ -147,13 +148,16 @@ class Pipeline:
                 self.add_time(running.step, began)
         metrics, self.metrics = self.metrics, TaskMetrics()
         metrics.failures, metrics.left_out = merge_batches(metrics.failures), self.left_out()
-        for index, running in self._steps.items():
+        metrics.compiled = self.compiled()
+        for running in self._steps.values():
             running.context.left_out.clear()
-            compiling = running.context.compiling
-            metrics.rows_compiled[index], compiling.rows = compiling.rows, 0
-            if compiling.obstacle:
-                metrics.obstacles[index] = compiling.obstacle
+            running.context.compiling.counts.clear()
         return metrics
+
+    def compiled(self) -> ByFunction:
+        return {
+            k: v for running in self._steps.values() for k, v in running.context.compiling.counts.items()
+        }
 
     def left_out(self) -> LeftOut:
         return {

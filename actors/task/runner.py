@@ -107,7 +107,7 @@ class TaskRunner:
         metrics = self._pipeline.metrics
         news = TaskMetrics(metrics.rows_in, metrics.rows_out, metrics.seconds, metrics.share)
         news.failures = merge_batches(metrics.failures[self._reported_batches :])
-        news.left_out = self._pipeline.left_out()
+        news.left_out, news.compiled = self._pipeline.left_out(), self._pipeline.compiled()
         self._reported_batches = len(metrics.failures)
         return news
 

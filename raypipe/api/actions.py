@@ -97,8 +97,9 @@ class LazyWrite:
 
 
 def plan_text(dag: Dag, options: Mapping[str, Any]) -> str:
-    dag, rewrites = rewrite(annotate(dag), settings_for(options).optimize)
-    return explain(cut(dag), rewrites)
+    optimize = settings_for(options).optimize
+    dag, rewrites = rewrite(annotate(dag), optimize)
+    return explain(cut(dag), rewrites, optimize)
 
 
 def new_run(dag: Dag, options: Mapping[str, Any], name: str | None = None) -> Run:

@@ -51,7 +51,7 @@ class CompiledFunction:
         self._wanted, self._constants = wanted, constants
         self._program = functools.partial(program_for, wanted, functions)
         self._kernels: list[Kernel] = []
-        self.declined: Counter[Reason] = Counter()
+        self.declined: Counter[Reason] = Counter()  # until they are taken
         self.converts = False  # whether its last input had to be made from Python's objects
 
     def runs(self, columns: Columns, rows: int, skipped: Ints, checks: int) -> Iterator[Run] | None:

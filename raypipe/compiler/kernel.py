@@ -27,6 +27,7 @@ Columns = Mapping[str, Column]
 
 SKIPPED = 1  # the status of a row that was not run. Higher ones are the kernel's reasons.
 _MOST_INSTRUCTIONS = 60_000
+_ODD_ROW = Reason("rows whose keys or types are unlike the others'", "", 0)
 
 
 class NotCompiled(Exception):
@@ -89,7 +90,11 @@ class Run(NamedTuple):
     results: Any
 
 
-class Kernel:
+class Loop:
+    """A kernel as LLVM's assembly, which it takes no LLVM to make."""
+
+    inputs_class, lowering_class = Inputs, Lowering
+
     def __init__(
         self,
         program: Callable[[writing.Layout], Program],
@@ -104,24 +109,23 @@ class Kernel:
         def attempt(cx: Lowering) -> None:
             self._slots = Slots()
             self._layout = writing.Layout(self._slots)
-            inputs = Inputs(self._slots, columns, arrays)
+            inputs = self.inputs_class(self._slots, columns, arrays)
             self._readers, self.inputs = inputs.readers, inputs.types
             self._program = program(self._layout)
             self._define(cx, inputs)
 
         with jit.LOCK:
             try:
-                cx = context.lowered(constants, attempt)
+                cx = context.lowered(constants, attempt, self.lowering_class)
             except RecursionError:
                 cx = None
             if cx is None or cx.size > _MOST_INSTRUCTIONS:
                 raise NotCompiled(Reason("so much code", "", 0))
-            self.reasons = [Reason(None, "", 0)] * (SKIPPED + 1) + list(cx.declines)
-            self.obstacle: Reason | None = None  # if no path leads to a result
-            if self._has_results:
-                self._entry = separate.compiled(cx.module).function("kernel")
-            else:
-                self.obstacle = next((r for r in self.reasons[::-1] if r.what), self.reasons[-1])
+        self.lowering = cx
+        self.obstacle: Reason | None = None  # if no path leads to a result
+        if not self._has_results:
+            reasons = [Reason(None, "", 0), *cx.declines]
+            self.obstacle = next((r for r in reasons[::-1] if r.what), reasons[-1])
 
     def _define(self, cx: Lowering, inputs: Inputs) -> None:
         self._rows, self._status = self._slots.new(), self._slots.new()
@@ -151,6 +155,22 @@ class Kernel:
         cx.do(f"%next = add i64 {index}, 1")
         cx.do(f"br label %{header.name}\n{writing.FULL}:\nret i64 {index}")
         cx.module.definitions["kernel"] = cx.define("i64 @kernel(ptr noalias %slots)")
+
+
+class Kernel(Loop):
+    def __init__(
+        self,
+        program: Callable[[writing.Layout], Program],
+        columns: Columns,
+        arrays: Columns,
+        constants: Constants,
+    ) -> None:
+        super().__init__(program, columns, arrays, constants)
+        self.reasons = [_ODD_ROW] * (SKIPPED + 1) + list(self.lowering.declines)
+        if not self.obstacle:
+            with jit.LOCK:
+                self._entry = separate.compiled(self.lowering.module).function("kernel")
+        del self.lowering
 
     def takes(self, columns: Columns, arrays: Columns) -> bool:
         return _shape(columns) == self._shape and all(

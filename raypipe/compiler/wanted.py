@@ -29,6 +29,13 @@ class Wanted(NamedTuple):
     def is_for_groups(self) -> bool:
         return self.result in (Result.STATE, Result.FINAL)
 
+    def name_in(self, step: str) -> str:
+        return key_name(step) if self.role == "key" else step
+
+
+def key_name(step: str) -> str:
+    return f"the key of {step}"
+
 
 class KernelDiffers(BaseException):
     """Machine code gave another result than the interpreter. No handler of rows may catch it."""

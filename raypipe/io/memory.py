@@ -50,6 +50,10 @@ class MemorySource(Read):
     def for_workers(self) -> Read:
         return replace(self, data=None)
 
+    def columns_at_hand(self) -> KnownColumns:
+        no_planner: Any = None
+        return self.known_columns((), no_planner)
+
     def row_bytes(self) -> int:
         return 8
 

@@ -237,6 +237,10 @@ class Read(Operation, Source):
             whole &= other
         return whole
 
+    def columns_at_hand(self) -> KnownColumns:
+        """What is known of its columns with nothing opened."""
+        return {}
+
     def scan(self, snapshot: Any, planner: Planner) -> Scan:
         return Scan(snapshot, planner, self.wanted, self.condition, self.first_rows)
 

@@ -89,6 +89,9 @@ def report_text(report: ReportData) -> str:
     if silence := report.silent_seconds:
         lines.append(f"  It has been silent for {duration(silence)}: it may have been killed.")
     lines += [f"  {counted(rows, 'row')} in {folder}" for folder, rows in report.outputs.items()]
+    if outcomes := [f"  {names}: {text}" for names, text in compiling(report)]:
+        lines += ["", "Machine code", *outcomes[:MOST_GROUPS]]
+        lines += [f"  and {len(outcomes) - MOST_GROUPS:,} more"] * (len(outcomes) > MOST_GROUPS)
     if report.error and not report.failures:
         lines += ["", *report.error.splitlines()]
     for group in report.failures[:MOST_GROUPS]:
@@ -97,6 +100,15 @@ def report_text(report: ReportData) -> str:
         lines += ["", f"and {counted(len(hidden), 'smaller group')}"]
     lines += [*bad_file_lines(report), "", f"Details are in {report.run_dir}"]
     return "\n".join(printable(line, 600) for line in lines)
+
+
+def compiling(report: ReportData) -> list[tuple[str, str]]:
+    """Row functions and what became of them, the slowest first. Those that fared alike are one."""
+    names: dict[str, list[str]] = {}
+    for step in sorted(report.stages, key=lambda step: -step.seconds):
+        for name, text in step.compiling.items():
+            names.setdefault(text, []).append(name)
+    return [(shortlist(alike), text) for text, alike in names.items()]
 
 
 def bad_file_lines(report: ReportData) -> list[str]:

@@ -53,6 +53,7 @@ def report_page(report: ReportData, siblings: Sequence[ReportData] = ()) -> str:
         _bad_files(report) if report.bad_files else None,
         _graph(report) if report.stages else None,
         _section("Steps", _steps(report, MOST_TABLE_STEPS)) if report.stages else None,
+        _section("Machine code", compiling) if (compiling := _compiling(report)) else None,
         _outputs(report) if report.outputs else None,
     )
     title = tag("title", f"{report.name}: raypipe run")
@@ -70,6 +71,7 @@ def report_fragment(report: ReportData) -> str:
             tag("pre", report.error) if report.error else None,
             _steps(report, MOST_STEPS),
             _hot_lines(report.bottleneck) if report.bottleneck else None,
+            _compiling(report),
             *groups,
             _bad_files(report) if report.bad_files else None,
             tag("small", f"Details are in {report.run_dir}"),
@@ -141,6 +143,13 @@ def _bottleneck(report: ReportData, slowest: StepStats) -> Html:
 def _hot_lines(step: StepStats) -> Html | None:
     rows = [(tag("code", line), f"{line.share:.0%}") for line in step.hot_lines]
     return table(["Its hottest lines", "Share"], rows, "numbers") if rows else None
+
+
+def _compiling(report: ReportData) -> Html | None:
+    if not (rows := display.compiling(report)):
+        return None
+    omitted = _omitted(len(rows), MOST_GROUPS, "outcome")
+    return join([omitted, table(["Function", "Outcome"], rows[:MOST_GROUPS])])
 
 
 def _graph(report: ReportData) -> Html:

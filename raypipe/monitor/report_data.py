@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import msgspec
 
+from raypipe.compiler.wanted import key_name
 from raypipe.errors import SourceError
 from raypipe.failures.records import FailureGroup, printable
 from raypipe.io.storage.files import Location, locate
@@ -49,13 +50,31 @@ class StepStats:
     setup_seconds: float = 0.0  # the part of `seconds` that went on constructors
     hot_lines: list[HotLine] = field(default_factory=list)  # the hottest first
     compiled_share: float = 0.0  # of `rows_in`, that ran as machine code
-    not_compiled: str | None = None  # the line that prevented it, and what on it
+    not_compiled: str | None = None  # the line or setting that kept the most rows from it
+    key_compiled_share: float = 0.0  # as those two, for a reducer's key function
+    key_not_compiled: str | None = None
+
+    @property
+    def compiling(self) -> dict[str, str]:
+        """What became of each of its row functions, in words, by name."""
+        outcomes = {
+            key_name(self.name): (self.key_compiled_share, self.key_not_compiled),
+            self.name: (self.compiled_share, self.not_compiled),
+        }
+        return {name: _compiled_text(*found) for name, found in outcomes.items() if any(found)}
 
     @property
     def rows_in_text(self) -> str:
         if self.rows_in_right is None:
             return f"{self.rows_in:,}"
         return f"{self.rows_in - self.rows_in_right:,} left + {self.rows_in_right:,} right"
+
+
+def _compiled_text(share: float, reason: str | None) -> str:
+    if not share:
+        return f"not compiled: {reason}"
+    text = f"compiled for {percent(share) if share >= 0.01 else 'under 1%'} of rows"
+    return f"{text}. Most others: {reason}" if reason else text
 
 
 @dataclass

@@ -44,6 +44,8 @@ def time_by_step(report: Report) -> Iterator[Event]:
         yield "time by step", "info", {"steps": shares}
         if lines := [f"{line.share:.0%} {line}" for line in slowest.hot_lines[:3]]:
             yield "hottest lines", "info", {"step": slowest.name, "lines": lines}
+        if outcomes := [f"{name}: {text}" for s in ranked for name, text in s.compiling.items()]:
+            yield "machine code", "info", {"functions": outcomes}
 
 
 def at_the_end(report: Report) -> Iterator[Event]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from raypipe.errors import escaped, shortlist
 from raypipe.io.source import Read
 from raypipe.operator.exchange import Exchange
+from raypipe.plan.compiling import forecasts
 from raypipe.plan.shared_read import SharedRead
 from raypipe.plan.stages import EdgeKind, Plan, Pool, StepSpec
 
@@ -44,7 +45,7 @@ def _step_text(plan: Plan, step: StepSpec) -> str:
     return step.name + (f"  ({'; '.join(notes)})" if notes else "")
 
 
-def explain(plan: Plan, rewrites: Mapping[str, bool]) -> str:
+def explain(plan: Plan, rewrites: Mapping[str, bool], optimize: bool) -> str:
     lines = []
     for stage in plan.stages:
         lines.append(f"Stage {stage.id + 1}, {_pool_text(stage.pool)}")
@@ -55,6 +56,8 @@ def explain(plan: Plan, rewrites: Mapping[str, bool]) -> str:
             lines.append(lead + _step_text(plan, step))
             branch = (indent + "- ", indent + "  ") if len(step.children) > 1 else (indent, indent)
             stack += [(child, *branch) for child in reversed(step.children)]
+    if prospects := [f"  {name}: {text}" for name, text in forecasts(plan, optimize)]:
+        lines += ["Machine code, if the job is large enough to gain", *prospects]
     fired = [name for name, changed in rewrites.items() if changed]
     lines.append(f"Rewrites that changed the graph: {', '.join(fired) or 'none'}")
     return Text("\n".join(map(escaped, lines)))

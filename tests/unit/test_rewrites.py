@@ -20,6 +20,7 @@ def read(tmp_path):
 def plan(dataset, **options):
     """The steps of a plan, and the rewrites that fired."""
     *lines, last = dataset.explain(**options).splitlines()
+    lines = "\n".join(lines).partition("\nMachine code")[0].splitlines()
     steps = [line.strip() for line in lines if not line.startswith("Stage")]
     return steps[:-1], last.rpartition(": ")[2]
 

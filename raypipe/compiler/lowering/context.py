@@ -183,11 +183,11 @@ class Lowering(Memory):
             self.learn("changes its input")
 
 
-def lowered(constants: Constants, work: Callable[[Lowering], object]) -> Lowering | None:
+def lowered(constants: Constants, work: Callable[[Lowering], object], kind: type[Lowering] = Lowering) -> Lowering | None:
     """The first attempt at the work that learns nothing new, if there is one."""
     lessons = Lessons(list_items=dict(JSON_ITEMS))
     for _ in range(_MOST_ATTEMPTS):
-        cx = Lowering(ir.Module(), lessons, constants)
+        cx = kind(ir.Module(), lessons, constants)
         with contextlib.suppress(PathEnded):
             work(cx)
         if not cx.must_repeat:

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from raypipe.actors import left_out
+from raypipe.actors import compiled_rows, left_out
+from raypipe.actors.compiled_rows import ByFunction, CompiledRows
 from raypipe.actors.left_out import LeftOut
 from raypipe.actors.profiling import Profile
 from raypipe.actors.protocol import TaskMetrics
@@ -30,15 +31,13 @@ class Counts:
     rows_out: Counter[int] = field(default_factory=Counter)
     seconds: Counter[int] = field(default_factory=Counter)
     left_out: LeftOut = field(default_factory=dict)
-    rows_compiled: Counter[int] = field(default_factory=Counter)
-    obstacles: dict[int, str] = field(default_factory=dict)
+    compiled: ByFunction = field(default_factory=dict)
 
     def add(self, one: "TaskMetrics | Counts") -> None:
         self.rows_in.update(one.rows_in)
         self.rows_out.update(one.rows_out)
         self.seconds.update(one.seconds)
-        self.rows_compiled.update(one.rows_compiled)
-        self.obstacles |= one.obstacles
+        compiled_rows.merge(self.compiled, one.compiled)
         left_out.merge(self.left_out, getattr(one, "left_out", None) or {})
 
     def plus(self, metrics: Iterable[TaskMetrics]) -> "Counts":
@@ -112,8 +111,12 @@ def step_stats(
         found.hot_lines = timings.hot_lines(ids) if op.functions else []
         taking = [s for s in steps if s.sends is not None or not isinstance(op, Exchange)]
         found.rows_in = sum(counts.rows_in[step.id] for step in taking)
-        found.compiled_share = sum(counts.rows_compiled[i] for i in ids) / max(found.rows_in, 1)
-        found.not_compiled = next(filter(None, map(counts.obstacles.get, ids)), None)
+        for role in {wanted.role for wanted in op.compiles} if found.rows_in else ():
+            outcome = _compiled(op, compiled_rows.of(counts.compiled, ids, role), found.rows_in)
+            if role == "key":
+                found.key_compiled_share, found.key_not_compiled = outcome
+            else:
+                found.compiled_share, found.not_compiled = outcome
         if isinstance(op, Source):
             found.rows_in = found.rows_out + found.rows_failed
         elif any(step.sends == 1 for step in taking):
@@ -124,6 +127,13 @@ def step_stats(
             found.rows_dropped = _dropped(op, found) + left_out.count(counts.left_out, ids)
         stats.append(found)
     return stats
+
+
+def _compiled(op: Operation, counted: CompiledRows, rows: int) -> tuple[float, str | None]:
+    """The share of rows, and why it is not more. An expression has no need to be compiled."""
+    is_small = bool(op.functions) and not counted.accepted
+    reason = counted.why_not(rows) or ("the job is too small to gain" if is_small else None)
+    return min(1.0, counted.accepted / rows), reason
 
 
 def _dropped(op: Operation, step: StepStats) -> int:

@@ -5,10 +5,12 @@ A field of type `Any` holds arrays, Arrow types or users' values, by way of `enc
 """
 
 import pickle
+from collections import Counter
 from typing import Any
 
 import msgspec
 
+from raypipe.actors.compiled_rows import CompiledRows
 from raypipe.actors.protocol import BlockMetadata, TaskMetrics
 from raypipe.data.encoding import pack, pack_rows
 from raypipe.driver.scheduling.tasks import CommittedRange
@@ -59,6 +61,15 @@ class FailuresRecord(msgspec.Struct):
     columns: Any = None
 
 
+class CompiledRecord(msgspec.Struct):
+    step: int
+    role: str
+    tried: int
+    accepted: int
+    declined: Any
+    obstacle: Any
+
+
 class RangeRecord(msgspec.Struct, kw_only=True):
     """A finished range of one task's input. Its dicts are by step, but for `lines`."""
 
@@ -80,6 +91,7 @@ class RangeRecord(msgspec.Struct, kw_only=True):
     lines: dict[int, int]  # by split
     commit_messages: dict[int, bytes]  # as each sink encoded its own
     left_out: Any = None
+    compiled: list[CompiledRecord] = []
 
 
 def _sink(plan: Plan, step: int) -> Any:
@@ -107,6 +119,10 @@ def to_record(done: CommittedRange, plan: Plan) -> RangeRecord:
         lines=metrics.lines,
         commit_messages={s: _sink(plan, s).encode_message(m) for s, m in metrics.parts.items()},
         left_out=pack(metrics.left_out),
+        compiled=[
+            CompiledRecord(*key, c.tried, c.accepted, pack(dict(c.declined)), pack(c.obstacle))
+            for key, c in metrics.compiled.items()
+        ],
     )
 
 
@@ -124,6 +140,10 @@ def from_record(record: RangeRecord, plan: Plan, blocks: Location) -> CommittedR
         lines=record.lines,
         parts={s: _sink(plan, s).decode_message(m) for s, m in record.commit_messages.items()},
         left_out=record.left_out,
+        compiled={
+            (c.step, c.role): CompiledRows(c.tried, c.accepted, Counter(c.declined), c.obstacle)
+            for c in record.compiled
+        },
     )
     outputs = [_block_metadata(output, blocks) for output in record.outputs]
     extent = record.stage, record.input, record.start, record.stop
