@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from raypipe.actors import compiled_rows
 from raypipe.actors.calling import payoff
-from raypipe.actors.compiled_rows import ByFunction, CompiledRows
 from raypipe.actors.calling.tier import Tier
+from raypipe.actors.compiled_rows import ByFunction, CompiledRows
 from raypipe.compiler.wanted import KernelDiffers, Wanted
 from raypipe.data.block import Block
 from raypipe.data.origins import Ints

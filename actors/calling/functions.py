@@ -65,7 +65,7 @@ class Functions:
                 function.check_signature(step.op.arguments(role), datasets)
 
     def build(self, step: StepSpec, side_inputs: Mapping[tuple[str, str], Block]) -> None:
-        built: dict[str, Any] = {}
+        built: dict[str, Any] = {**step.op.formulas}
         for role, function in step.op.functions.items():
             with _setting_up(step, function):
                 datasets = {

@@ -82,7 +82,7 @@ class RowLoop:
     @property
     def feeds_compiled_code(self) -> bool:
         return any(
-            after.compiling.is_on if after._step.op.functions else after.feeds_compiled_code
+            after.compiling.is_on or (not after._step.op.functions and after.feeds_compiled_code)
             for after in self.following
         )
 

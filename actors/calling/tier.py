@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from raypipe.actors.calling import payoff
 from raypipe.actors.compiled_rows import CompiledRows
-from raypipe.compiler.wanted import Wanted
+from raypipe.compiler.wanted import Formula, Wanted
 from raypipe.data.origins import Ints
 
 if TYPE_CHECKING:
     from raypipe.compiler.captured import Constants
+    from raypipe.compiler.flow import Reason
     from raypipe.compiler.function import CompiledFunction
     from raypipe.compiler.kernel import Run
 
@@ -26,7 +27,12 @@ _FIRST_CHECKS, _ROWS_BETWEEN_CHECKS = 8, 20_000
 class Tier:
     """One function's state in one worker, for a whole run."""
 
-    def __init__(self, functions: Mapping[str, Any], constants: Callable[[], "Constants"], obstacle: str | None) -> None:
+    def __init__(
+        self,
+        functions: Mapping[str, Any],
+        constants: Callable[[], "Constants"],
+        obstacle: str | None,
+    ) -> None:
         self._functions, self._constants = functions, constants
         self._compiled: CompiledFunction | None = None
         self.obstacle = obstacle  # why it is not compiled, once that is final
@@ -68,6 +74,10 @@ class Tier:
         elif compiled.converts and interpreted < natively < math.inf:
             self._stop("its rows are Python's objects, which take longer to convert than to run")
 
+    def _told(self, reason: "Reason") -> str:
+        is_ours = any(isinstance(fn, Formula) for fn in self._functions.values())
+        return str(reason._replace(line=0) if is_ours else reason)
+
     def _stop(self, obstacle: str) -> None:
         self._compiled, self.obstacle, self.is_on = None, obstacle, False
 
@@ -88,7 +98,7 @@ class Tier:
             )
             runs = self._compiled.runs(columns, rows, skipped, checks)
         except NotCompiled as refusal:
-            self._stop(str(refusal.reason))
+            self._stop(self._told(refusal.reason))
             return None
         except Exception as error:  # a fault of the compiler's must not cost the job
             if os.environ.get("RAYPIPE_CHECK_INVARIANTS"):
@@ -105,6 +115,6 @@ class Tier:
         declined: Counter[str] = Counter()
         while self._compiled and self._compiled.declined:
             reason, rows = self._compiled.declined.popitem()
-            declined[str(reason)] += rows
+            declined[self._told(reason)] += rows
         self._declined += declined
         return CompiledRows(tried, accepted, declined, self.obstacle)

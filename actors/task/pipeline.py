@@ -156,7 +156,9 @@ class Pipeline:
 
     def compiled(self) -> ByFunction:
         return {
-            k: v for running in self._steps.values() for k, v in running.context.compiling.counts.items()
+            k: v
+            for running in self._steps.values()
+            for k, v in running.context.compiling.counts.items()
         }
 
     def left_out(self) -> LeftOut:

@@ -85,6 +85,15 @@ class _AnyLowering(Lowering):
             self.met[Reason(what, *self.where)] = None
         return super()._decline_block(what)
 
+    def unless_refused(self, first: Callable[[], Value], second: Callable[[], Value]) -> Value:
+        before = dict(self.met)
+
+        def instead() -> Value:
+            self.met = before
+            return second()
+
+        return super().unless_refused(first, instead)
+
     def split(self, value: Value, work: Callable[[Value], Value | None]) -> Value:
         if not isinstance(self.narrow(value).type, t.OneOf):
             return super().split(value, work)

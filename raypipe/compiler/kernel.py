@@ -19,7 +19,7 @@ from raypipe.compiler.lowering import calls, context, objects, separate
 from raypipe.compiler.lowering.context import Lowering
 from raypipe.compiler.native import load_runtime
 from raypipe.compiler.types import Value
-from raypipe.compiler.wanted import OURS
+from raypipe.compiler.wanted import OURS, Formula
 from raypipe.data import loose
 from raypipe.data.columns import Column
 
@@ -220,4 +220,7 @@ def _shape(columns: Columns) -> list[tuple[str, bool]]:
 
 def call(cx: Lowering, fn: Any, *arguments: Value) -> Value:
     """Of a user's function, from a program."""
+    if isinstance(fn, Formula):
+        made: Value = fn.run(arguments, t.constant, lambda one, given: call(cx, one, *given))
+        return made
     return calls.call(cx, t.constant(fn), arguments, {})

@@ -1,7 +1,8 @@
 """What a step asks of the compiler. Importing this loads none of it."""
 
 import enum
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 # Columns that are no part of the row. Those of a group have a value for each group.
 OURS = "\0kernel "
@@ -35,6 +36,18 @@ class Wanted(NamedTuple):
 
 def key_name(step: str) -> str:
     return f"the key of {step}"
+
+
+class Formula(NamedTuple):
+    """A function with no source, that is made only of constants and calls.
+
+    `run` takes its arguments, what makes a constant's value, and what calls a function on a list.
+    """
+
+    run: Callable[[Sequence[Any], Callable[[Any], Any], Callable[[Any, list[Any]], Any]], Any]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.run(arguments, lambda value: value, lambda fn, operands: fn(*operands))
 
 
 class KernelDiffers(BaseException):

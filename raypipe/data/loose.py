@@ -44,6 +44,7 @@ __all__ = [
     "LooseBlock",
     "block_of",
     "is_loose",
+    "is_mixed",
     "settled",
     "to_python",
 ]
@@ -59,6 +60,14 @@ def block_of(columns: dict[str, Column], origins: Origins, odd: dict[int, Row]) 
     if odd or any(map(is_loose_column, columns.values())):
         return LooseBlock(columns, origins, odd) if len(origins) else Block([], origins)
     return Block({name: settled(column) for name, column in columns.items()}, origins)
+
+
+def is_mixed(block: Block, name: str) -> bool:
+    """Whether a loose block holds a column as several types, so that only a list could show it."""
+    array = block.arrays.get(name) if isinstance(block, LooseBlock) else None
+    if not isinstance(array, pa.UnionArray):
+        return False
+    return sum(not pa.types.is_null(field.type) for field in array.type) > 1
 
 
 class LooseBlock(Block):
@@ -168,8 +177,13 @@ class LooseBlock(Block):
         return block_of({n: c for n, c in self.arrays.items() if keep(n)}, self.origins, odd)
 
     def with_columns(self, added: Mapping[str, Column]) -> Block:
-        if any(name in self.arrays and self._is_lacked(name) for name in added):
-            return super().with_columns(added)  # where a row lacked the key, it comes last
+        last = list({**self.arrays, **added})[-len(added) :]
+        lacked = [n for n in added if n in self.arrays and self._is_lacked(n)]
+        if lacked and last != list(added):  # where a row lacked the key, it comes last
+            masks = [lacking(self.arrays[name]) for name in lacked]
+            places = np.flatnonzero(np.any(masks, axis=0) & self._is_usual)
+            odd = self.odd | dict(zip(places.tolist(), self.take(places).rows()))
+            return block_of(self.arrays, self.origins, odd).with_columns(added)
         at_odd = {name: cols.take(column, self.odd_places) for name, column in added.items()}
         additions = loose_arrays.to_dicts(at_odd, len(self.odd)) if self.odd else []
         odd = {at: row | more for (at, row), more in zip(self.odd.items(), additions)}

@@ -49,7 +49,9 @@ def compiled_or_not(
     runs = None
     if context.should_compile(wanted, block, len(block)):
         if block.is_columnar:
-            block = with_python_values(block, wanted.inputs or block.names(), context)
+            block = with_python_values(
+                block, block.names() if wanted.inputs is None else wanted.inputs, context
+            )
         if len(block) and (found := arrays_of(block, wanted.inputs)):
             runs = context.compiled(wanted, found[0], len(block), found[1])
     if runs is None:
@@ -59,6 +61,16 @@ def compiled_or_not(
         context.count_compiled(wanted, len(accepted), int(np.count_nonzero(accepted)))
         yield from finish(block.slice(start, start + len(accepted)), accepted, results)
         start += len(accepted)
+
+
+def kept(
+    batch: Block, accepted: NDArray[np.bool_], verdicts: Any, interpret: Interpret
+) -> Iterator[Block]:
+    """The rows that the kernel keeps, or else the interpreter."""
+    mask = accepted & verdicts
+    for _, parents in interpreted(batch, accepted, interpret):
+        mask[parents] = True
+    yield batch.keep(mask)
 
 
 def with_values(

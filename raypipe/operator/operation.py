@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from raypipe.compiler.wanted import Wanted
+from raypipe.compiler.wanted import Formula, Wanted
 from raypipe.data.block import Block
 from raypipe.data.known import KnownColumns
 from raypipe.functions.analysis import RowUse, analyse
@@ -65,6 +65,11 @@ class Operation:
     def compiles(self) -> Sequence[Wanted]:
         """The kernels that it asks for."""
         return ()
+
+    @property
+    def formulas(self) -> Mapping[str, Formula]:
+        """By role, what it asks kernels for that is no function of the user's."""
+        return {}
 
     def methods(self, role: str, built: Any) -> dict[str, Any]:
         """The functions, by role, that a built function provides."""

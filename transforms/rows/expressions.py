@@ -1,7 +1,8 @@
 """`rp.col`: expressions that run on Arrow and mean what they would in Python.
 
 Where Arrow cannot give Python's answer (an overflow, mixed types, a division by zero), the batch
-is evaluated row by row in Python, so that only the bad rows fail. Null goes through operators.
+goes row by row, as machine code or in Python, so that only the bad rows fail.
+Null goes through operators.
 """
 
 from collections.abc import Callable, Iterable
@@ -10,7 +11,8 @@ from typing import Any, NoReturn
 
 import pyarrow as pa
 
-from raypipe.data import categories
+from raypipe.compiler.wanted import Formula
+from raypipe.data import categories, loose
 from raypipe.data import columns as cols
 from raypipe.data.block import Block
 from raypipe.data.bounds import Bounds, family_of
@@ -241,10 +243,12 @@ class Expression:
                     )
         return Expression(tuple(program)), ranks
 
-    def evaluate(self, block: Block, context: OperatorContext) -> tuple[Column, Block]:
-        """The value for each row that has one, and those rows."""
+    def _by_arrow(self, block: Block) -> Column | None:
+        """The value for each row, or None where Arrow cannot give Python's."""
         if len(self.program) == 1 and self.columns:
-            return cols.copy_values(block.column(self.columns[0])), block
+            return cols.copy_values(block.column(self.columns[0]))
+        if any(loose.is_mixed(block, name) for name in self.columns):
+            return None
         program, ranks = self._by_categories(block)
 
         def column(name: str) -> Column:
@@ -252,11 +256,26 @@ class Expression:
 
         try:
             result = program._on_arrow(column)
-            return pa.repeat(result, len(block)) if isinstance(result, pa.Scalar) else result, block
         except DECLINED:
-            pass
+            return None
+        return pa.repeat(result, len(block)) if isinstance(result, pa.Scalar) else result
+
+    @property
+    def _formula(self) -> Formula:
+        """For the compiler. It takes the values of `columns`."""
+        places = {name: place for place, name in enumerate(self.columns)}
+        return Formula(
+            lambda values, constant, call: self._run(
+                lambda name: values[places[name]],
+                constant,
+                lambda form, operands: call(OPERATORS[form].on_values, operands),
+            )
+        )
+
+    def _in_python(self, block: Block, context: OperatorContext) -> tuple[Column, Block]:
+        """The value for each row that has one, and those rows."""
         values, block = context.values(block, self.columns)
-        ranks = self._by_categories(block)[1]
+        program, ranks = self._by_categories(block)
         # NumPy's scalars would wrap, and divide by zero without raising.
         lists = dict(zip(self.columns, map(cols.plain_scalars, values)))
         lists |= {name: cols.to_list(places) for name, places in ranks.items()}

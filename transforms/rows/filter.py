@@ -1,7 +1,7 @@
 """`filter`: keep the rows for which a function or an expression is true."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import GeneratorType
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raypipe.compiler.wanted import Result, Wanted
+from raypipe.compiler.wanted import Formula, Result, Wanted
 from raypipe.data.block import Block
 from raypipe.data.columns import to_list
 from raypipe.data.known import KnownColumns, maybe_without_nulls
@@ -54,13 +54,7 @@ class Filter(ColumnStep):
 
     def apply(self, block: Block, context: OperatorContext) -> Iterable[Block]:
         interpret = functools.partial(self._interpret, context=context)
-
-        def finish(batch: Block, accepted: Any, verdicts: Any) -> Iterator[Block]:
-            kept = accepted & verdicts
-            for _, parents in native.interpreted(batch, accepted, interpret):
-                kept[parents] = True
-            yield batch.keep(kept)
-
+        finish = functools.partial(native.kept, interpret=interpret)
         return native.compiled_or_not(block, context, self.compiles[0], interpret, finish)
 
     def _interpret(self, block: Block, context: OperatorContext) -> Iterable[Block]:
@@ -94,9 +88,24 @@ class Where(Step):
     def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
         return maybe_without_nulls(inputs[0], self.condition.columns)
 
+    @property
+    def compiles(self) -> Sequence[Wanted]:
+        return [Wanted("expression", Result.VERDICT, self.condition.columns)]
+
+    @property
+    def formulas(self) -> Mapping[str, Formula]:
+        return {"expression": self.condition._formula}
+
     def apply(self, block: Block, context: OperatorContext) -> Iterable[Block]:
-        verdicts, block = self.condition.evaluate(block, context)
+        verdicts = self.condition._by_arrow(block)
         if isinstance(verdicts, pa.BooleanArray):
-            yield block.keep(np.asarray(verdicts.fill_null(False)))
-        else:
-            yield _keep_true(block, to_list(verdicts), context)
+            return [block.keep(np.asarray(verdicts.fill_null(False)))]
+        if verdicts is not None:
+            return [_keep_true(block, to_list(verdicts), context)]
+
+        def interpret(rows: Block) -> Iterator[Block]:
+            values, rows = self.condition._in_python(rows, context)
+            yield _keep_true(rows, to_list(values), context)
+
+        finish = functools.partial(native.kept, interpret=interpret)
+        return native.compiled_or_not(block, context, self.compiles[0], interpret, finish)

@@ -104,10 +104,19 @@ def _in_python(*arrays: Any) -> NoReturn:
     raise NotOnArrow
 
 
+def _unless_null(python: Callable[..., Any], *operands: Any) -> Any:
+    return None if operands[0] is None or operands[-1] is None else python(*operands)
+
+
 class _Operator(NamedTuple):
     python: Callable[..., Any]
     arrow: Callable[..., Any]
     sees_null: bool = False
+
+    @property
+    def on_values(self) -> Callable[..., Any]:
+        """On one row's operands, which may be null."""
+        return self.python if self.sees_null else functools.partial(_unless_null, self.python)
 
 
 OPERATORS = {

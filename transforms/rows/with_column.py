@@ -1,10 +1,13 @@
 """`with_column`: add or replace a column with an expression's value."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from raypipe.compiler.wanted import Formula, Result, Wanted
 from raypipe.data.block import Block
 from raypipe.data.known import KnownColumns
+from raypipe.operator import native
 from raypipe.operator.context import OperatorContext
 from raypipe.operator.operation import Step
 from raypipe.transforms.rows.expressions import Expression
@@ -29,6 +32,21 @@ class WithColumn(Step):
     def gives(self, inputs: Sequence[KnownColumns]) -> KnownColumns:
         return inputs[0] | {self.column: self.value.result(inputs[0])}
 
+    @property
+    def compiles(self) -> Sequence[Wanted]:
+        return [Wanted("expression", Result.VALUES, self.value.columns, (self.column,))]
+
+    @property
+    def formulas(self) -> Mapping[str, Formula]:
+        return {"expression": self.value._formula}
+
     def apply(self, block: Block, context: OperatorContext) -> Iterable[Block]:
-        values, block = self.value.evaluate(block, context)
-        yield block.with_columns({self.column: values})
+        if (values := self.value._by_arrow(block)) is not None:
+            return [block.with_columns({self.column: values})]
+
+        def interpret(rows: Block) -> Iterator[Block]:
+            values, rows = self.value._in_python(rows, context)
+            yield rows.with_columns({self.column: values})
+
+        finish = functools.partial(native.with_values, interpret=interpret)
+        return native.compiled_or_not(block, context, self.compiles[0], interpret, finish)

@@ -183,7 +183,9 @@ class Lowering(Memory):
             self.learn("changes its input")
 
 
-def lowered(constants: Constants, work: Callable[[Lowering], object], kind: type[Lowering] = Lowering) -> Lowering | None:
+def lowered(
+    constants: Constants, work: Callable[[Lowering], object], kind: type[Lowering] = Lowering
+) -> Lowering | None:
     """The first attempt at the work that learns nothing new, if there is one."""
     lessons = Lessons(list_items=dict(JSON_ITEMS))
     for _ in range(_MOST_ATTEMPTS):

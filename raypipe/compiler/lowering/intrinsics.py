@@ -10,7 +10,15 @@ import numpy as np
 
 from raypipe.compiler import annotations
 from raypipe.compiler import types as t
-from raypipe.compiler.lowering import calls, chunks, numbers, objects, operators, records
+from raypipe.compiler.lowering import (
+    calls,
+    chunks,
+    numbers,
+    objects,
+    operator_calls,
+    operators,
+    records,
+)
 from raypipe.compiler.lowering.context import Generator, Keywords, Lowering
 from raypipe.compiler.lowering.numbers import integer
 from raypipe.compiler.runtime import primitives, tables
@@ -18,7 +26,7 @@ from raypipe.compiler.types import Value
 
 _Emit = Callable[..., Value | None]
 _E = TypeVar("_E", bound=_Emit)
-INTRINSICS: dict[Any, tuple[_Emit, str]] = {}
+INTRINSICS: dict[Any, tuple[_Emit, str]] = {**operator_calls.INTRINSICS}
 _MOST_NUMBER_BYTES = 400
 
 
