@@ -12,6 +12,7 @@ from raypipe.compiler.captured import Constants
 from raypipe.compiler.flow import PathEnded, Reason
 from raypipe.compiler.function import program_for
 from raypipe.compiler.kernel import Inputs, Loop, NotCompiled
+from raypipe.compiler.lowering import objects
 from raypipe.compiler.lowering.context import Lowering
 from raypipe.compiler.types import Value
 from raypipe.compiler.wanted import GROUP_KEY, GROUP_START, GROUP_STOP, ORDER, Wanted
@@ -26,9 +27,8 @@ Reasons = dict[Reason, None]  # in the order in which they were met
 
 
 def forecast(
-    wanted: Wanted, functions: Mapping[str, Any], others: Iterable[Any], known: KnownColumns
+    wanted: Wanted, functions: Mapping[str, Any], constants: Constants, known: KnownColumns
 ) -> str:
-    """`others` are all of the job's functions."""
     # A column of unknown type is a list.
     columns: dict[str, Any] = {
         name: [] if column.type is None else pa.nulls(0, column.type)
@@ -43,7 +43,7 @@ def forecast(
         columns[f"{GROUP_KEY}0"] = []
     program = functools.partial(program_for, wanted, functions)
     try:
-        loop = _AnyLoop(program, columns, columns, Constants(others))
+        loop = _AnyLoop(program, columns, columns, constants)
     except NotCompiled as refusal:
         is_typed = not any(isinstance(column, list) for column in columns.values())
         return f"not compiled: {refusal.reason}" if is_typed else _UNDECIDED
@@ -59,7 +59,7 @@ def _texts_reached(functions: Iterable[Any]) -> set[str]:
     found: set[str] = set()
     for fn in reached_by(functions)[0]:
         found |= texts_in(fn.__code__)
-        captured = [fn.__globals__.get(name) for name in fn.__code__.co_names]
+        captured: list[Any] = [fn.__globals__.get(name) for name in fn.__code__.co_names]
         for value in (*captured, *fn.__code__.co_consts, *(fn.__defaults__ or ())):
             is_few = type(value) in (tuple, list) and len(value) <= _MOST_CAPTURED_NAMES
             found.update(one for one in (value if is_few else [value]) if type(one) is str)
@@ -81,7 +81,7 @@ class _AnyLowering(Lowering):
         self.met: Reasons = {}
 
     def _decline_block(self, what: str | None) -> str:
-        if what:
+        if what and what != objects.MISUSE:  # only a run shows what Python gives
             self.met[Reason(what, *self.where)] = None
         return super()._decline_block(what)
 
@@ -119,4 +119,5 @@ class _AnyLowering(Lowering):
 
 
 class _AnyLoop(Loop):
-    inputs_class, lowering_class = _AnyInputs, _AnyLowering
+    inputs_class = _AnyInputs
+    lowering_class = _AnyLowering

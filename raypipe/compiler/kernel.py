@@ -93,7 +93,8 @@ class Run(NamedTuple):
 class Loop:
     """A kernel as LLVM's assembly, which it takes no LLVM to make."""
 
-    inputs_class, lowering_class = Inputs, Lowering
+    inputs_class: type[Inputs] = Inputs
+    lowering_class: type[Lowering] = Lowering
 
     def __init__(
         self,

@@ -180,7 +180,7 @@ class LooseBlock(Block):
         last = list({**self.arrays, **added})[-len(added) :]
         lacked = [n for n in added if n in self.arrays and self._is_lacked(n)]
         if lacked and last != list(added):  # where a row lacked the key, it comes last
-            masks = [lacking(self.arrays[name]) for name in lacked]
+            masks: Any = [lacking(self.arrays[name]) for name in lacked]
             places = np.flatnonzero(np.any(masks, axis=0) & self._is_usual)
             odd = self.odd | dict(zip(places.tolist(), self.take(places).rows()))
             return block_of(self.arrays, self.origins, odd).with_columns(added)

@@ -49,9 +49,11 @@ def forecasts(plan: Plan, optimize: bool) -> Iterator[tuple[str, str]]:
         elif number >= _MOST_FUNCTIONS:
             yield name, "decided when it runs"
         else:
+            from raypipe.compiler.captured import Constants
             from raypipe.compiler.forecast import forecast
 
-            yield name, forecast(wanted, functions, others, known[step.inputs[0]])
+            constants = Constants(others, None, bool(step.options.timeout))
+            yield name, forecast(wanted, functions, constants, known[step.inputs[0]])
 
 
 def _built(step: StepSpec) -> dict[str, Any]:

@@ -159,7 +159,15 @@ def call(
         cx.decline("a call of a library, which a `timeout` could not end")
     given = [*arguments, *(keywords or {}).values()]
     if unfit := [one for one in given if not can_be_given(cx, one)]:
-        cx.decline(f"giving {calls.described(t.members(unfit[0].type)[-1])} to a library")
+        whole = unfit[0]
+
+        def again(one: Value) -> Value:
+            if one.type == whole.type:
+                cx.decline(f"giving {calls.described(one.type)} to a library")
+            named = {key: one if v is whole else v for key, v in (keywords or {}).items()}
+            return call(cx, fn, [one if v is whole else v for v in arguments], named)
+
+        return cx.split(whole, again)
     callee = fn.register if isinstance(fn, Value) else _address(cx, fn)
     made = _invoked(cx, callee, [boxed(cx, one) for one in given], tuple(keywords or ()))
     if not isinstance(fn, Value) and fn in _RESULT_TYPES:
