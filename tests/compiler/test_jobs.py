@@ -249,3 +249,9 @@ def test_a_small_script_never_imports_llvm(tmp_path, monkeypatch):
         print(rp.read_csv("counts").count(), "llvmlite" in sys.modules)
     """
     assert run_script(source, tmp_path).stdout == "6 False\n"
+
+
+def test_a_reducer_that_keeps_a_row_compiles(executor):
+    last = rp.Reducer(lambda key: None, lambda state, row: row)
+    rows = rp.from_arrow(pa.table({"k": [1, 1], "x": [2, 3]})).group_by_reducer("k", last)
+    assert (rows.collect(), stats("group_by").compiled_share) == ([{"k": 1, "x": 3}], 1)

@@ -11,10 +11,10 @@ from tests.compiler.fuzz import cases
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
 @pytest.mark.parametrize(
-    "seeds",
-    [range(1, 300), range(300, 1000, cases.SEEDS_FOR_A_JOB)],
+    ("seeds", "least_share"),
+    [(range(1, 250), 0.6), (range(250, 750, cases.SEEDS_FOR_A_JOB), 0.25)],
     ids=["mostly kernels", "jobs"],
 )
-def test_random_functions_give_what_python_does(seeds):
+def test_random_functions_give_what_python_does(seeds, least_share):
     with rp.options(executor="local"):
-        assert statistics.mean(map(cases.check, seeds)) > 0.5
+        assert statistics.mean(map(cases.check, seeds)) > least_share

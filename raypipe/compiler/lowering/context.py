@@ -87,6 +87,8 @@ class Lowering(Memory):
         self.reshapings: Counter[t.Type] = Counter()  # where a dict may have gained or lost a key
 
     def read_column(self, name: str) -> Value:
+        if self.knows("reads", name) and not self.must_repeat:
+            self.decline()  # no row comes here: a loop has kept this type from an earlier attempt
         self.learn("reads", name)
         return self.load_column(name)
 

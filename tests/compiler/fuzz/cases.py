@@ -1,6 +1,5 @@
 """One seed's function, run as machine code and in the interpreter: as a kernel, or in a job."""
 
-import copy
 import functools
 import json
 import linecache
@@ -22,22 +21,24 @@ from tests.support import compiled, jobs
 SEEDS_FOR_A_JOB = 25
 _IN_KERNELS = [*["expression"] * 13, *["value"] * 5, "row", "rows"]
 _RESULTS = {"row": Result.ROW, "rows": Result.ROWS}
+_COUNTING = rp.Reducer(lambda key: 0, lambda count, row: count + 1)
 _STEPS = {
-    "value": lambda data, fn, init: data.map(fn, outputs="a"),
-    "row": lambda data, fn, init: data.map(fn),
-    "verdict": lambda data, fn, init: data.filter(fn),
-    "rows": lambda data, fn, init: data.flat_map(fn),
-    "key": lambda data, fn, init: data.group_by_reducer(fn, rp.Reducer(_no_rows, _counted)),
-    "state": lambda data, fn, init: data.group_by_reducer("u", rp.Reducer(init, fn)),
+    "value": lambda data, names: data.map(names["fn"], outputs="a"),
+    "row": lambda data, names: data.map(names["fn"]),
+    "verdict": lambda data, names: data.filter(names["fn"]),
+    "rows": lambda data, names: data.flat_map(names["fn"]),
+    "key": lambda data, names: data.group_by_reducer(names["fn"], _COUNTING),
+    "state": lambda data, names: data.group_by_reducer(
+        "u", rp.Reducer(names["init"], names["fn"], finalize=names["finalize"])
+    ),
 }
-
-
-def _no_rows(key):
-    return 0
-
-
-def _counted(state, row):
-    return state + 1
+_STEPS_BEFORE = [
+    *[lambda data: data] * 6,
+    lambda data: data.flat_map(lambda row: [row] * (row["j"] % 3), name="before"),
+    lambda data: data.filter(lambda row: row["j"] > 0, name="before"),
+    lambda data: data.map(lambda i, j: i * j, ["i", "j"], "i", name="before"),
+    lambda data: data.map(lambda row: {**row, "a": row["j"] or (row["s"],)}, name="before"),
+]
 
 
 def check(seed):
@@ -65,15 +66,15 @@ def _columns(table):
     return {n: c[3:-1] for n, c in compiled.columns_of([*some[:3], *some, some[0]]).items()}
 
 
-def _dataset(some, form, folder):
+def _dataset(some, form, folder, rng):
     path = Path(folder, f"rows.{form}")
     if form == "parquet":
-        pq.write_table(pa.Table.from_pylist(some), path, row_group_size=len(some) // 2 + 1)
+        pq.write_table(rows.with_other_types(some, rng), path, row_group_size=len(some) // 2 + 1)
         return rp.read_parquet(str(path))
     if form == "jsonl":
         lines = [json.dumps(row, default=str) for row in some]
         return rp.read_jsonl(jobs.write_jsonl(path, [*lines[:5], "{broken", *lines[5:]]))
-    return rp.from_items(copy.deepcopy(some))
+    return rp.from_items(rows.with_odd_objects(some, rng))
 
 
 def _check_job(step, names, table, rng):
@@ -82,7 +83,7 @@ def _check_job(step, names, table, rng):
     if form != "parquet":
         some[7] = dict(reversed(some[7].items()))
     with tempfile.TemporaryDirectory() as folder:
-        job = step(_dataset(some, form, folder), names["fn"], names.get("init"))
+        job = step(rng.choice(_STEPS_BEFORE)(_dataset(some, form, folder, rng)), names)
         ending = rng.choice(["collect", "collect", "to_arrow"])
         expected = outcome(job, ending, optimize=False)
         with mock.patch.dict(os.environ, RAYPIPE_COMPILE="always", RAYPIPE_CHECK_INVARIANTS="1"):
@@ -91,7 +92,7 @@ def _check_job(step, names, table, rng):
         assert are_identical(found.get(part), expected[part]), (
             f"from {form}, {ending} gave {found.get(part, found)}\nand not {expected[part]}"
         )
-    return max(stats.compiled_share for stats in rp.last_report().stages)
+    return max(s.compiled_share for s in rp.last_report().stages if s.name != "before")
 
 
 def _shown(failure):

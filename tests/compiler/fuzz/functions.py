@@ -11,7 +11,7 @@ _IS_ATOM = re.compile(r'[\w.]+(\["\w+"\])*')
 _VARIABLE_KINDS = "iiiffssbaaallwprrrqmmego"
 _SHOWN_KINDS = "iiiiffbbbbsssaaallwprqmedtoo"
 _BOUNDS = {"i": "{} % 2**61", "s": "{}[:12]", "l": "{}[:6]", "w": "{}[:6]", "q": "{}[:4]"}
-_MISTYPED_SHARE = 0.02
+_MISTYPED_SHARE, _SHARE_THAT_GO_ON = 0.02, 0.35
 
 
 class Writer:
@@ -159,7 +159,8 @@ class Writer:
         if self.rng.random() < 0.15:
             lines += self.define_helper()
             lines += [f"{self.variable(self.helper[0])} = {self.expression(self.helper[0], 1)}"]
-        lines += self.block(0, ending, 1) if self.rng.random() < 0.35 else []
+        while self.rng.random() < _SHARE_THAT_GO_ON:
+            lines += self.statement(0, ending)
         lines += last() if last else [ending()]
         return [head, *indented([*self.first_lines, *lines])]
 
@@ -185,15 +186,18 @@ def _lines(rng, gives):
     if gives == "rows" and rng.random() < 0.5:
         return writer.function("def fn(row):", lambda: f"yield {writer.row()}", some_rows)
     if gives == "state":
-        kind = rng.choice("ifsaplrrmme")
+        kind = rng.choice("ifsaaaplrrmme")
         first, writer.variables["state"] = rng.choice(grammar.CONSTANTS[kind]), kind
         writer.loops, bound = 1, _BOUNDS.get(kind, "{}")
 
         def next_state():
+            if kind == "a" and rng.random() < 0.5:
+                return f"return {writer.row()}"
             return f"return {bound.format(writer.expression(kind, rng.random() < 0.6))}"
 
         reduce = writer.function("def fn(state, row):", next_state)
-        return [*reduce, "def init(key):", f"    return {first}"]
+        last = rng.choice(["state", "{'state': state}", "{'n': len(state)}", "str(state)"])
+        return [*reduce, f"init = lambda key: {first}", f"finalize = lambda state: {last}"]
     endings = {
         "value": lambda: f"return {writer.value()}",
         "key": lambda: f"return {writer.expression(rng.choice('nsbap'), 1)}",
@@ -205,7 +209,7 @@ def _lines(rng, gives):
 
 
 def random_source(rng, gives):
-    """It defines `fn`, and `init` too if it gives a "state"."""
+    """It defines `fn`, and `init` and `finalize` too if it gives a "state"."""
     while True:
         source = "\n".join(_lines(rng, gives)) + "\n"
         with contextlib.suppress(SyntaxError):  # such as `:=` where Python allows none
