@@ -32,7 +32,8 @@ class Constants:
         value = get()
         if (name, id(value)) not in self._bindings:
             if type(value) is bytearray or self._changes.may_change(name, value):
-                return f"{name or 'an argument'}, which the job may change"
+                means = f" through `{wildcard}`" if (wildcard := self._changes.wildcard) else ""
+                return f"{name or 'an argument'}, which the job may change{means}"
             self._bindings[name, id(value)] = get, value
             for one in containers_in(value):
                 if isinstance(one, CHANGEABLE) and id(one) not in self._copies:

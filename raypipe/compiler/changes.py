@@ -62,8 +62,13 @@ class Changes:
                         names.add(step.argval)
         return names
 
+    @functools.cached_property
+    def wildcard(self) -> str | None:
+        """A name in the job's code through which it might change any value."""
+        return min(_SETTING_ANYTHING & self._rebound, default=None)
+
     def may_change(self, name: str, value: Any) -> bool:
-        if name in self._rebound or not _SETTING_ANYTHING.isdisjoint(self._rebound):
+        if name in self._rebound or self.wildcard:
             return True
         if not isinstance(value, CONTAINERS):
             return False

@@ -77,6 +77,11 @@ def _is_entered(value: Any, own: set[str]) -> bool:
     return package in own or not (package == "raypipe" or "-packages" in place)
 
 
+def _is_by_dataclass(member: Any) -> bool:
+    """Such methods have no source. They only read the fields, or refuse to set them."""
+    return type(member) is FunctionType and member.__code__.co_qualname.startswith("__create_fn__.")
+
+
 def _within(value: Any) -> Iterator[tuple[str, Any]]:
     if type(value) is FunctionType:
         code = value.__code__
@@ -98,7 +103,8 @@ def _within(value: Any) -> Iterator[tuple[str, Any]]:
         items = value.values() if type(value) is dict else value
         yield from (("", item) for item in items if len(value) <= _MOST_ITEMS_SEARCHED)
     elif isinstance(value, type):
-        yield from ((n, v) for n, v in vars(value).items() if n not in _SETTING_UP)
+        members = vars(value).items()
+        yield from ((n, v) for n, v in members if not (n in _SETTING_UP or _is_by_dataclass(v)))
         yield from (("", base) for base in value.__bases__)
     elif type(value) is not ModuleType:
         for part in ("__func__", "__self__", "fget", "__wrapped__"):

@@ -1,6 +1,7 @@
 """What users see of the compiler: its share of rows, and that it changes nothing else."""
 
 import collections
+import dataclasses
 import functools
 import linecache
 import re
@@ -139,9 +140,34 @@ def default_dict():
     return lambda n: groups[n] if n == 2 else len(list(groups))
 
 
+def list_in_a_dataclass():
+    config = Config()
+    return lambda n: config.note(n) if n == 2 else len(config.seen)
+
+
+def forced_frozen_field():
+    limits = Limits(0)
+    return lambda n: object.__setattr__(limits, "most", 1) if n == 2 else limits.most
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    seen: list = dataclasses.field(default_factory=list)
+
+    def note(self, n):
+        self.seen.append(n)
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Limits:
+    most: int
+    banned: list = dataclasses.field(default_factory=lambda: [1])
+
+
 @pytest.mark.parametrize(
     "make",
     [
+        *(list_in_a_dataclass, forced_frozen_field),
         *(counter, seen_set, attribute, cache_in_a_helper, gathered_arguments, bound_method),
         *(part_of_another_value, holder_of_another_value, partial_argument, tally, default_dict),
     ],
@@ -152,6 +178,20 @@ def test_a_captured_value_that_the_job_changes_is_no_constant(executor, make):
     assert found == [0] * 8 + [None, 1]
     assert stats("map").compiled_share == 0
     assert "changed during the run" not in stats("map").not_compiled
+
+
+def test_a_dataclass_that_is_only_read_is_a_constant(executor):
+    def allowed(row, limits):
+        return row["id"] <= limits.most and row["id"] not in limits.banned
+
+    assert column(rp.range(5).filter(functools.partial(allowed, limits=Limits(2)))) == [0, 2]
+    assert stats("filter").compiled_share == 1
+
+
+def test_the_report_names_the_call_that_might_change_anything(executor):
+    limits = Limits(2)
+    assert column(rp.range(1).map(lambda row: {"id": limits.most, **vars(limits)})) == [2]
+    assert stats("map").not_compiled.endswith("limits, which the job may change through `vars`")
 
 
 def test_a_value_that_another_step_changes_is_no_constant(executor):
