@@ -24,6 +24,13 @@ _SOME_OF = {
     "heapq": {"nlargest", "nsmallest"},
     "ast": {"literal_eval"},
 }
+_GIVING_TEXT = {
+    "html": {"escape", "unescape"},
+    "json": {"dumps"},
+    "string": {"capwords"},
+    "textwrap": {"dedent", "fill", "indent", "shorten"},
+    "urllib.parse": {"quote", "quote_plus", "unquote", "unquote_plus", "urlencode"},
+}
 _BUILT_IN = (
     "abs ascii bin bool bytes chr divmod float format hex int len oct ord pow repr round str"
 )
@@ -66,6 +73,11 @@ def is_pure(fn: Any, is_given_an_object: bool = False) -> bool:
     if module in _SOME_OF:
         return getattr(holder, "__name__", "") in _SOME_OF[module]
     return module in _MODULES and bool(name) and not _IMPURE_NAMES.match(name)
+
+
+def gives_text(fn: Any) -> bool:
+    """Whether its result is as good as always text, so that what follows can be native."""
+    return getattr(fn, "__name__", "") in _GIVING_TEXT.get(getattr(fn, "__module__", ""), ())
 
 
 def may_keep_arguments(fn: Any) -> bool:

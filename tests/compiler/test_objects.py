@@ -2,6 +2,8 @@
 
 import base64
 import hashlib
+import html
+import json
 import random
 import statistics
 import sys
@@ -11,7 +13,7 @@ import uuid
 from datetime import datetime
 from decimal import ROUND_HALF_UP, Decimal, InvalidOperation, getcontext
 from pathlib import Path, PurePosixPath
-from urllib.parse import parse_qs, urlparse
+from urllib.parse import parse_qs, quote, urlparse
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -66,6 +68,12 @@ def reads_a_query(row):
         lambda r: str(uuid.uuid5(uuid.NAMESPACE_URL, r["url"])) + PurePosixPath(r["url"]).suffix,
         lambda r: datetime(2020, r["ns"][0], 1, tzinfo=BERLIN).isoformat(),
         lambda r: isinstance(statistics.mean(r["ns"]), int),
+        lambda r: json.dumps({"n": r["ns"], "text": html.unescape(r["text"] + "&amp;")}),
+        lambda r: json.dumps({"n": r["ns"], "url": {"host": urlparse(r["url"]).hostname}}),
+        lambda r: json.dumps([statistics.mean(r["ns"]), (urlparse(r["url"]).path, 1)]),
+        lambda r: str([Decimal(n) for n in r["ns"]]) + repr((Decimal(len(r["text"])), 1)),
+        lambda r: "/".join([urlparse(r["url"]).scheme, quote(r["text"])]).upper(),
+        lambda r: len([Decimal(n) for n in r["ns"]]),
     ],
 )
 def test_pure_library_calls_compile(fn):

@@ -342,7 +342,8 @@ def implemented(
     everything = [*arguments, *keywords.values()]
     has_object = objects.has_object(*everything)
     is_pure = callable(original) and purity.is_pure(original, has_object)
-    if is_pure and has_object and all(objects.can_be_given(cx, one) for one in everything):
+    can_be_left = is_pure and all(objects.can_be_given(cx, one) for one in everything)
+    if can_be_left and (has_object or objects.would_meet_object(cx, original, everything)):
         return objects.call(cx, original, arguments, keywords)
     for fn in declaring.IMPLEMENTATIONS.get(original, ()):
         assert isinstance(fn, FunctionType)
@@ -372,7 +373,7 @@ def implemented(
             if fn in declaring.SEPARATE:
                 return separate.call(cx, fn, values)
             natively = functools.partial(_inline, cx, node, fn, None, values)
-            if is_pure and all(objects.can_be_given(cx, one) for one in everything):
+            if can_be_left:
                 return cx.unless_refused(
                     natively, lambda: objects.call(cx, original, arguments, keywords)
                 )

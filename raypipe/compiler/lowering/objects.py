@@ -7,7 +7,7 @@ a list until its row is done.
 import datetime
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from raypipe.compiler import ir, purity
@@ -44,6 +44,21 @@ _MAKERS: dict[Any, Callable[..., Any]] = {
 
 def has_object(*values: Value) -> bool:
     return any(OBJECT in t.members(value.type) for value in values)
+
+
+def would_meet_object(cx: Lowering, fn: Any, arguments: Sequence[Value]) -> bool:
+    """Inside a list, tuple or dict. Each argument must be one that `can_be_given`."""
+    parts = (part for one in arguments for part in _parts(cx, one.type))
+    return fn not in (len, bool) and any(part is OBJECT for part in parts)
+
+
+def _parts(cx: Lowering, of: t.Type) -> Iterator[t.Type]:
+    for part in t.inside(of):
+        yield part
+        if isinstance(part, t.ListOf):
+            yield from _parts(cx, cx.item_type(part))
+        elif isinstance(part, t.Handle):
+            yield from _parts(cx, cx.variables[part].type)
 
 
 def can_be_given(cx: Lowering, value: Value, depth: int = 0) -> bool:
@@ -172,6 +187,8 @@ def call(
     made = _invoked(cx, callee, [boxed(cx, one) for one in given], tuple(keywords or ()))
     if not isinstance(fn, Value) and fn in _RESULT_TYPES:
         return plain(cx, Value(OBJECT, (made,)), [_RESULT_TYPES[fn]])
+    if not isinstance(fn, Value) and purity.gives_text(fn):
+        return plain(cx, Value(OBJECT, (made,)), [t.TEXT])
     if isinstance(fn, Value) or purity.may_keep_arguments(fn):
         for one in given:
             _note_copies(cx, one.type)
@@ -180,12 +197,10 @@ def call(
 
 
 def _note_copies(cx: Lowering, of: t.Type) -> None:
-    for part in t.inside(of):
+    for part in _parts(cx, of):
         if isinstance(part, t.ListOf | t.Handle):
             for original in (*getattr(part, "sites", [part]), _ANY_COPY):
                 cx.note_copy(original)
-            inner = cx.item_type(part) if isinstance(part, t.ListOf) else cx.variables[part].type
-            _note_copies(cx, inner)
 
 
 def attribute(cx: Lowering, holder: Value, name: str) -> Value:
