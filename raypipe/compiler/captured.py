@@ -22,7 +22,7 @@ class Constants:
         has_timeout: bool = False,
     ) -> None:
         self.sources, self.has_timeout = sources or {}, has_timeout
-        self._changes = Changes(functions, self.sources)
+        self.changes = Changes(functions, self.sources)
         self._bindings: dict[tuple[str, int], tuple[Callable[[], Any], Any]] = {}
         self._copies: dict[int, tuple[Any, Any]] = {}
         self._next_check = 0.0
@@ -31,8 +31,8 @@ class Constants:
         """Take what the name now stands for as a constant, or say why it is none."""
         value = get()
         if (name, id(value)) not in self._bindings:
-            if type(value) is bytearray or self._changes.may_change(name, value):
-                means = f" through `{wildcard}`" if (wildcard := self._changes.wildcard) else ""
+            if type(value) is bytearray or self.changes.may_change(name, value):
+                means = f" through `{wildcard}`" if (wildcard := self.changes.wildcard) else ""
                 return f"{name or 'an argument'}, which the job may change{means}"
             self._bindings[name, id(value)] = get, value
             for one in containers_in(value):

@@ -67,6 +67,10 @@ class Changes:
         """A name in the job's code through which it might change any value."""
         return min(_SETTING_ANYTHING & self._rebound, default=None)
 
+    def mentions(self, names: set[str]) -> bool:
+        codes = (code for fn in self._reached.functions for code in nested_code(fn.__code__))
+        return any(not names.isdisjoint(code.co_names) for code in codes)
+
     def may_change(self, name: str, value: Any) -> bool:
         if name in self._rebound or self.wildcard:
             return True

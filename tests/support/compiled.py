@@ -26,12 +26,12 @@ def _for_each_row(results, kind, count):
     return [[row for parent, row in made if parent == index] for index in range(count)]
 
 
-def compiled_results(fn, rows, kind=Result.VALUES, columns=None):
+def compiled_results(fn, rows, kind=Result.VALUES, columns=None, constants=None):
     """For each row its result, or the reason for which it was declined."""
     columns = columns or columns_of(rows)
     program = functools.partial(program_for, Wanted("fn", kind, None, ("value",)), {"fn": fn})
     try:
-        kernel = Kernel(program, columns, columns, Constants([fn]))
+        kernel = Kernel(program, columns, columns, constants or Constants([fn]))
     except NotCompiled as refusal:
         return [(False, refusal.reason)] * len(rows)
     if kernel.obstacle:

@@ -13,7 +13,15 @@ from typing import Any
 
 from raypipe.compiler import annotations, purity, sources
 from raypipe.compiler import types as t
-from raypipe.compiler.lowering import expressions, intrinsics, names, objects, separate, statements
+from raypipe.compiler.lowering import (
+    expressions,
+    intrinsics,
+    logs,
+    names,
+    objects,
+    separate,
+    statements,
+)
 from raypipe.compiler.lowering.context import Closure, Frame, Generator, Keywords, Lowering, Method
 from raypipe.compiler.runtime import declaring, primitives
 from raypipe.compiler.types import Value
@@ -68,6 +76,8 @@ def _call(cx: Lowering, fn: Any, arguments: list[Value], keywords: Keywords) -> 
         given = {name: _captured(cx, name, value) for name, value in fn.keywords.items()}
         first = [_captured(cx, "", value) for value in fn.args]
         return _call(cx, fn.func, first + arguments, given | keywords)
+    if logs.is_silent(cx, fn, arguments, keywords):
+        return t.constant(None)
     if type(fn) is MethodType and not purity.is_pure(fn):
         return _call(cx, fn.__func__, [t.constant(fn.__self__), *arguments], keywords)
     owner = getattr(fn, "__self__", None) if type(fn) in _BUILT_IN_METHODS else None
