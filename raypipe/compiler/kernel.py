@@ -12,7 +12,7 @@ from raypipe.compiler import buffers, jit, patience
 from raypipe.compiler import types as t
 from raypipe.compiler.captured import Constants
 from raypipe.compiler.columns import writing
-from raypipe.compiler.columns.reading import Reader, Unreadable, reader_of
+from raypipe.compiler.columns.reading import Reader, Unreadable, open_objects_if_needed, reader_of
 from raypipe.compiler.columns.slots import Slots, Table, read
 from raypipe.compiler.flow import PathEnded, Reason
 from raypipe.compiler.lowering import calls, context, objects, separate
@@ -114,6 +114,7 @@ class Loop:
             self._readers, self.inputs = inputs.readers, inputs.types
             self._program = program(self._layout)
             self._define(cx, inputs)
+            open_objects_if_needed(cx)
 
         with jit.LOCK:
             try:

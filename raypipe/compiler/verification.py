@@ -1,6 +1,7 @@
 """Checking a kernel's results against the interpreter's."""
 
 from collections.abc import Collection, Mapping
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
@@ -20,7 +21,7 @@ def are_identical(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(are_identical, a, b))
     if type(a) is set:
         return are_identical(sorted(a, key=repr), sorted(b, key=repr))
-    return repr(a) == repr(b) if type(a) is float else a is b or bool(a == b)
+    return repr(a) == repr(b) if type(a) in (float, datetime) else a is b or bool(a == b)
 
 
 def value_at(column: Column, index: int) -> Any:

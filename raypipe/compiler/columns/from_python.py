@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from raypipe.compiler.runtime.dates import zone_of_column
 from raypipe.compiler.types import KeyOrderDiffers, merged_names
 from raypipe.data import columns as cols
 from raypipe.data import loose
@@ -50,8 +51,11 @@ def _array(values: list[Any], level: int) -> pa.Array:
 def _of_one_type(values: list[Any], kind: type, level: int) -> pa.Array:
     if kind in cols.EXACT_TYPES:
         return cols.from_values(values, cols.EXACT_TYPES[kind])
-    if kind is datetime.datetime and not any(v and (v.tzinfo or v.fold) for v in values):
-        return pa.array(values, pa.timestamp("us"))
+    if kind is datetime.datetime and not any(v and v.fold for v in values):
+        for name in None, "UTC", "+00:00":
+            zone = name and zone_of_column(name)
+            if all(value.tzinfo is zone for value in filter(None, values)):
+                return pa.array(values, pa.timestamp("us", name))
     if kind not in (list, dict) or level > _MOST_LEVELS:
         raise _NotPlain
     mask = pa.array([value is None for value in values], pa.bool_())

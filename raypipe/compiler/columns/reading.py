@@ -18,6 +18,7 @@ from raypipe.data import loose
 
 _ALL_VALID = np.full(1, 0xFF, np.uint8)
 _MICROS = {"s": 1_000_000, "ms": 1_000, "us": 1}
+_UNOPENED = "a value from a column of type"
 
 
 class Unreadable(Exception):
@@ -137,7 +138,34 @@ class _Times(_Numbers):
         micros = numbers.checked(cx, "mul", value.register, str(_MICROS[self.kind.unit]))
         if pa.types.is_duration(self.kind):
             return t.tuple_of([micros], dates.TimeDelta)
-        return calls.runtime(cx, loading.naive_time_of, micros)
+        zone = dates.zone_fields(self.kind.tz) or ()
+        return calls.runtime(cx, loading.time_of, micros, *map(t.constant, zone))
+
+
+class _Objects(Reader):
+    """Python's objects are made only for a kernel that does more than hand them on."""
+
+    is_cheap = False
+    _is_opened = False
+
+    def bind_values(self, array: pa.Array, table: Table) -> None:
+        if self._is_opened:
+            try:
+                table.point(self.data, np.fromiter(cols.to_list(array), object, len(array)))
+            except (ValueError, OverflowError):
+                raise Unreadable from None
+
+    def value(self, cx: Lowering, index: str, is_in_list: bool) -> Value:
+        if not cx.knows(_UNOPENED):
+            return Value(t.Opaque(f"{_UNOPENED} {self.kind}"))
+        self._is_opened = cx.calls_python = True
+        return Value(t.OBJECT, (cx.load("ptr", read(cx, self.data, "ptr"), index),))
+
+
+def open_objects_if_needed(cx: Lowering) -> None:
+    """At the end of an attempt."""
+    if any(_UNOPENED in str(reason.what) for reason in cx.declines):
+        cx.learn(_UNOPENED)
 
 
 class _Spans(Reader):
@@ -288,7 +316,9 @@ def reader_of(kind: pa.DataType | None, slots: Slots) -> Reader:
     if pa.types.is_struct(kind) and len(set(kind.names)) == kind.num_fields:
         is_table = {loose.SET_FIELD, loose.KEYS_FIELD}.intersection(kind.names)
         return Reader(kind, slots) if is_table else _Structs(kind, slots)
-    is_timed = pa.types.is_duration(kind) or (pa.types.is_timestamp(kind) and kind.tz is None)
-    return (_Times if kind == pa.date32() or (is_timed and kind.unit in _MICROS) else Reader)(
-        kind, slots
+    is_timed = pa.types.is_duration(kind) or (
+        pa.types.is_timestamp(kind) and dates.zone_fields(kind.tz)
     )
+    if kind == pa.date32() or (is_timed and kind.unit in _MICROS):
+        return _Times(kind, slots)
+    return (Reader if pa.types.is_nested(kind) else _Objects)(kind, slots)

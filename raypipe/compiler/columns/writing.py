@@ -6,6 +6,7 @@ Buffers start as zeros, so whatever is not written is absent, or empty.
 
 import functools
 from collections.abc import Callable, Hashable
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from raypipe.compiler import buffers, purity
 from raypipe.compiler import types as t
 from raypipe.compiler.columns.from_python import is_plain_key
 from raypipe.compiler.columns.slots import Slots, Table, read
-from raypipe.compiler.lowering import calls, intrinsics, objects, records
+from raypipe.compiler.lowering import calls, intrinsics, objects, operators, records
 from raypipe.compiler.lowering.context import Lowering
 from raypipe.compiler.runtime import dates, tables
 from raypipe.compiler.types import Value
@@ -33,7 +34,6 @@ _PLAIN: dict[Any, tuple[pa.DataType, Any]] = {
     t.INT: (pa.int64(), np.int64),
     t.FLOAT: (pa.float64(), np.float64),
     dates.Date: (pa.date32(), np.int32),
-    dates.DateTime: (pa.timestamp("us"), np.int64),
     dates.TimeDelta: (pa.duration("us"), np.int64),
 }
 
@@ -124,11 +124,7 @@ class _Plain(Member):
 
     def write(self, cx: Lowering, index: str, value: Value) -> None:
         if isinstance(value.type, t.TupleOf):
-            value, *offset = map(cx.general, value.items())
-            is_aware = (
-                cx.is_among(offset[0], lambda of: of is not t.NONE) if offset else t.constant(False)
-            )
-            cx.either(is_aware, lambda: cx.decline("a result with a time zone"), lambda: None)
+            value = value.items()[0]
         word, (part,) = value.register, value.type.parts
         if part != self._item:
             word = cx.op(f"{'zext' if part == 'i1' else 'trunc'} {part} {word} to {self._item}")
@@ -244,19 +240,52 @@ class Writer:
         if value.type is t.OBJECT or purity.is_library_value(t.known(value)):
             self._write_object(cx, index, value)
             return
-        code = _NONE
-        if value.type is not t.NONE:
-            value = cx.general(cx.held(value))
+        if value.type is t.NONE:
+            self._tag(cx, index, _NONE)
+            return
+        value = cx.general(cx.held(value))
+        if t.python_type(value.type) is datetime and isinstance(value.type, t.TupleOf):
+            cx.split(value.items()[1], functools.partial(self._write_time, cx, index, value))
+        else:
             code, member = self._member(cx, value.type)
             member.write(cx, index, value)
+            self._tag(cx, index, code)
+
+    def _tag(self, cx: Lowering, index: str, code: int) -> None:
         cx.store("i8", code, read(cx, self._tags, "ptr"), index)
+
+    def _write_time(self, cx: Lowering, index: str, time: Value, offset: Value) -> None:
+        """As Arrow if it is naive or in UTC, under the name that gives back the same `tzinfo`."""
+
+        def as_object() -> None:
+            self._write_object(cx, index, time)
+
+        def write(zone: str | None, fields: tuple[int | None, bool]) -> None:
+            if dates.zone_fields(zone) != fields:
+                return as_object()
+            if (kind := pa.timestamp("us", zone)) not in self._members:
+                self._add(kind, _Plain(self._layout, self._room, kind, np.int64))
+            code, member = self._members[kind]
+            member.write(cx, index, time)
+            return self._tag(cx, index, code)
+
+        def in_utc() -> None:
+            is_named = time.items()[2]
+            cx.either(
+                is_named, lambda: write("UTC", (0, True)), lambda: write("+00:00", (0, False))
+            )
+
+        if offset.type is t.NONE:
+            write(None, (None, False))
+        else:
+            cx.either(operators.truth(cx, offset), as_object, in_utc)
 
     def _write_object(self, cx: Lowering, index: str, value: Value) -> None:
         """A column that every row has may be a list. Elsewhere an object must be plain."""
         if self._within or cx.knows("a result lacks keys"):
-            self.write(
-                cx, index, objects.plain(cx, value) if value.type is t.OBJECT else cx.decline()
-            )
+            if value.type is not t.OBJECT:
+                cx.decline(f"{calls.described(value.type)} like this one, in such a result")
+            self.write(cx, index, objects.plain(cx, value))
             return
         if self._objects is None:
             self._objects = self._layout.object_slot()
@@ -266,7 +295,7 @@ class Writer:
             objects.boxed(cx, value),
         )
         cx.outside("i32", "PyDict_SetItem", *(f"ptr {one}" for one in given))
-        cx.store("i8", _NONE, read(cx, self._tags, "ptr"), index)
+        self._tag(cx, index, _NONE)
 
     def column(self, table: Table, count: int, matters: Mask) -> Column:
         array = self.array(table, count, matters)
@@ -300,8 +329,11 @@ class Writer:
                 member = Fields(lambda: Writer(layout, room, deeper))
             else:
                 cx.decline(f"a result that is {calls.described(of)}")
-            self._members[key] = _FIRST_MEMBER + len(self._members), member
+            self._add(key, member)
         return self._members[key]
+
+    def _add(self, key: Hashable, member: Member) -> None:
+        self._members[key] = _FIRST_MEMBER + len(self._members), member
 
     def array(self, table: Table, count: int, matters: Mask) -> pa.Array:
         """Plain where the values that matter have one type, or are null. Else a sparse union."""

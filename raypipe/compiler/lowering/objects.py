@@ -30,15 +30,21 @@ _RESULT_TYPES |= {len: t.INT, float: t.FLOAT, operator.contains: t.BOOL}
 _KEEPING_METHODS = {"append", "extend", "insert", "add", "setdefault"}
 _CHANGING_METHODS = {"pop", "popitem", "remove", "clear", "sort", "reverse", "update"}
 _ANY_COPY = "a copy that a library may hold"
+
+
+def _time(micros: int, offset: int | None, is_named: bool) -> datetime.datetime:
+    zone = None if offset is None else datetime.timezone(datetime.timedelta(0, offset))
+    naive = dates.EPOCH + datetime.timedelta(0, 0, micros)
+    return naive.replace(tzinfo=dates.named_utc() if is_named else zone)
+
+
 _MAKERS: dict[Any, Callable[..., Any]] = {
     tuple: lambda *items: items,
     sequences.Slice: slice,
     Encoded: str.encode,
     dates.Date: lambda days: datetime.date.fromordinal(days + dates.EPOCH_ORDINAL),
     dates.TimeDelta: lambda micros: datetime.timedelta(0, 0, micros),
-    dates.DateTime: lambda micros, offset: (dates.EPOCH + datetime.timedelta(0, 0, micros)).replace(
-        tzinfo=None if offset is None else datetime.timezone(datetime.timedelta(0, offset))
-    ),
+    dates.DateTime: _time,
 }
 
 

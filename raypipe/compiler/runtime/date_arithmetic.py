@@ -171,7 +171,7 @@ def _time_plus(value: DateTime, span: TimeDelta, /) -> DateTime:
     micros = p.checked_add(value.micros, span.micros)
     if not FIRST_DAY * DAY <= micros < (LAST_DAY + 1) * DAY:
         raise OverflowError
-    return DateTime(micros, value.offset)
+    return DateTime(micros, value.offset, value.is_named)
 
 
 @implements(datetime.__sub__)

@@ -26,6 +26,7 @@ from raypipe.compiler.runtime.dates import (
     clock,
     days_of,
     iso_week,
+    named_utc,
     weekday_of,
 )
 from raypipe.compiler.runtime.declaring import at_each_compile, implements, stands_for
@@ -187,7 +188,8 @@ def _replace(
     second, microsecond = _field(_or_kept(second, old[2])), _field(_or_kept(microsecond, old[3]))
     if year is not _KEPT or month is not _KEPT or day is not _KEPT:
         days = _replace_in_date(Date(days), year, month, day).days
-    return DateTime(days * DAY + checked_clock(hour, minute, second, microsecond), offset)
+    micros = days * DAY + checked_clock(hour, minute, second, microsecond)
+    return DateTime(micros, offset, value.is_named if tzinfo is _KEPT else False)
 
 
 @implements(datetime.astimezone)
@@ -232,8 +234,10 @@ for _owner, _names, _fields in (
 
 
 @implements(datetime.tzinfo)
-def _tzinfo(value: DateTime, /) -> Zone | None:
-    return None if value.offset is None else Zone(value.offset)
+def _tzinfo(value: DateTime, /) -> Any:
+    if value.offset is None:
+        return None
+    return named_utc() if value.is_named else Zone(value.offset)
 
 
 @implements(datetime.utcoffset)

@@ -1,9 +1,11 @@
 """How compiled code holds dates and times, and the calendar that they follow."""
 
 from datetime import date, datetime, time, timedelta, timezone
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from raypipe.compiler.runtime.declaring import separate, stands_for
+import pyarrow as pa
+
+from raypipe.compiler.runtime.declaring import at_compile_time, separate, stands_for
 from raypipe.compiler.runtime.primitives import wrapped
 
 SECOND = 1_000_000
@@ -61,6 +63,7 @@ class Zone(NamedTuple):
 class DateTime(NamedTuple):
     micros: int  # Of the wall clock, since 1970.
     offset: int | None  # In seconds. None for a naive time.
+    is_named: bool = False  # Whether its zone is `named_utc()`, and not a `timezone`.
 
     @staticmethod
     def of(value: datetime) -> "DateTime":
@@ -79,6 +82,32 @@ class TimeOfDay(NamedTuple):
         if value.tzinfo is not None or value.fold:
             raise ValueError("the time of day is not naive")
         return TimeOfDay(DateTime.of(datetime.combine(EPOCH, value)).micros)
+
+
+def zone_of_column(name: str) -> Any:
+    """The `tzinfo` of its values, which depends on what is installed. None if it is unknown."""
+    try:
+        return pa.scalar(0, pa.timestamp("us", name)).as_py().tzinfo
+    except (ValueError, LookupError, ImportError):
+        return None
+
+
+@at_compile_time
+def named_utc() -> Any:
+    return zone_of_column("UTC")
+
+
+def zone_fields(name: str | None) -> tuple[int | None, bool] | None:
+    """The last two of a `DateTime` from a column in this zone, if they can hold the zone."""
+    if name is None:
+        return None, False
+    zone = zone_of_column(name)
+    if name == "UTC" and type(zone).__name__ == "ZoneInfo":
+        return 0, True
+    try:
+        return Zone.of(zone).offset, False
+    except ValueError:
+        return None
 
 
 def days_of(value: Date | DateTime) -> int:

@@ -1,6 +1,6 @@
 """What a kernel does to values as it loads them from columns."""
 
-from raypipe.compiler.runtime.dates import DAY, FIRST_DAY, LAST_DAY, Date, DateTime
+from raypipe.compiler.runtime.dates import DAY, FIRST_DAY, LAST_DAY, SECOND, Date, DateTime
 from raypipe.compiler.runtime.declaring import separate
 from raypipe.compiler.runtime.primitives import Bytes, among, decline
 from raypipe.compiler.runtime.text.scanning import chunks
@@ -20,5 +20,11 @@ def date_of(days: int) -> Date:
     return Date(days) if FIRST_DAY <= days <= LAST_DAY else decline()
 
 
-def naive_time_of(micros: int) -> DateTime:
-    return DateTime(micros, None) if FIRST_DAY * DAY <= micros < (LAST_DAY + 1) * DAY else decline()
+def _in_calendar(micros: int) -> int:
+    return micros if FIRST_DAY * DAY <= micros < (LAST_DAY + 1) * DAY else decline()
+
+
+def time_of(micros: int, offset: int | None, is_named: bool) -> DateTime:
+    if offset is not None:
+        micros = _in_calendar(micros) + offset * SECOND
+    return DateTime(_in_calendar(micros), offset, is_named)
