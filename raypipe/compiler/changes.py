@@ -52,6 +52,8 @@ class Changes:
     def _rebound(self) -> set[str]:
         names: set[str] = set()
         for fn in self._reached.functions:
+            if "FrozenInstanceError" in fn.__code__.co_freevars:
+                continue  # a frozen dataclass's `__setattr__`, whose callers are read as well
             for code in nested_code(fn.__code__):
                 names |= _SETTING_ANYTHING.intersection(code.co_names)
                 for step in dis.get_instructions(code):

@@ -31,7 +31,7 @@ class Memory(Flow):
         super().__init__(module, lessons)
         self._copied: set[Hashable] = set()  # handles, and the sites of lists
         self.loops_before: dict[Hashable, int] = {}
-        self._sites_read: set[Hashable] = set()
+        self.sites_read: set[Hashable] = set()
         self._constants: dict[int, tuple[Any, Value]] = {}
 
     def start_row(self) -> None:
@@ -70,7 +70,7 @@ class Memory(Flow):
     # Lists
 
     def item_type(self, of: t.ListOf) -> Type:
-        self._sites_read |= of.sites
+        self.sites_read |= of.sites
         items = (self.lessons.list_items.get(site, t.NEVER) for site in sorted(of.sites, key=repr))
         return functools.reduce(t.join, items)
 
@@ -78,7 +78,7 @@ class Memory(Flow):
         for site in of.sites:
             before = self.lessons.list_items.get(site, t.NEVER)
             self.lessons.list_items[site] = wider = t.join(before, item)
-            self.must_repeat |= wider != before and site in self._sites_read
+            self.must_repeat |= wider != before and site in self.sites_read
 
     def new_list(self, site: Hashable, capacity: str | int = _FIRST_CAPACITY) -> Value:
         header = self.allocate(self.op(f"add i64 {capacity}, 1"), CELL_BYTES)
@@ -103,7 +103,7 @@ class Memory(Flow):
 
     def item(self, items: Value, index: str) -> Value:
         assert isinstance(items.type, t.ListOf)
-        return self._read_cell(self.cell(items, index), self.item_type(items.type))
+        return self.read_cell(self.cell(items, index), self.item_type(items.type))
 
     def set_item(self, items: Value, index: str, value: Value) -> None:
         assert isinstance(items.type, t.ListOf)
@@ -187,26 +187,26 @@ class Memory(Flow):
             for index, (part, register) in enumerate(zip(value.type.parts, value.registers), 1):
                 self.store(part, register, cell, index)
 
-    def _read_cell(self, cell: str, of: Type) -> Value:
+    def read_cell(self, cell: str, of: Type) -> Value:
         if of == t.NEVER:
             self.decline()
         if isinstance(of, t.OneOf):
             tag, end = self.load("i64", cell), Label()
             if not any(isinstance(member, t.Composite) for member in of.items):
-                items = [self._read_cell(cell, member) for member in of.items]
+                items = [self.read_cell(cell, member) for member in of.items]
                 return Value(of, (tag, *(r for item in items for r in item.registers)))
             for member in of.items[:-1]:
                 yes, no = Label(), Label()
                 self.fork(
                     Value(t.BOOL, (self.op(f"icmp eq i64 {tag}, {self.tag(member)}"),)), yes, no
                 )
-                self.run(yes, functools.partial(self._read_cell, cell, member), end)
+                self.run(yes, functools.partial(self.read_cell, cell, member), end)
                 self.place(no)
-            self.run(None, lambda: self._read_cell(cell, of.items[-1]), end)
+            self.run(None, lambda: self.read_cell(cell, of.items[-1]), end)
             return self.place(end)
         if isinstance(of, t.Composite):
             cells = self.load("ptr", cell, 1)
-            items = [self._read_cell(self.at(cells, i, _CELL), x) for i, x in enumerate(of.items)]
+            items = [self.read_cell(self.at(cells, i, _CELL), x) for i, x in enumerate(of.items)]
             registers = (r for pair in zip(items, of.items) for r in self.converted(*pair))
             return Value(of, tuple(registers))
         if of is t.TEXT:

@@ -75,5 +75,22 @@ def is_generator(node: Definition) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def sets_outer_variables(node: Definition) -> bool:
-    return any(isinstance(child, ast.Global | ast.Nonlocal) for child in _own_nodes(node))
+def declared(kind: type[ast.Global | ast.Nonlocal], node: Definition) -> frozenset[str]:
+    found = (child for child in _own_nodes(node) if isinstance(child, kind))
+    return frozenset(name for statement in found for name in statement.names)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_only_looped_over(name: str, node: Definition) -> bool:
+    """Or searched with `in`, so that a tuple would serve as well as a list."""
+    uses, harmless = set[ast.AST](), set[ast.AST]()
+    for child in ast.walk(node):
+        match child:
+            case ast.Name(ctx=ast.Load()) | ast.AugAssign():
+                if getattr(getattr(child, "target", child), "id", None) == name:
+                    uses.add(child)
+            case ast.For() | ast.comprehension():
+                harmless.add(child.iter)
+            case ast.Compare(ops=[ast.In() | ast.NotIn()]):
+                harmless.add(child.comparators[0])
+    return uses <= harmless

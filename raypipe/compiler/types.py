@@ -91,6 +91,18 @@ class TupleOf(Composite):
 
 
 @dataclass(frozen=True)
+class Instance:
+    """The `cls` of a tuple that holds a user's object. The runtime knows nothing of its class."""
+
+    cls: type
+    names: tuple[str, ...]
+
+
+def instance_of(of: Type) -> Instance | None:
+    return of.cls if isinstance(of, TupleOf) and isinstance(of.cls, Instance) else None
+
+
+@dataclass(frozen=True)
 class RecordOf(Composite):
     """A dict whose keys are known. An open one is what a `Handle` refers to."""
 
@@ -235,7 +247,7 @@ def known(value: Value) -> Any:
         return value.type.value
     if isinstance(value.type, TupleOf) and not value.registers and value.type.cls not in STAND_INS:
         items = list(map(known, value.items()))
-        if not any(item is UNKNOWN for item in items):
+        if not (instance_of(value.type) or any(item is UNKNOWN for item in items)):
             return tuple.__new__(value.type.cls, items)
     return None if value.type is NONE else UNKNOWN
 
@@ -277,7 +289,7 @@ def python_type(of: Type) -> type | None:
         case Fixed():
             return type(of.value)
         case TupleOf():
-            return STAND_INS.get(of.cls) or of.cls
+            return None if instance_of(of) else STAND_INS.get(of.cls) or of.cls
         case ListOf():
             return list
         case RecordOf() | Handle():

@@ -238,7 +238,8 @@ class _Lists(_Spans):
 
         def fill(at: str) -> None:
             item = self.items.load(cx, cx.op(f"add i64 {start}, {at}"), True)
-            cx.set_item(made, at, cx.present(item, cx.decline))
+            cx.set_item(made, at, item := cx.storable(cx.present(item, cx.decline)))
+            cx.as_loaded[site] = item.type
 
         cx.count(site, "0", count, fill)
         cx.input_parts.add(site)

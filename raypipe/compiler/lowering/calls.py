@@ -15,6 +15,7 @@ from raypipe.compiler import annotations, purity, sources
 from raypipe.compiler import types as t
 from raypipe.compiler.lowering import (
     expressions,
+    instances,
     intrinsics,
     logs,
     names,
@@ -45,7 +46,8 @@ def is_internal(value: Any) -> bool:
 def described(of: t.Type) -> str:
     if isinstance(of, t.Opaque) or of is t.OBJECT:
         return getattr(of, "what", "a library's object")
-    return f"a {getattr(t.python_type(of), '__name__', 'value')}"
+    cls = made.cls if (made := t.instance_of(of)) else t.python_type(of)
+    return f"a {getattr(cls, '__name__', 'value')}"
 
 
 def runtime(cx: Lowering, fn: Callable[..., Any], *arguments: Value) -> Value:
@@ -111,6 +113,8 @@ def _call_plain(cx: Lowering, fn: Any, arguments: list[Value], keywords: Keyword
         fields, defaults = getattr(fn, "_fields", ()), getattr(fn, "_field_defaults", {})
         given = {n: t.constant(v) for n, v in defaults.items()} | dict(zip(fields, arguments))
         return t.tuple_of([(given | keywords)[field] for field in fields], fn)
+    if isinstance(fn, type) and (made := instances.made(cx, fn, arguments, keywords)):
+        return made
     if type(fn) is functools._lru_cache_wrapper:
         return cx.split_all(arguments, functools.partial(_uncached, cx, fn, keywords))
     if not isinstance(fn, FunctionType) or _is_standard(fn):
@@ -220,10 +224,11 @@ def _inline(
     callers = cx.frame.callers if cx.frame else ()
     if len(callers) > _MOST_CALL_DEPTH or (node in callers and not declaring.is_runtime(fn)):
         cx.decline("recursion")
-    if sources.sets_outer_variables(node):
+    shared = sources.declared(ast.Nonlocal, node)
+    if sources.declared(ast.Global, node) or not all(outer and outer.owner(n) for n in shared):
         cx.decline("`global` or `nonlocal`")
     site = cx.site((cx.place_now, node))
-    frame = Frame(site, fn, sources.assigned_in(node), outer, (*callers, node))
+    frame = Frame(site, fn, sources.assigned_in(node) - shared, outer, (*callers, node))
 
     def body() -> Value | None:
         if isinstance(node, ast.Lambda):

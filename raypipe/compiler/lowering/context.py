@@ -84,7 +84,10 @@ class Lowering(Memory):
         self.place_now: Hashable = None  # the node under way, with its frame
         self.load_column: Callable[[str], Value] = lambda name: self.decline()
         self.input_parts: set[Hashable] = set()  # handles and list sites inside the row's columns
-        self.reshapings: Counter[t.Type] = Counter()  # where a dict may have gained or lost a key
+        self.reshapings: Counter[Hashable] = Counter()  # where a dict may have gained or lost a key
+        self.as_loaded: dict[Hashable, t.Type] = {}  # by site, the items of a column's list
+        self.changed_lists: set[Hashable] = set()
+        self.homes: dict[t.Type, tuple[Value, str]] = {}  # by handle: its list and its index
 
     def read_column(self, name: str) -> Value:
         if self.knows("reads", name) and not self.must_repeat:
@@ -169,15 +172,23 @@ class Lowering(Memory):
             self.decline()
         return self.variables[record.type].fields()
 
+    def set_fields(self, record: Value, fields: Keywords) -> None:
+        self.variables[record.type] = t.record_of(fields, is_open=True)
+        if record.type in self.homes:
+            self.learn("changes its input")
+            self.set_item(*self.homes[record.type], t.record_of(fields))
+
     def before_change(self, value: Value) -> None:
         """Decline unless the compiled code has the only copy of this dict or list."""
         if isinstance(value.type, t.ListOf):
             parts: Sequence[Any] = list(value.type.sites)
             if any(type(site) is tuple and site[0] == "constant" for site in parts):
                 self.decline("a change to a captured value")
+            self.changed_lists.update(parts)
         elif isinstance(value.type, t.Handle):
             parts = [value.type]
         else:
+            self.learn("changes a dict in a list")
             self.decline("a change to a dict that is captured, in a list or from an earlier turn")
         if any(map(self.is_copied, parts)):
             self.decline("a change to a dict that is in a list, or to what a library was given")

@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import UnionType
 from typing import Any, TypeVar, cast
 
@@ -138,10 +138,12 @@ def _isinstance(cx: Lowering, value: Value, classes: Value) -> Value:
     wanted = tuple(_classes(cx, t.known(classes)))
 
     def test(of: t.Type) -> bool:
+        if (made := t.instance_of(of)) and not cx.frame.is_runtime:
+            return issubclass(made.cls, wanted)
         held = t.general(of)
         cls = np.ndarray if isinstance(of, t.ArrayOf) and cx.frame.is_runtime else t.python_type(of)
         if cls is None or (isinstance(of, t.Fixed) and calls.is_internal(of.value)):
-            if cx.frame.is_runtime and not isinstance(of, t.Opaque):
+            if cx.frame.is_runtime and not (made or isinstance(of, t.Opaque)):
                 return False
             cx.decline(f"isinstance of {calls.described(of)}")
         is_stand_in = cx.frame.is_runtime and isinstance(held, t.TupleOf) and held.cls in wanted
@@ -393,6 +395,16 @@ _intrinsic(list.append, "RG")(lambda cx, items, value: cx.append(_list(cx, items
 def _shorten(cx: Lowering, items: Value, length: Value) -> None:
     cx.check_range("0", _int(cx, length), cx.length(_list(cx, items, True)))
     cx.store("i64", length.register, items.register)
+    cx.reshapings.update(_origins(items))
+
+
+def _origins(value: Value) -> list[Hashable]:
+    return list(value.type.sites) if isinstance(value.type, t.ListOf) else [value.type]
+
+
+@_intrinsic(primitives.shape_of, "O")
+def _shape_of(cx: Lowering, value: Value) -> Value:
+    return t.constant(sum(cx.reshapings[origin] for origin in _origins(value)))
 
 
 @_intrinsic(primitives.as_list, "O")
@@ -404,7 +416,6 @@ def _as_list(cx: Lowering, items: Value) -> Value:
 
 _intrinsic(primitives.is_record, "G")(lambda cx, value: cx.is_among(value, records.is_record))
 _intrinsic(primitives.record_keys, "O")(lambda cx, record: t.constant(tuple(cx.fields(record))))
-_intrinsic(primitives.shape_of, "O")(lambda cx, record: t.constant(cx.reshapings[record.type]))
 _intrinsic(primitives.field, "OG")(records.field)
 _intrinsic(primitives.has_field, "OG")(records.has_field)
 _intrinsic(primitives.set_field, "OOG")(records.set_field)

@@ -63,6 +63,12 @@ def _attribute(cx: Lowering, holder: Value, name: str) -> Value:
         isinstance(of, t.Fixed) and purity.is_library_value(of.value) and not of.stand_in
     ):
         return objects.attribute(cx, holder, name)
+    if made := t.instance_of(of):
+        if name in made.names:
+            return holder.items()[made.names.index(name)]
+        if type(own := vars(made.cls).get(name)) in (property, FunctionType):
+            captured(cx, name, lambda: vars(made.cls)[name])
+            return _bound(cx, own, holder)
     if isinstance(of, t.Fixed) and of.stand_in:
         holder = Value(of.stand_in)
     if isinstance(holder.type, t.TupleOf) and cx.frame.is_runtime:

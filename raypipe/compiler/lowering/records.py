@@ -1,5 +1,7 @@
 """Dicts whose keys are known while compiling, such as rows. Their values stay in registers."""
 
+from collections.abc import Callable
+
 from raypipe.compiler import types as t
 from raypipe.compiler.flow import Label, among
 from raypipe.compiler.lowering import calls, objects, operators
@@ -34,6 +36,43 @@ def unpack_into(cx: Lowering, target: Value, source: Value) -> None:
         calls.method(cx, target, "update", [one])
 
     cx.split(source, of_one_type)
+
+
+def can_lend_dicts(cx: Lowering, items: Value) -> bool:
+    """Whether this is a column's list of dicts, to which a loop is the only way."""
+    if not (isinstance(items.type, t.ListOf) and cx.knows("changes a dict in a list")):
+        return False
+    site, *others = items.type.sites
+    if others or site not in cx.as_loaded or cx.knows("is shared", site):
+        return False
+    return not cx.innermost_loop and any(map(is_record, t.members(cx.as_loaded[site])))
+
+
+def lend_dicts(cx: Lowering, items: Value, take: Callable[[Value], object]) -> None:
+    """Loop over such a list. Each change to one of its dicts is written back at once."""
+    assert isinstance(items.type, t.ListOf)
+    (site,), lent = items.type.sites, list[t.Type]()
+    item_type = cx.as_loaded.pop(site)
+
+    def changeable(index: str, item: Value) -> Value:
+        if is_record(item.type):
+            item = cx.new_record(cx.site((site, "a dict")), item.fields())
+            cx.homes[item.type] = items, index
+            lent.append(item.type)
+        return item
+
+    def turn(index: str) -> None:
+        item = cx.read_cell(cx.cell(items, index), item_type)
+        take(cx.split(item, lambda one: changeable(index, one)))
+
+    try:
+        cx.count((site, "lending"), "0", cx.length(items), turn)
+    finally:
+        # Any other reading of the list so far has made copies, which would miss the changes.
+        if site in cx.sites_read | cx.changed_lists and not cx.must_repeat:
+            cx.learn("is shared", site)
+        for handle in lent:
+            cx.note_copy(handle)
 
 
 def as_keywords(cx: Lowering, value: Value) -> Keywords:
@@ -97,7 +136,7 @@ def set_field(cx: Lowering, record: Value, key: Value, value: Value) -> None:
             # Where the dict lacks it, it would come last, and a record has one order.
             cx.present(_showing_absence(cx, fields[name]), cx.decline)
         fields[name] = cx.narrow(value)
-    cx.variables[record.type] = t.record_of(fields, is_open=True)
+    cx.set_fields(record, fields)
 
 
 def copy_fields(cx: Lowering, target: Value, source: Value) -> None:
@@ -105,7 +144,7 @@ def copy_fields(cx: Lowering, target: Value, source: Value) -> None:
     fields = cx.fields(target)
     if fields.keys().isdisjoint(added := cx.fields(source)):
         cx.reshapings[target.type] += 1
-        cx.variables[target.type] = t.record_of(fields | added, is_open=True)
+        cx.set_fields(target, fields | added)
         return
     for name, value in added.items():
         value = _showing_absence(cx, value)

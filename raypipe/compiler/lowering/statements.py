@@ -10,7 +10,7 @@ from typing import Any
 from raypipe.compiler import sources
 from raypipe.compiler import types as t
 from raypipe.compiler.flow import Label, PathEnded
-from raypipe.compiler.lowering import calls, expressions, names, operators
+from raypipe.compiler.lowering import calls, expressions, matching, names, operators, records
 from raypipe.compiler.lowering.context import Generator, Handler, Lowering
 from raypipe.compiler.runtime import primitives, sequences
 from raypipe.compiler.types import Value
@@ -59,6 +59,8 @@ def unpacked(cx: Lowering, value: Value, count: int, star: int | None) -> Value:
 
 
 def _is_seen_as_tuple(cx: Lowering, of: t.TupleOf) -> bool:
+    if made := t.instance_of(of):
+        return getattr(made.cls, "__iter__", None) is tuple.__iter__
     return of.cls is tuple or (
         bool(cx.frame) and cx.frame.is_runtime and t.python_type(of) is of.cls
     )
@@ -66,9 +68,21 @@ def _is_seen_as_tuple(cx: Lowering, of: t.TupleOf) -> bool:
 
 def _assign(cx: Lowering, node: ast.Assign | ast.AnnAssign) -> None:
     if node.value is not None:
-        value = expressions.lower(cx, node.value)
-        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+        is_listing = isinstance(node.value, ast.List) and all(
+            type(getattr(item, "value", None)) is str for item in node.value.elts
+        )
+        keeps_constants = is_listing and all(_is_only_looped_over(cx, one) for one in targets)
+        value = (expressions.iterable if keeps_constants else expressions.lower)(cx, node.value)
+        for target in targets:
             assign(cx, target, value)
+
+
+def _is_only_looped_over(cx: Lowering, target: ast.expr) -> bool:
+    is_own = (
+        isinstance(target, ast.Name) and target.id in cx.frame.names and not cx.frame.is_runtime
+    )
+    return is_own and sources.is_only_looped_over(ast.unparse(target), cx.frame.callers[-1])
 
 
 def _augment(cx: Lowering, node: ast.AugAssign) -> None:
@@ -161,7 +175,9 @@ def iterate(cx: Lowering, items: Value, take: Callable[[Value], object]) -> None
 
     def of_one_type(one: Value) -> None:
         generator = t.known(one)
-        if not isinstance(generator, Generator):
+        if records.can_lend_dicts(cx, one):
+            records.lend_dicts(cx, one, take_here)
+        elif not isinstance(generator, Generator):
             if type(generator) in _CONTAINERS and _is_unrolled(generator):
                 return of_one_type(calls.runtime(cx, primitives.unrolled, one))
             cx.split(calls.method(cx, one, "__iter__", []), of_one_type)
@@ -175,11 +191,16 @@ def iterate(cx: Lowering, items: Value, take: Callable[[Value], object]) -> None
 
 
 def _caught(cx: Lowering, handler: ast.ExceptHandler) -> tuple[type, ...]:
-    kinds = t.known(expressions.lower(cx, handler.type)) if handler.type else BaseException
+    return _classes(
+        cx, t.known(expressions.lower(cx, handler.type)) if handler.type else BaseException
+    )
+
+
+def _classes(cx: Lowering, kinds: Any) -> tuple[type, ...]:
     kinds = kinds if type(kinds) is tuple else (kinds,)
     if not all(type(kind) is type and issubclass(kind, BaseException) for kind in kinds):
         cx.decline("an `except` of something other than exception classes")
-    return kinds
+    return tuple(kinds)
 
 
 def _try(cx: Lowering, node: ast.Try) -> None:
@@ -203,6 +224,19 @@ def _try(cx: Lowering, node: ast.Try) -> None:
     cx.run(None, unharmed, end)
     for handler, (_, label) in zip(node.handlers, handlers):
         cx.run(label, functools.partial(handle, handler), end)
+    cx.place(end)
+
+
+def _with(cx: Lowering, node: ast.With) -> None:
+    made, end = node.items[0].context_expr, Label()
+    is_simple = len(node.items) == 1 and not node.items[0].optional_vars
+    if not (is_simple and isinstance(made, ast.Call) and not made.keywords) or (
+        t.known(expressions.lower(cx, made.func)) is not contextlib.suppress
+    ):
+        cx.decline("a `with` statement")
+    kinds = t.known(t.tuple_of(expressions.each(cx, made.args)))
+    with cx.within(cx.frame, ((_classes(cx, kinds), end), *cx.handlers)):
+        cx.run(None, lambda: run(cx, node.body), end)
     cx.place(end)
 
 
@@ -252,6 +286,9 @@ _STATEMENTS: dict[type, Callable[[Lowering, Any], object]] = {
     ast.While: _while,
     ast.For: _for,
     ast.Try: _try,
+    ast.With: _with,
+    ast.Match: lambda cx, node: matching.match(cx, node),
+    ast.Nonlocal: lambda cx, node: None,
     ast.Raise: _raise,
     ast.Import: _import,
     ast.ImportFrom: _import,

@@ -21,10 +21,9 @@ from raypipe.compiler.runtime.primitives import (
     set_field,
     shape_of,
     unrolled,
-    unsupported,
 )
 from raypipe.compiler.runtime.sequences import same_item
-from raypipe.compiler.runtime.tables import Counter, DefaultDict, Dict, place_of, put
+from raypipe.compiler.runtime.tables import Counter, DefaultDict, Dict, place_of, put, remove_key
 
 AnyDict = dict[Any, Any] | Dict | Counter | DefaultDict
 
@@ -73,19 +72,29 @@ def _set_item(holder: AnyDict, key: Any, value: Any, /) -> None:
 
 @implements(dict.__delitem__)
 def _delete(holder: AnyDict, key: Any, /) -> None:
-    if not (is_record(holder) and is_constant(key)):
-        unsupported("removing a key that is data")
     if key not in holder:
         raise KeyError
-    set_field(holder, key, ABSENT)
+    if is_record(holder):
+        set_field(holder, key, ABSENT)
+    else:
+        _taken(holder, key)
+
+
+def _taken(table: Any, key: Any) -> Any:
+    place = place_of(table, key)
+    if place < 0:
+        return ABSENT
+    remove_key(table, place)
+    return table.value_list.pop(place)
 
 
 @implements(dict.pop)
 def _pop(holder: AnyDict, key: Any, default: Any = ABSENT, /) -> Any:
-    if not (is_record(holder) and is_constant(key)):
-        unsupported("removing a key that is data")
-    value = field(holder, key)
-    set_field(holder, key, ABSENT)
+    if is_record(holder):
+        value = field(holder, key)
+        set_field(holder, key, ABSENT)
+    else:
+        value = _taken(holder, key)
     if value is not ABSENT:
         return value
     if default is ABSENT:
@@ -113,7 +122,7 @@ def _size(holder: Any, /) -> int:
 
 
 def _shape(holder: Any) -> Any:
-    return shape_of(holder) if is_record(holder) else len(holder.codes)
+    return shape_of(holder) if is_record(holder) else (len(holder.codes), shape_of(holder.codes))
 
 
 def _pairs(holder: Any, shape: Any, with_values: bool) -> Iterator[tuple[Any, Any]]:
@@ -125,11 +134,13 @@ def _pairs(holder: Any, shape: Any, with_values: bool) -> Iterator[tuple[Any, An
             if has_field(holder, key):
                 yield key, field(holder, key) if with_values else None
     else:
-        for place in range(shape):
-            if _shape(holder) != shape:
-                decline()
+        if _shape(holder) != shape:
+            decline()
+        for place in range(shape[0]):
             value = item_at(holder.value_list, place) if with_values else None
             yield item_at(holder.key_list, place), value
+            if _shape(holder) != shape:
+                decline()
     if _shape(holder) != shape:
         decline()
 

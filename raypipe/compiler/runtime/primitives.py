@@ -238,7 +238,10 @@ def record_keys(record: Any) -> Iterable[str]:
 
 
 def shape_of(record: Any) -> object:
-    """A constant that differs after any code that may have added or removed a key."""
+    """A constant that differs after any code that may have added or removed a key.
+
+    For a list, it differs after any code that may have removed an item.
+    """
     return tuple(record)
 
 

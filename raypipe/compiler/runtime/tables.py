@@ -25,6 +25,7 @@ from raypipe.compiler.runtime.primitives import (
     plain,
     same,
     set_item_at,
+    spend,
     store_word,
     to_float,
     truncated,
@@ -241,6 +242,14 @@ def put(table: Any, key: Any, value: Any) -> None:
         table.value_list.append(value)
 
 
+def remove_key(table: Any, place: int) -> None:
+    """The later keys move up, so they are hashed again at the next look."""
+    spend(len(table.codes))
+    table.codes.pop(place)
+    table.key_list.pop(place)
+    table.slots.clear()
+
+
 # Sets
 
 
@@ -297,6 +306,20 @@ def _has(items: AnySet, key: Any, /) -> bool:
 @implements(set.add)
 def _add(items: Set, key: Any, /) -> None:
     entered(items, key)
+
+
+@implements(set.discard)
+def _discard(items: Set, key: Any, /) -> None:
+    place = place_of(items, key)
+    if place >= 0:
+        remove_key(items, place)
+
+
+@implements(set.remove)
+def _remove(items: Set, key: Any, /) -> None:
+    if key not in items:
+        raise KeyError
+    _discard(items, key)
 
 
 @implements(set.update)
