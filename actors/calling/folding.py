@@ -17,7 +17,7 @@ from raypipe.actors.calling.untouched import left_untouched
 from raypipe.data import columns as cols
 from raypipe.data.block import VALUE_ROWS
 from raypipe.failures import records as failures
-from raypipe.operator.context import Errors, Members
+from raypipe.operator.context import Errors, Members, Resumed
 
 _NO_STATE: Any = object()
 
@@ -130,7 +130,7 @@ class _Refold:
 
     def run(self, failed: Errors) -> Any:
         while True:
-            state, self.is_spoiled = self._fresh_state(), False
+            state, self.is_spoiled = self._fresh_state(self.init), False
             for index, row in enumerate(self.rows(self.first, self.stop), self.first):
                 if index not in failed:
                     add = self._probe if self.is_spoiled else self._add
@@ -178,17 +178,19 @@ class _Refold:
                 hold(failed, index, error)
             return state
 
-    def _fresh_state(self) -> Any:
-        state = self.policy.call(functools.partial(self.call, self.first, self.init, self.key), ())
-        return cols.copy_value(state) if type(state) in _CONTAINERS else state
+    def _fresh_state(self, init: Callable[[Any], Any]) -> Any:
+        state = self.policy.call(functools.partial(self.call, self.first, init, self.key), ())
+        is_shared = type(state) in _CONTAINERS and not isinstance(init, Resumed)
+        return cols.copy_value(state) if is_shared else state
 
     def _row(self, index: int) -> Any:
         return next(self.rows(index, index + 1))
 
     def _fails_alone(self, index: int, error: BaseException) -> bool:
         """Whether the row fails in the same way on a new state, so the spoiled one is no cause."""
+        init = self.init.init if isinstance(self.init, Resumed) else self.init
         try:
-            self.call(index, self.reduce, self._fresh_state(), self._row(index))
+            self.call(index, self.reduce, self._fresh_state(init), self._row(index))
         except (Exception, SystemExit) as again:
             return type(again) is type(error) and failures.site(again) == failures.site(error)
         return False

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 # Roughly: loading LLVM and the compiler, compiling a reader or writer with the parts of the
 # runtime that it calls, and compiling a function. Only the last is paid in each run.
-_LOADING_SECONDS, _FORMAT_SECONDS, _KERNEL_SECONDS = 0.3, 0.4, 0.06
+_LOADING_SECONDS, _FORMAT_SECONDS, _KERNEL_SECONDS = 0.3, 0.4, 0.12
 _LEAST_ROWS = 5_000
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from raypipe.compiler.wanted import Wanted
 from raypipe.data.block import Block
-from raypipe.data.columns import Column
+from raypipe.data.columns import Column, copy_value
 from raypipe.data.known import KnownColumns
 from raypipe.data.origins import Ints, Origins
 from raypipe.functions.unpacked import Unpacked
@@ -26,6 +26,16 @@ class Members(NamedTuple):
     counts: Ints
     # New copies of the rows from one position to another, as the reducer takes them.
     rows: Callable[[int, int], Iterator[Any]]
+
+
+class Resumed(NamedTuple):
+    """Stands for `init` where a key's rows are folded in several runs."""
+
+    state: Any
+    init: Callable[[Any], Any]
+
+    def __call__(self, key: Any) -> Any:
+        return copy_value(self.state)  # as a fold starts again if a failed row spoils it
 
 
 class Calls(NamedTuple):

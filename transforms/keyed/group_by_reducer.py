@@ -26,7 +26,7 @@ from raypipe.functions.memory import snapshotting
 from raypipe.functions.row_syntax import Gives
 from raypipe.functions.unpacked import Unpacked, unpacked_arguments
 from raypipe.operator import native
-from raypipe.operator.context import Errors, Members, OperatorContext, survivors
+from raypipe.operator.context import Errors, Members, OperatorContext, Resumed, survivors
 from raypipe.operator.rows import row_batches, with_python_values
 from raypipe.transforms.keyed import native_fold
 from raypipe.transforms.keyed.base import Keyed, with_usable_keys
@@ -304,7 +304,9 @@ class GroupByReducer(Keyed):
             if errors and len(so_far):  # `init` raised, which fails every row
                 so_far = _continued(so_far, [None], len(block), so_far)
                 continue
-            init = _resuming(so_far.column(STATE)[0]) if len(so_far) else None
+            init = (
+                Resumed(so_far.column(STATE)[0], context.function("init")) if len(so_far) else None
+            )
             whole = np.arange(len(block)), np.array([len(block)])
             folded, failed, _ = self._fold(block, *whole, context, init)
             errors |= failed
@@ -407,11 +409,6 @@ class GroupByReducer(Keyed):
 
 def _is_partial(block: Block) -> bool:
     return block.is_columnar and block.has(STATE)
-
-
-def _resuming(state: Any) -> Callable[[Any], Any]:
-    """Stands for `init`. It gives a copy, as a fold starts again if a failed row spoils it."""
-    return lambda key: cols.copy_value(state)
 
 
 def _continued(so_far: Block, states: Column, rows: int, latest: Block) -> Block:

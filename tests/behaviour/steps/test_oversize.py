@@ -124,3 +124,22 @@ def test_a_keys_many_partial_results_are_merged_a_few_at_a_time(
     found = column(folded, "value", max_failures=1.0)
     assert found == [list(range(1, 41))] * (most_states == ROWS)
     assert rp.last_report().rows_failed == 40 * (most_states != ROWS)
+
+
+def test_a_large_state_is_not_copied_for_each_row_that_fails(many_readers):
+    class Ids(list):
+        copies = 0
+
+        def __deepcopy__(self, memo):
+            Ids.copies += 1
+            return Ids(self)
+
+    def adds_first(ids, row):
+        ids.append(row["id"])
+        return ids if row["id"] % 4 else 1 / 0
+
+    many_readers(30_000)
+    rows = rp.range(4_000).with_column("k", 0)
+    folded = rows.group_by_reducer("k", rp.Reducer(lambda k: Ids(), adds_first, len))
+    assert column(folded, "value", max_failures=1_000, executor="local") == [3_000]
+    assert 0 < Ids.copies < 100
