@@ -54,6 +54,7 @@ lint: setup
 SEEDS ?= 0 50000
 fuzz: setup
 	RAYPIPE_GUARD_PAGES=1 $(OFFLINE) $(BIN)/python -m tests.compiler.fuzz $(SEEDS) --mark $(VENV)/seed
+	RAYPIPE_GUARD_PAGES=1 RAYPIPE_FUZZ=1000 $(OFFLINE) $(BIN)/python -m pytest --timeout 0 tests/compiler/test_*_files.py
 
 chaos: setup
 	RAYPIPE_CHAOS_SEEDS=50 $(OFFLINE) $(BIN)/python -m pytest tests/cluster/test_chaos.py

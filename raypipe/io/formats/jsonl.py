@@ -169,18 +169,16 @@ class JsonlSource(LineSource):
         starts, stops = np.where(odd, ends[odd - 1], 0), ends[odd]
         text = b"".join(data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist()))
         read = self._parse_plainly(text, np.cumsum(stops - starts), origins[odd], context, False)
+        rows = read.rows()
         if self.wanted is not None:
             names = sorted(self.wanted)
-            read = Block(
-                [{n: row[n] for n in names if n in row} for row in read.rows()], read.origins
-            )
+            rows = [{name: row[name] for name in names if name in row} for row in rows]
         places = np.searchsorted(origins[:, PLACE], read.origins[:, PLACE])
         is_row = np.ones(len(ends), bool)
         is_row[odd], is_row[places] = False, True
-        rows: dict[int, Row] = {place: {} for place in odd.tolist()} | dict(
-            zip(places.tolist(), read.rows())
-        )
-        return block_of(columns, origins, rows).keep(is_row)
+        by_place: dict[int, Row] = {place: {} for place in odd.tolist()}
+        by_place.update(zip(places.tolist(), rows))
+        return block_of(columns, origins, by_place).keep(is_row)
 
     def _parse_plainly(
         self, data: bytes, ends: Ints, origins: Origins, context: OperatorContext, as_columns: bool

@@ -351,3 +351,10 @@ def test_a_day_that_does_not_exist_fails_alone_among_declared_times_with_a_zone(
     found = outcome(read(text, schema={"at": dt.datetime}))
     assert found.rows == [{"at": dt.datetime(2024, 1, 2, 3, 4, 5, tzinfo=dt.UTC)}]
     assert found.lines == [3]
+
+
+@pytest.mark.parametrize("size", range(8, 14))
+def test_an_escaped_quote_before_a_line_break_survives_every_cut(read, monkeypatch, size):
+    monkeypatch.setattr(records, "READ_BYTES", size)
+    found = read('a,b\n"\\"x,y\nlong enough",1\n', escape="\\").collect()
+    assert found == [{"a": '"x,y\nlong enough', "b": 1}]

@@ -113,15 +113,16 @@ def _match_each(data: bytes, ends: Ints, doubtful: Ints, syntax: Syntax, is_all:
         if start < passed:
             continue
         match = syntax.standard_record.match(data, start, size)
+        # Cut short, a field with an escaped quote could pass for one that starts with a quotation.
+        if match is None and not is_all and syntax.open_record.match(data, start, size):
+            ends_record[line:] = False
+            break
         if match is None and (match := syntax.record.match(data, start, size)):
             unusual.append(start)
         if match is not None:
             passed = match.end()
             if passed > end:
                 ends_record[line : np.searchsorted(ends, passed)] = False
-        elif not is_all and syntax.open_record.match(data, start, size):
-            ends_record[line:] = False
-            break
         else:
             broken.append(start)
     last_lines = np.flatnonzero(ends_record)

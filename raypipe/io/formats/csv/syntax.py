@@ -53,7 +53,10 @@ class Syntax:
         self.record = record(field)
         # The records that Arrow's parser reads as `cells` does.
         self.standard_record = record(standard)
-        self.open_record = re.compile(rb'(?:%s%s)*+%s"%s\Z' % (field, separator, padding, inside))
+        unclosed = rb'%s"%s\Z' % (padding, inside)
+        self.open_record = re.compile(
+            rb"(?:(?!%s)%s%s)*+%s" % (unclosed, field, separator, unclosed)
+        )
         self._field = re.compile(rb"%s(?:%s|%s)" % (field, separator, LINE_END.pattern))
         # These two are for Arrow's regular expressions, which are not possessive.
         self.blank_record = rf"^[{separator.decode()} \t\r\n]*$"
