@@ -11,7 +11,7 @@ import functools
 import inspect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from types import BuiltinMethodType, MethodWrapperType
+from types import BuiltinMethodType, FunctionType, MethodWrapperType, ModuleType
 from typing import Any
 
 from raypipe.compiler import sources
@@ -23,6 +23,7 @@ CONTAINERS = *CHANGEABLE, tuple
 
 _Path = tuple[Any, ...]  # of keys
 _ANY = ...
+_CODE = type, ModuleType, FunctionType
 _LONGEST_PATH = 4
 _GATHERED = "*"  # stands for `*args` and `**kwargs`, which are not followed
 _SETTING = {"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"}
@@ -73,7 +74,26 @@ class Changes:
         codes = (code for fn in self._reached.functions for code in nested_code(fn.__code__))
         return any(not names.isdisjoint(code.co_names) for code in codes)
 
+    @functools.cached_property
+    def _held_by_libraries(self) -> set[tuple[str, int]]:
+        """The attributes of each object with a method that the job names, but that was not read."""
+        functions = self._reached.functions
+        named = {n for fn in functions for code in nested_code(fn.__code__) for n in code.co_names}
+        found: set[tuple[str, int]] = set()
+        for value in self._reached.values.values():
+            has_state = type(value).__dictoffset__ and not isinstance(value, _CODE)
+            attributes = vars(value) if has_state else {}
+            methods = (getattr(type(value), n, None) for n in named if not n.startswith("_"))
+            if attributes and any(
+                inspect.isroutine(one) and getattr(one, "__func__", one) not in functions
+                for one in methods
+            ):
+                found.update((name, id(one)) for name, one in attributes.items())
+        return found
+
     def may_change(self, name: str, value: Any) -> bool:
+        if (name, id(value)) in self._held_by_libraries:
+            return True
         if name in self._rebound or self.wildcard:
             return True
         if not isinstance(value, CONTAINERS):

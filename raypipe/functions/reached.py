@@ -39,6 +39,9 @@ def reached_by(roots: Iterable[Any]) -> Reached:
                 functions.append(value)
                 mentioned.update(*(code.co_names for code in nested_code(value.__code__)))
             modules += [value] * (type(value) is ModuleType)
+        if isinstance(value, type) and name not in ("", "__class__") and _is_entered(value, own):
+            # The job may make one, while an instance that it was given is set up already.
+            waiting += [("", vars(c).get(n)) for c in value.__mro__ for n in _SETTING_UP]
         if not waiting:
             members = ((n, vars(m)[n]) for m in modules for n in mentioned & vars(m).keys())
             waiting = [(n, member) for n, member in members if n not in names[id(member)]]

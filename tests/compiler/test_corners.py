@@ -176,6 +176,12 @@ def changes_a_dict_that_a_library_has(row):
     return found["n"]
 
 
+def sorts_by_the_list_itself(row):
+    numbers = [3, 3, row["n"]]
+    numbers.sort(key=lambda n: -n * len(numbers), reverse=True)
+    return numbers
+
+
 def never_does_the_slow_part(row):
     return (sum(range(10**12)), pow(7, 10**10), "x" * 9999 * 9999 * 9999) if row["n"] > 5 else 0
 
@@ -202,6 +208,7 @@ def never_does_the_slow_part(row):
         lambda row: PRICE.is_finite() is True,
         lambda row: type(row["s"].expandtabs()) is str,
         lambda row: row["t"].now(),
+        lambda row: {(1, row["n"])} & {(1.0, 1.0), 5, 6},
         lambda row: row["n"].__class__ is int,
         lambda row: isinstance(b"a" if row["n"] else b"b", bytes),
         lambda row: next({"a": row["n"]}.values()),
@@ -223,6 +230,7 @@ def test_a_row_is_declined_or_has_pythons_result(fn):
         keeps_a_new_dict_in_an_old_one,
         chooses_a_generator,
         chooses_a_method,
+        sorts_by_the_list_itself,
         chooses_a_function,
         chooses_a_tuple_to_loop_over,
         never_does_the_slow_part,

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import html.parser
 import linecache
 import re
 import signal
@@ -130,6 +131,20 @@ def partial_argument():
     return lambda n: note(n) if n == 2 else len(seen)
 
 
+def constructor():
+    class Noted:
+        def __init__(self):
+            seen.append(1)
+
+    seen = []
+    return lambda n: Noted() and None if n == 2 else len(seen)
+
+
+def librarys_attribute():
+    parser = html.parser.HTMLParser()
+    return lambda n: parser.feed("\n") if n == 2 else parser.lineno - 1
+
+
 def tally():
     counts = collections.Counter()
     return lambda n: counts.update("a") if n == 2 else sum(counts.values())
@@ -170,6 +185,7 @@ class Limits:
         *(list_in_a_dataclass, forced_frozen_field),
         *(counter, seen_set, attribute, cache_in_a_helper, gathered_arguments, bound_method),
         *(part_of_another_value, holder_of_another_value, partial_argument, tally, default_dict),
+        *(constructor, librarys_attribute),
     ],
 )
 def test_a_captured_value_that_the_job_changes_is_no_constant(executor, make):

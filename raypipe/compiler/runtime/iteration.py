@@ -231,9 +231,12 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list
 
 @implements(list.sort)
 def _sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:
+    unsorted = list(items)
+    items.clear()  # as `key` sees it in Python
     try:
-        ordered = sorted(items, key=key, reverse=reverse)
+        ordered = sorted(unsorted, key=key, reverse=reverse)
     except Exception:  # Python leaves the list partly sorted
         decline()
-    for index, item in enumerate(ordered):
-        set_item_at(items, index, item)
+    if items:
+        decline()
+    items.extend(ordered)

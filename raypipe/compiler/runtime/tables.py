@@ -360,7 +360,9 @@ def _intersection(items: AnySet, others: Any, /) -> Any:
         place = place_of(items, key)
         if place >= 0:
             # Which of 1 and 1.0 Python keeps depends on the sets' sizes.
-            if not isinstance(key, str) and type(item_at(items.key_list, place)) is not type(key):
+            if not isinstance(key, str) and (
+                isinstance(key, tuple) or type(item_at(items.key_list, place)) is not type(key)
+            ):
                 decline()
             entered(common, key)
     return common
