@@ -26,6 +26,7 @@ TYPES_THROUGH_PYTHON = {
     pa.large_string().id: pa.string(),
     pa.large_binary().id: pa.binary(),
 }
+_MOST_KEYS_AS_FIELDS = 128
 _NUMBERS = (pa.int64(), pa.float64())
 
 _SETTLED = {kind.id for kind in cols.EXACT_TYPES.values()}
@@ -67,6 +68,8 @@ def _plain(array: pa.Array, stores: bool) -> pa.Array | None:
             return _plain_lists(array, stores)
         if loose.is_record(array.type):
             return _plain_records(array, stores)
+        if pa.types.is_struct(array.type) and loose.KEYS_FIELD in array.type.names:
+            return _plain_tables(array, stores)
         if (kind := _flat_type(array.type)) is not None:
             return cols.as_type(array, kind)
     return None
@@ -95,6 +98,31 @@ def _plain_records(structs: pa.Array, stores: bool) -> pa.Array | None:
     plain = plain or {cols.EMPTY_STRUCT_FIELD: pa.nulls(len(structs))}
     nulls = structs.is_null() if structs.null_count else None
     return pa.StructArray.from_arrays(list(plain.values()), list(plain), mask=nulls)
+
+
+def _plain_tables(tables: pa.Array, stores: bool) -> pa.Array | None:
+    """Dicts whose keys are data, as structs. None of them is null."""
+    key_lists, value_lists = loose.fields_of(tables).values()
+    keys, values = key_lists.flatten(), value_lists.flatten()
+    if not len(keys) or keys.type != pa.string() or keys.null_count:
+        return None
+    keys = keys.dictionary_encode()  # in order of appearance
+    if len(keys.dictionary) > _MOST_KEYS_AS_FIELDS:
+        return None
+    names, codes = keys.dictionary.to_pylist(), keys.indices.to_numpy()
+    if cols.EMPTY_STRUCT_FIELD in names or not all(map(str.isprintable, names)):
+        return None
+    if not (stores or np.array_equal(codes, np.tile(np.arange(len(names)), len(tables)))):
+        return None
+    rows = np.repeat(np.arange(len(tables)), np.diff(loose.list_ends(key_lists)))
+    fields = []
+    for code in range(len(names)):
+        places = np.flatnonzero(codes == code)
+        field = _plain(cols.take(values, places), stores)
+        if field is None or (field := joined([(rows[places], field)], len(tables), stores)) is None:
+            return None
+        fields.append(field)
+    return pa.StructArray.from_arrays(fields, names)
 
 
 def first_rows(columns: Mapping[str, Column], among: loose.Mask | None = None) -> dict[str, int]:

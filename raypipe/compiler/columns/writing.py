@@ -28,6 +28,8 @@ Mask = NDArray[np.bool_] | None  # which values matter, if not all
 
 FULL = "full"  # the block that ends a kernel's run when a buffer has no more room
 _ABSENT, _NONE, _FIRST_MEMBER = range(3)
+# Each level of JSON may be a list or a dict, and so doubles the code.
+_FURTHER_LEVELS = [("json", level) for level in range(2)]
 _MOST_ROOM = {1: 64 << 20, 8: 8 << 20}  # by the bytes that an item takes
 _PLAIN: dict[Any, tuple[pa.DataType, Any]] = {
     t.BOOL: (pa.bool_(), np.uint8),
@@ -310,8 +312,11 @@ class Writer:
     def _member(self, cx: Lowering, of: t.Type) -> tuple[int, Member]:
         layout, room, cls = self._layout, self._room, getattr(of, "cls", None)
         key: Hashable = dict if records.is_record(of) else of.kind
-        if isinstance(of, t.ListOf) and not self._within.isdisjoint(of.sites):
-            cx.decline("a result that holds nested JSON")
+        within = self._within
+        if isinstance(of, t.ListOf) and not within.isdisjoint(of.sites):
+            if not (left := [mark for mark in _FURTHER_LEVELS if mark not in within]):
+                cx.decline("a result that holds deeply nested JSON")
+            within |= {left[0]}
         if key not in self._members:
             member: Member
             if plain := _PLAIN.get(cls or of):
@@ -319,7 +324,7 @@ class Writer:
             elif of is t.TEXT:
                 member = _Texts(layout, room)
             elif isinstance(of, t.ListOf):
-                member = Lists(layout, room, self._within | of.sites)
+                member = Lists(layout, room, within | of.sites)
             elif (
                 key is dict
                 or cls in (tables.Set, tables.Dict)
