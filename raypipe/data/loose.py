@@ -177,9 +177,8 @@ class LooseBlock(Block):
         return block_of({n: c for n, c in self.arrays.items() if keep(n)}, self.origins, odd)
 
     def with_columns(self, added: Mapping[str, Column]) -> Block:
-        last = list({**self.arrays, **added})[-len(added) :]
         lacked = [n for n in added if n in self.arrays and self._is_lacked(n)]
-        if lacked and last != list(added):  # where a row lacked the key, it comes last
+        if lacked and list(added) != list(self.arrays)[-1:]:  # where a row lacked the key, it comes last
             masks: Any = [lacking(self.arrays[name]) for name in lacked]
             places = np.flatnonzero(np.any(masks, axis=0) & self._is_usual)
             odd = self.odd | dict(zip(places.tolist(), self.take(places).rows()))

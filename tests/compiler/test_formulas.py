@@ -10,10 +10,10 @@ import pytest
 
 import raypipe as rp
 from raypipe.compiler.verification import are_identical
-from raypipe.data import loose_arrays
+from raypipe.data import loose, loose_arrays, origins
 from raypipe.io.formats import compiling
 from raypipe.transforms.rows.operators import OPERATORS
-from tests.support.compiled import agrees
+from tests.support.compiled import agrees, columns_of
 
 pytestmark = pytest.mark.slow
 
@@ -111,3 +111,11 @@ def test_the_operator_module_does_not_wrap_even_when_the_runtime_calls_it(name):
         assert agrees(lambda row: list(map(fn, [row["a"]])), pairs) > 0.5
     else:
         assert agrees(lambda row: fn(row["a"], row["b"]), pairs) > 0.1
+
+
+@pytest.mark.parametrize("names", ["a", "b", "ab", "ba", "cb"])
+def test_a_key_that_a_loose_row_lacked_comes_last(names):
+    given = [{"a": 1, "b": 2}, {"a": 3}, {"b": 4}, {}]
+    block = loose.block_of(columns_of(given), origins.span(0, 0, 4), {})
+    found = block.with_columns({name: pa.array([0] * 4) for name in names}).rows()
+    assert are_identical(found, [row | dict.fromkeys(names, 0) for row in given])

@@ -59,6 +59,11 @@ def forecast(dataset, **options):
     return [one.strip().partition("]: ")[2] for one in text.splitlines()[:-1]]
 
 
+@pytest.fixture(autouse=True)
+def unforced(monkeypatch):
+    monkeypatch.delenv("RAYPIPE_COMPILE", raising=False)
+
+
 @pytest.fixture
 def forced(monkeypatch):
     monkeypatch.setenv("RAYPIPE_COMPILE", "always")
@@ -97,10 +102,7 @@ print(rows.write_jsonl("out"))
 print([name for name in sys.modules if name.startswith("raypipe.compiler.")])
 print(rows.explain(), "llvmlite" in sys.modules)
 """)
-    run = {"cwd": tmp_path, "text": True, "env": None}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("RAYPIPE_COMPILE", raising=False)
-        printed = subprocess.check_output([sys.executable, "job.py"], **run)
+    printed = subprocess.check_output([sys.executable, "job.py"], cwd=tmp_path, text=True)
     assert "map [<lambda>]: not compiled: the job is too small to gain" in printed
     assert "['raypipe.compiler.wanted']" in printed
     assert "map [<lambda>]: compiles" in printed
@@ -127,6 +129,7 @@ def test_the_report_gives_shares_and_lines(forced, tmp_path):
         assert text in report._repr_html_()
 
 
+@pytest.mark.slow
 def test_a_key_function_has_its_own_outcome(forced):
     rp.range(100).group_by_reducer(lambda row: SEEN.append(1), TOTAL).collect(executor="local")
     step = rp.last_report().stages[1]
