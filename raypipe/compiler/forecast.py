@@ -1,6 +1,7 @@
 """Whether a function will compile, told by lowering it with no rows and no LLVM."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -47,6 +48,10 @@ def forecast(
     except NotCompiled as refusal:
         is_typed = not any(isinstance(column, list) for column in columns.values())
         return f"not compiled: {refusal.reason}" if is_typed else _UNDECIDED
+    except Exception:  # a fault of the compiler's must not cost the plan
+        if os.environ.get("RAYPIPE_CHECK_INVARIANTS"):
+            raise
+        return _UNDECIDED
     assert isinstance(loop.lowering, _AnyLowering)
     reason = next(reversed(loop.lowering.met), None)
     if loop.obstacle:

@@ -178,9 +178,8 @@ class LooseBlock(Block):
 
     def with_columns(self, added: Mapping[str, Column]) -> Block:
         lacked = [n for n in added if n in self.arrays and self._is_lacked(n)]
-        if (
-            lacked and list(added) != list(self.arrays)[-1:]
-        ):  # where a row lacked the key, it comes last
+        # Where a row lacked the key, it comes last.
+        if lacked and list(added) != list(self.arrays)[-1:]:
             masks: Any = [lacking(self.arrays[name]) for name in lacked]
             places = np.flatnonzero(np.any(masks, axis=0) & self._is_usual)
             odd = self.odd | dict(zip(places.tolist(), self.take(places).rows()))

@@ -43,10 +43,9 @@ def forecasts(plan: Plan, optimize: bool) -> Iterator[tuple[str, str]]:
         functions = built[step.name]
         if obstacle := ruled_out(step, optimize, is_async(step.op.provider(wanted.role)[0].target)):
             yield name, f"not compiled: {obstacle}"
-        elif not functions:
-            awaited = "class is built" if step.op.has_classes else "captured dataset is computed"
-            yield name, f"decided when its {awaited}"
-        elif number >= _MOST_FUNCTIONS:
+        elif step.op.has_classes:
+            yield name, "decided when its class is built"
+        elif not functions or number >= _MOST_FUNCTIONS:
             yield name, "decided when it runs"
         else:
             from raypipe.compiler.captured import Constants
@@ -61,4 +60,7 @@ def _built(step: StepSpec) -> dict[str, Any]:
     if step.op.has_classes or step.side_inputs:
         return {}
     methods = (step.op.methods(role, fn.build({})) for role, fn in step.op.functions.items())
-    return {role: fn for some in methods for role, fn in some.items()}
+    try:
+        return {role: fn for some in methods for role, fn in some.items()}
+    except TypeError:  # a method takes the wrong arguments, which the run will say
+        return {}

@@ -226,6 +226,7 @@ def _inline(
         cx.decline("recursion")
     shared = sources.declared(ast.Nonlocal, node)
     if sources.declared(ast.Global, node) or not all(outer and outer.owner(n) for n in shared):
+        cx.where = cx.where if cx.frame else (fn.__code__.co_filename, node.lineno)
         cx.decline("`global` or `nonlocal`")
     site = cx.site((cx.place_now, node))
     frame = Frame(site, fn, sources.assigned_in(node) - shared, outer, (*callers, node))
