@@ -28,6 +28,7 @@ _PROMPT_SWITCH_SECONDS = 0.0002
 _IMPORTER = "<frozen importlib._bootstrap>"
 # In-process, the user's own script is above this file's frames.
 _OUTERMOST = os.path.join(os.path.dirname(__file__), "session.py")
+_CALLING_NO_USERS = "raypipe.compiler.", "raypipe.operator.native"
 _RESUME = opcode.opmap["RESUME"]
 _JITTER = random.Random()
 
@@ -130,6 +131,7 @@ def _inspect(frames: Iterable[FrameType], libraries: bool = True) -> tuple[Frame
     A user's code may be installed like a library, so failing that it gives the line that we called.
     """
     users = called = None
+    is_settled = False  # whether the innermost frame that is no library's has been seen
     for frame in frames:
         code = frame.f_code
         if code.co_filename == _IMPORTER:
@@ -142,6 +144,9 @@ def _inspect(frames: Iterable[FrameType], libraries: bool = True) -> tuple[Frame
             users = users or line
         elif owner is Owner.LIBRARY and libraries:
             called = line
+        elif frame.f_globals.get("__name__", "").startswith(_CALLING_NO_USERS) and not is_settled:
+            called = None
+        is_settled |= owner is not Owner.LIBRARY
     return users or called, False
 
 

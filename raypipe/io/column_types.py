@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from raypipe.data import columns as cols
 from raypipe.data import schema
-from raypipe.data.block import Block
+from raypipe.data.block import Block, Row
 from raypipe.data.columns import Column
 from raypipe.data.origins import Origins
 from raypipe.data.schema import Clash, TooWide
@@ -109,6 +109,8 @@ def typed_table(block: Block, check: Callable[..., tuple[Any, Block]]) -> tuple[
     """The block as a table. A value that fits no type goes through `check`, which fails its row."""
     arrays = {}
     for name, column in block.columns_to_store().items():
+        if (kept := without_unwritable_name(block, name, check)) is not block:
+            return typed_table(kept, check)
         if not isinstance(name, str):
             raise SchemaError(f"A column's name must be text, not {name!r}.")
         try:
@@ -127,6 +129,20 @@ def typed_table(block: Block, check: Callable[..., tuple[Any, Block]]) -> tuple[
                 first = _witness(column, block.origins, lambda kind: kind != pa.null())
             raise TypeClash(name, list(error.args), [first, last]) from None
     return table_of(arrays, len(block)), block
+
+
+def without_unwritable_name(
+    block: Block, name: Any, check: Callable[..., tuple[Any, Block]]
+) -> Block:
+    """A key that JSON allows may hold half of a character. That fails the rows which have it."""
+    if not isinstance(name, str) or name.isascii() or name.encode(errors="ignore").decode() == name:
+        return block
+
+    def refuse(row: Row) -> None:
+        if name in row:
+            raise ValueError(f"the key {name!r} is not valid Unicode, so it cannot name a column")
+
+    return check(refuse, block, block.rows())[1].only(lambda other: other != name)
 
 
 def table_of(arrays: dict[str, pa.Array], rows: int) -> pa.Table:

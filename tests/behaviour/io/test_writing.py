@@ -245,3 +245,11 @@ def test_a_full_disk_is_a_clear_error_with_the_old_output_intact(tmp_path):
     assert "disk/out cannot be written" in error
     assert "No space left" in error
     assert (kept, on_mount) == ("3 ['out']", "2 2")
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+def test_a_key_with_half_a_character_costs_its_row(kind, tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"a": 1}\n{"a": 2, "\\ud800": 3}\n{"a": 4}\n')
+    write = getattr(rp.read_jsonl(tmp_path / "in.jsonl"), f"write_{kind}")
+    assert write(tmp_path / "out", max_failures=1).rows_failed == 1
+    assert getattr(rp, f"read_{kind}")(tmp_path / "out").collect() == [{"a": 1}, {"a": 4}]

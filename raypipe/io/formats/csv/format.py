@@ -11,7 +11,7 @@ from raypipe.data import columns as cols
 from raypipe.data.block import Block
 from raypipe.data.buffers import content
 from raypipe.data.loose import LooseBlock
-from raypipe.io.column_types import table_of
+from raypipe.io.column_types import table_of, without_unwritable_name
 from raypipe.io.formats import compiling
 from raypipe.io.formats.csv import spelling
 from raypipe.io.formats.csv.cells import parse
@@ -74,6 +74,9 @@ class CsvFormat(Format):
     def encode(self, block: Block, context: OperatorContext) -> tuple[pa.Table, Block]:
         texts: dict[str, pa.Array] = {}
         saved = compiling.SECONDS_SAVED_A_CELL * len(names := block.names())
+        for name in names:
+            if (kept := without_unwritable_name(block, name, context.check)) is not block:
+                return self.encode(kept, context)
         compiles = compiling.suits(block.size()) and context.compiles(saved)
         if isinstance(block, LooseBlock):
             columns = {
