@@ -78,7 +78,8 @@ class Program(Protocol):
 
     def lower(self, cx: Lowering, inputs: Inputs, index: str) -> None: ...
 
-    def results(self, table: Table, columns: Columns, accepted: NDArray[np.bool_]) -> Any: ...
+    def results(self, table: Table, columns: Columns, accepted: NDArray[np.bool_]) -> Any:
+        """It takes out of `accepted` any row that its results cannot hold."""
 
     def agrees(self, results: Any, columns: Columns, read: Collection[str], index: int) -> bool: ...
 
@@ -209,7 +210,9 @@ class Kernel(Loop):
                 rows, skipped = 1, [0]
             elif done:
                 status = status[:done]
-                return Run(status, self._program.results(table, columns, status == 0))
+                results = self._program.results(table, columns, accepted := status == 0)
+                status[(status == 0) & ~accepted] = SKIPPED
+                return Run(status, results)
 
 
 def _is_read_as(given: pa.DataType | None, kind: pa.DataType | None) -> bool:

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from raypipe.compiler import types as t
 from raypipe.compiler.columns.slots import Table, read
+from raypipe.compiler.columns.spreading import spread
 from raypipe.compiler.columns.writing import Fields, Layout, Room, Writer
 from raypipe.compiler.kernel import Columns, Inputs, call
-from raypipe.compiler.lowering import operators, records, statements
+from raypipe.compiler.lowering import calls, operators, records, statements
 from raypipe.compiler.lowering.context import Generator, Lowering
+from raypipe.compiler.runtime import dicts, tables
 from raypipe.compiler.types import Value
 from raypipe.compiler.verification import are_identical, present, row_at, value_at
 from raypipe.data import columns as cols
@@ -42,6 +44,8 @@ class Call:
             given = [null_if_absent(cx, inputs.load(cx, name, index)) for name in self.inputs]
             return call(cx, self.fn, *given), {}
         row = inputs.row(cx, index, self.mentioned())
+        if cx.knows("is a table", row.type):
+            return call(cx, self.fn, calls.runtime(cx, dicts.as_table, row)), {}
         fields = cx.fields(row)
         return call(cx, self.fn, row), fields
 
@@ -177,12 +181,28 @@ def _may_be_handed_on(cx: Lowering, value: Value) -> bool:
     return not (is_nested and cx.knows("changes its input"))
 
 
+def _is_table(of: t.Type) -> bool:
+    return isinstance(of, t.TupleOf) and of.cls is tables.Dict
+
+
+def _as_table(cx: Lowering, row: Value) -> Value:
+    if _is_table(row.type):
+        return row
+    return calls.runtime(cx, dicts.as_table, t.record_of(_fields_of_row(cx, row)))
+
+
 class Row:
     def __init__(self, called: Call, layout: Layout) -> None:
         self._called, self._writer = called, _RowWriter(layout, None)
+        self._layout = layout
+        self._tables: Writer | None = None  # for rows whose keys are data
 
     def lower(self, cx: Lowering, inputs: Inputs, index: str) -> None:
         result, loaded = self._called.lower(cx, inputs, index)
+        if any(map(_is_table, t.members(result.type))):
+            self._tables = Writer(self._layout, None, frozenset())
+            self._tables.write(cx, index, cx.split(result, functools.partial(_as_table, cx)))
+            return
         # As one record, whichever `return` gave it, so that the code to write it is there once.
         merged = cx.split(result, lambda row: t.record_of(_fields_of_row(cx, row), is_open=True))
         self._writer.write(cx, index, merged, loaded)
@@ -190,6 +210,8 @@ class Row:
 
     def results(self, table: Table, columns: Columns, accepted: Mask) -> dict[str, Column]:
         count = len(accepted)
+        if self._tables:
+            return spread(self._tables.array(table, count, accepted), accepted)
         return self._writer.columns(table, count, accepted, lambda name: columns[name][:count])
 
     def agrees(self, results: Columns, columns: Columns, read: Collection[str], index: int) -> bool:

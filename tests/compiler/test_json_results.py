@@ -1,5 +1,6 @@
 """Loaded JSON as a function's result."""
 
+import contextlib
 import json
 
 import pyarrow.parquet as pq
@@ -29,11 +30,30 @@ def test_three_levels_compile(runtime_only):
     assert agrees(with_meta, [{"raw": json.dumps(one)} for one in documents], Result.ROW) == 5 / 6
 
 
+def merged(row):
+    return {**row, **(json.loads(row["raw"]) or {})}
+
+
+def updated(row):
+    with contextlib.suppress(ValueError):
+        row.update(json.loads(row.pop("raw")))
+    return row
+
+
+@pytest.mark.parametrize("fn", [merged, updated])
+def test_rows_whose_keys_are_data(fn, runtime_only):
+    documents = [{"a": 1, "c": "x"}, {"c": 1, "a": 2}, {"a": None, "b": [1], "c": 2.5}, {"n": "x"}]
+    documents = [{"a": [[[[[1]]]]], "c": 0}, *documents, {"\x01": 1}]
+    rows = [{"n": n, "raw": json.dumps(one)} for n, one in enumerate(documents)]
+    assert agrees(fn, rows, Result.ROW) == 3 / 6
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("fn", [with_meta, merged])
 @pytest.mark.parametrize("name", DOCUMENTS)
-def test_rows_and_files_are_the_interpreters(name, tmp_path, monkeypatch):
+def test_rows_and_files_are_the_interpreters(fn, name, tmp_path, monkeypatch):
     monkeypatch.setenv("RAYPIPE_COMPILE", "always")
-    job = rp.from_items([{"raw": json.dumps(one)} for one in DOCUMENTS[name]]).map(with_meta)
+    job = rp.from_items([{"raw": json.dumps(one)} for one in DOCUMENTS[name]]).map(fn)
     assert are_identical(job.collect(optimize=False), job.collect())
     assert any(step.compiled_share for step in rp.last_report().stages)
     job.write_parquet(tmp_path / "a")

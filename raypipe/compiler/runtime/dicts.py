@@ -23,7 +23,15 @@ from raypipe.compiler.runtime.primitives import (
     unrolled,
 )
 from raypipe.compiler.runtime.sequences import same_item
-from raypipe.compiler.runtime.tables import Counter, DefaultDict, Dict, place_of, put, remove_key
+from raypipe.compiler.runtime.tables import (
+    Counter,
+    DefaultDict,
+    Dict,
+    new_dict,
+    place_of,
+    put,
+    remove_key,
+)
 
 AnyDict = dict[Any, Any] | Dict | Counter | DefaultDict
 
@@ -188,6 +196,12 @@ def _dict(source: Any = (), /, **named: Any) -> Any:
     made: dict[Any, Any] = {}
     made.update(source, **named)
     return made
+
+
+def as_table(record: Any) -> Any:
+    table: Any = new_dict()
+    table.update(record)
+    return table
 
 
 @implements(dict.copy)
