@@ -28,6 +28,8 @@ _LONGEST_PATH = 4
 _GATHERED = "*"  # stands for `*args` and `**kwargs`, which are not followed
 _SETTING = {"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"}
 _SETTING_ANYTHING = {"setattr", "globals", "exec", "eval", "__dict__", "__setattr__", "vars"}
+# Their generated methods name `__setattr__` only to fill a new object, or to refuse a change.
+_OF_FROZEN_DATACLASSES = {"FrozenInstanceError", "__dataclass_builtins_object__"}
 _ONLY_LOOKING = ast.Compare | ast.UnaryOp | ast.FormattedValue | ast.If | ast.While | ast.Assert
 _READING_METHODS = {"keys", "values", "copy", "count", "index", "union", "difference"}
 _READING_METHODS |= {"intersection", "isdisjoint", "issubset", "issuperset"}
@@ -53,8 +55,8 @@ class Changes:
     def _rebound(self) -> set[str]:
         names: set[str] = set()
         for fn in self._reached.functions:
-            if "FrozenInstanceError" in fn.__code__.co_freevars:
-                continue  # a frozen dataclass's `__setattr__`, whose callers are read as well
+            if not _OF_FROZEN_DATACLASSES.isdisjoint(fn.__code__.co_freevars):
+                continue
             for code in nested_code(fn.__code__):
                 names |= _SETTING_ANYTHING.intersection(code.co_names)
                 for step in dis.get_instructions(code):
