@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -21,7 +22,9 @@ def are_identical(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(are_identical, a, b))
     if type(a) is set:
         return are_identical(sorted(a, key=repr), sorted(b, key=repr))
-    return repr(a) == repr(b) if type(a) in (float, datetime) else a is b or bool(a == b)
+    if type(a) in (float, datetime, Decimal):  # for NaN, and what `==` overlooks
+        return repr(a) == repr(b)
+    return a is b or bool(a == b)
 
 
 def value_at(column: Column, index: int) -> Any:

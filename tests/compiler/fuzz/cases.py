@@ -92,7 +92,7 @@ def _check_job(step, names, table, rng):
         assert are_identical(found.get(part), expected[part]), (
             f"from {form}, {ending} gave {found.get(part, found)}\nand not {expected[part]}"
         )
-    return max(s.compiled_share for s in rp.last_report().stages if s.name != "before")
+    return max((s.compiled_share for s in rp.last_report().stages if s.name != "before"), default=0)
 
 
 def _shown(failure):

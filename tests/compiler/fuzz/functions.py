@@ -101,7 +101,13 @@ class Writer:
         if choice < 0.62:
             leaving = [ending(), "raise ValueError('no')", *["break", "continue"] * self.loops]
             return [f"if {self.condition()}:", f"    {rng.choice([*leaving, leaving[0]])}"]
-        if choice < 0.74:
+        if choice < 0.64:
+            return self.under("with contextlib.suppress(TypeError, LookupError)", depth, ending)
+        if choice < 0.67:
+            cases = [f"case {fill(one)}" for one in rng.sample(grammar.STATEMENTS["pattern"], 2)]
+            lines = [line for case in cases for line in self.under(case, depth + 1, ending)]
+            return [f"match {self.expression(rng.choice('aaalpr'), 0)}:", *indented(lines)]
+        if choice < 0.76:
             lines = self.under(f"if {self.condition()}", depth, ending)
             return lines + (self.under("else", depth, ending) if rng.random() < 0.5 else [])
         if choice < 0.83:
@@ -145,6 +151,10 @@ class Writer:
         inner = Writer(self.rng, "own_")
         inner.variables["given"] = takes
         inner.bound = {name: kind for name, kind in self.variables.items() if kind != "g"}
+        if inner.bound and self.rng.random() < 0.4:
+            shared = self.rng.choice(list(inner.bound))
+            inner.variables[shared] = inner.bound[shared]
+            inner.first_lines.append(f"nonlocal {shared}")
         word, kind = ("yield", "i") if gives == "g" else ("return", gives)
 
         def ending():

@@ -9,6 +9,7 @@ o an object that only Python can make.
 """
 
 import collections
+import contextlib
 import datetime
 import decimal
 import enum
@@ -47,7 +48,8 @@ def shouted(text):
 NAMES = {
     **{module.__name__: module for module in (itertools, json, math, operator, os, re)},
     **{name: getattr(datetime, name) for name in ("date", "datetime", "timedelta")},
-    **{module.__name__: module for module in (hashlib, textwrap)},
+    **{module.__name__: module for module in (contextlib, hashlib, textwrap)},
+    "Point": collections.namedtuple("Point", "x y", defaults=["a"]),
     **{"Decimal": decimal.Decimal, "Fraction": fractions.Fraction, "shouted": shouted},
     **{"parse_qs": urllib.parse.parse_qs, "urlparse": urllib.parse.urlparse},
     **{"Counter": collections.Counter, "defaultdict": collections.defaultdict},
@@ -121,7 +123,7 @@ EXPRESSIONS = _choices(
         $s.find($s) ~ $s.rfind($s) ~ $s.count($s) ~ $s.index($s) ~ $d.year ~ $d.weekday()
         $t.hour ~ ($d - $d).days ~ PRIMES[$n] ~ MANY[$n] ~ (lambda v, k=$i: $i<v:i> + k)($i)
         @l.pop() ~ @l.pop($n) ~ @r.pop("x", $i) ~ @r.setdefault("z", $i) ~ @m.setdefault($s, $i)
-        int($o) ~ len($o)
+        int($o) ~ len($o) ~ Point($i).x
         (@i := $n) ~ len(range($n, $n, $n)) ~ $q[0]["x"] ~ ($i, $i)[$b] ~ NESTED[$s]["x"]
         """,
         "n": "$i % 4 ~ $i % 5 - 2 ~ len($l) % 3",
@@ -162,7 +164,8 @@ EXPRESSIONS = _choices(
         $a + $a ~ $a - $n ~ -$a ~ $a[0] ~ $a["x"] ~ len($a) ~ $a.strip() ~ $a.get("x") ~ abs($a)
         min($a, $a) ~ RATES.get($a) ~ RATES.get($s, $a) ~ $r.get($s) ~ $r.get("z") ~ $m.get($a)
         [$a, $a][$n] ~ ($a, $a) ~ [$a] ~ row.get($s) ~ row.pop("a", $a) ~ NESTED.get($s)
-        $o ~ $o ~ [$o] ~ $r.get($o) ~ {"x": $o} ~ $l[$o] ~ {$o: 1}
+        $o ~ $o ~ [$o] ~ Point($a, y=$a).y ~ Point($i) == $p
+        $r.get($o) ~ {"x": $o} ~ $l[$o] ~ {$o: 1}
         json.loads($s) ~ (m.group(2) if (m := WORD.search($s)) else None)
         """,
         "l": """
@@ -229,6 +232,7 @@ STATEMENTS = _choices(
         @r["l"] = @l ~ del @r["x"] ~ @r.pop("y", None) ~ @r.update($r) ~ @r.update(z=$a) ~ @r |= $r
         @r[$s] = $i ~ $q[0]["x"] = $i ~ @m[$s] = $i ~ @m[$a] = $i ~ @m[$s] += 1 ~ @m.update($m)
         @m[k := $s] = @m.get(k, 0) + $n ~ @e.add($a) ~ @e.add($s) ~ @e.update($w) ~ @e |= $e
+        @i, @s = Point($i, $s) ~ @m.pop($s, None) ~ del @m[$s] ~ @e.discard($a)
         @o += $a ~ @a, @a = $o ~ row["new"] = $o ~ @m[$o] = $i
         row["new"] = $a ~ row["new"] = $r ~ row["i"] = $i ~ row["s"] = $s[:9] ~ row["a"] = $a
         row["r"]["x"] = $i ~ row["other"] = row["s"] ~ row.pop("s") ~ del row["a"] ~ assert $b
@@ -238,7 +242,11 @@ STATEMENTS = _choices(
         for @i in $g ~ for @i in $g ~ for @s in $w ~ for @r in $q ~ for @s in $s[:4]
         for @i, @s in enumerate($w) ~ for @s, @a in $r.items() ~ for @s, @i in $m.items()
         for @i, @s in zip($l, $w) ~ for @s in ("x", "y") ~ for @s in $r ~ for @r in ($r, $r)
-        for @a in $o
+        for @a in $o ~ for @r in row["q"] ~ for @i, @r in enumerate(row["q"])
+        """,
+        "pattern": """
+        None ~ True ~ 1 | 2 ~ "a" ~ int() ~ str(@s) ~ bool() | float() ~ [] ~ [@i, *@l]
+        (@i, @s) ~ {"x": @i} ~ {"x": 1, "y": str() as @s} ~ @a if $b
         """,
         "caught": """
         Exception ~ Exception ~ (TypeError, ValueError) ~ LookupError ~ ZeroDivisionError
