@@ -357,9 +357,9 @@ class Flow(ir.Function):
         header.lines.append(f"br label %{body_block.name}")
         raise PathEnded
 
-    def _carry(self, carried: dict[Hashable, Type], key: Hashable, of: Type) -> None:
+    def _carry(self, carried: dict[Hashable, Type], key: Hashable, *types: Type) -> None:
         try:
-            carried[key] = t.join(carried.get(key, t.NEVER), of)
+            carried[key] = functools.reduce(t.join, types, carried.get(key, t.NEVER))
         except t.KeyOrderDiffers:
             self.decline("a dict whose keys change their order in a loop")
 
@@ -370,8 +370,7 @@ class Flow(ir.Function):
             # The next turn makes this turn's dicts again, under the same handles.
             now = self.by_value(self.narrow(now), lambda handle: handle not in at_start)
             self.variables[key], known = now, carried.get(key)
-            self._carry(carried, key, before.type)
-            self._carry(carried, key, now.type)
+            self._carry(carried, key, before.type, now.type)
             self.must_repeat |= carried[key] != known
 
     def count(self, place: Hashable, start: str, stop: str, body: Callable[[str], object]) -> None:

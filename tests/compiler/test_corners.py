@@ -182,6 +182,14 @@ def sorts_by_the_list_itself(row):
     return numbers
 
 
+def reorders_the_row_in_a_loop(row):
+    left = row["n"] + 0
+    while (left := left - 1) >= 0:
+        del row["n"]
+        row["n"] = 1
+    return left
+
+
 def never_does_the_slow_part(row):
     return (sum(range(10**12)), pow(7, 10**10), "x" * 9999 * 9999 * 9999) if row["n"] > 5 else 0
 
@@ -202,6 +210,8 @@ def never_does_the_slow_part(row):
         sums_decimals,
         counts_past_64_bits,
         grows_a_list_in_pairs,
+        reorders_the_row_in_a_loop,
+        lambda row: decimal.Decimal(row["n"]) * decimal.Decimal("NaN"),
         changes_a_list_that_a_library_has,
         changes_a_list_through_a_library,
         changes_a_dict_that_a_library_has,
