@@ -50,7 +50,7 @@ from raypipe.io.sink import Sink, SinkWriter, WriteJob
 from raypipe.io.source import InputSplit, Scan, Source
 from raypipe.monitor.logs import configure_logging
 from raypipe.monitor.report import Report
-from raypipe.transforms.keyed.group_by_reducer import Reducer
+from raypipe.transforms.keyed.reducer import Reducer
 from raypipe.transforms.rows.expressions import Expression, col, lit
 
 __version__ = "0.1.0"

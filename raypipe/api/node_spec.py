@@ -15,7 +15,7 @@ from raypipe.errors import GraphError, suggest
 from raypipe.failures.records import describe
 from raypipe.functions.captured import capture
 from raypipe.transforms.keyed.aggregates import Aggregate
-from raypipe.transforms.keyed.group_by_reducer import Reducer
+from raypipe.transforms.keyed.reducer import Reducer
 
 # What a call takes as `*args` is a list under any of these keys, and `**kwargs` a mapping under
 # the first.

@@ -13,15 +13,16 @@ import numpy as np
 from raypipe.compiler import annotations, jit, runtime
 from raypipe.compiler import types as t
 from raypipe.compiler.captured import Constants
-from raypipe.compiler.lowering import calls, context, separate
+from raypipe.compiler.lowering import calls, context, emitted, separate
 from raypipe.compiler.runtime.primitives import Declined
 from raypipe.compiler.types import Value
 
 
 @functools.cache
 def load_runtime() -> None:
-    for module in pkgutil.walk_packages(runtime.__path__, f"{runtime.__name__}."):
-        importlib.import_module(module.name)
+    for package in (emitted, runtime):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
 
 
 @functools.cache

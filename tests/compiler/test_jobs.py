@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 import raypipe as rp
-from raypipe.compiler.lowering.intrinsics import numbers
+from raypipe.compiler.lowering import numbers
 from tests.support.jobs import column, failed, read_parts
 from tests.support.processes import finish, run_script, start_script, wait_until
 

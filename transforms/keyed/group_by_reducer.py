@@ -1,7 +1,7 @@
 """`group_by_reducer`: fold each key's rows with the user's functions."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, groupby
 from typing import Any, NamedTuple
@@ -15,7 +15,6 @@ from raypipe.data import columns as cols
 from raypipe.data import origins as orig
 from raypipe.data.block import CACHE_ROWS, VALUE_ROWS, Block, Chunk
 from raypipe.data.buffers import from_indexes, to_numpy
-from raypipe.data.columns import Column
 from raypipe.data.keys import Groups
 from raypipe.data.known import UNTYPED, KnownColumns
 from raypipe.data.origins import Ints
@@ -32,33 +31,17 @@ from raypipe.transforms.keyed import native_fold
 from raypipe.transforms.keyed.base import Keyed, with_usable_keys
 from raypipe.transforms.keyed.merging import ignores_its_key, merger, neutrality_test
 from raypipe.transforms.keyed.oversize import Rows, in_runs
+from raypipe.transforms.keyed.partials import (
+    KEY,
+    ROWS,
+    STATE,
+    continued,
+    is_partial,
+    with_results,
+    with_unmerged_together,
+)
 
-# Columns of ours, with names that no user's column has.
-KEY, STATE, ROWS = "\0key", "\0state", "\0rows"
 ARGUMENTS = {"init": 1, "reduce": 2, "merge": 2, "finalize": 1}
-
-
-@dataclass(frozen=True)
-class Reducer:
-    """How `group_by_reducer` folds a key's rows into one. A class with these methods also works.
-
-    Args:
-        init: `init(key)` gives the first state.
-        reduce: `reduce(state, row)` gives the next state.
-        finalize: `finalize(state)` gives the result: a dict of columns, or one value.
-        merge: `merge(a, b)` joins two states, which lets every worker share in a large key.
-
-    Example:
-        >>> total = rp.Reducer(init=lambda key: 0, reduce=lambda n, row: n + row["x"])
-        >>> rows = rp.from_items([{"k": "a", "x": 1}, {"k": "a", "x": 2}])
-        >>> rows.group_by_reducer("k", total).collect()
-        [{'k': 'a', 'value': 3}]
-    """
-
-    init: Callable[..., Any] | Captured
-    reduce: Callable[..., Any] | Captured
-    finalize: Callable[..., Any] | Captured | None = None
-    merge: Callable[..., Any] | Captured | None = None
 
 
 class _Sorted(NamedTuple):
@@ -97,10 +80,7 @@ def _members(block: Block, indexes: Ints, counts: Ints, unpacked: Unpacked | Non
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GroupByReducer(Keyed):
-    """Functions are `key`, if any, and either `reducer` (an object) or its methods one by one.
-
-    A block of partial results has the key columns, STATE, and the ROWS that went into it.
-    """
+    """Functions are `key`, if any, and either `reducer` (an object) or its methods one by one."""
 
     kind = "group_by_reducer"
 
@@ -275,9 +255,9 @@ class GroupByReducer(Keyed):
     ) -> Iterator[Chunk]:
         def load(start: int, stop: int) -> Block:
             so_far, errors = Block.empty(), dict[int, BaseException]()
-            for is_partial, alike in groupby(sides[0], _is_partial):
+            for are_partial, alike in groupby(sides[0], is_partial):
                 runs = in_runs(alike, most_rows / 2)
-                for more in runs if is_partial else [self._fold_in_runs(runs, errors, context)]:
+                for more in runs if are_partial else [self._fold_in_runs(runs, errors, context)]:
                     so_far = self._merged(blocks.concat([so_far, more]), errors, context)
             return self._finish(so_far, np.zeros(len(so_far), np.int64), errors, context)
 
@@ -302,7 +282,7 @@ class GroupByReducer(Keyed):
         so_far = Block.empty()
         for block in runs:
             if errors and len(so_far):  # `init` raised, which fails every row
-                so_far = _continued(so_far, [None], len(block), so_far)
+                so_far = continued(so_far, [None], len(block), so_far)
                 continue
             init = (
                 Resumed(so_far.column(STATE)[0], context.function("init")) if len(so_far) else None
@@ -310,20 +290,18 @@ class GroupByReducer(Keyed):
             whole = np.arange(len(block)), np.array([len(block)])
             folded, failed, _ = self._fold(block, *whole, context, init)
             errors |= failed
-            so_far = _continued(
-                so_far, folded.column(STATE), folded.column(ROWS)[0].as_py(), folded
-            )
+            so_far = continued(so_far, folded.column(STATE), folded.column(ROWS)[0].as_py(), folded)
         return so_far
 
     def receive(
         self, sides: Sequence[Sequence[Block]], context: OperatorContext, detail: Any
     ) -> Chunk:
-        by_kind = groupby(sides[0], _is_partial)
+        by_kind = groupby(sides[0], is_partial)
         runs = [(partial, blocks.concat(list(run))) for partial, run in by_kind]
         groups = self.group(blocks.concat([run.select(self.keys) for _, run in runs]))
         codes = np.split(groups.codes, np.cumsum([len(run) for _, run in runs])[:-1])
         if len(runs) > 1:
-            runs, codes = _with_unmerged_together(runs, codes, groups.total)
+            runs, codes = with_unmerged_together(runs, codes, groups.total)
         arranged = [_Sorted.of(run, Groups(c, groups.total)) for (_, run), c in zip(runs, codes)]
 
         def load(start: int, stop: int) -> Block:
@@ -334,10 +312,10 @@ class GroupByReducer(Keyed):
             partials: list[Block] = []
             owners: list[Ints] = []
             errors: Errors = {}
-            for (is_partial, _), run in zip(runs, arranged):
+            for (are_partial, _), run in zip(runs, arranged):
                 indexes, counts = run.between(start, stop)
                 present = np.flatnonzero(counts)
-                if is_partial and len(indexes):
+                if are_partial and len(indexes):
                     partials.append(run.block.take(indexes))
                     owners.append(np.repeat(np.arange(stop - start), counts))
                 elif len(indexes):
@@ -364,7 +342,7 @@ class GroupByReducer(Keyed):
         return (
             heads.with_columns(results)
             if isinstance(results, dict)
-            else _with_results(heads, results)
+            else with_results(heads, results)
         )
 
     def _shown_heads(self, firsts: Block) -> Block:
@@ -404,44 +382,4 @@ class GroupByReducer(Keyed):
             finalize = snapshotting(finalize) if context.has_memory("finalize") else finalize
             states, errors = context.attempt(finalize, heads.origins, states)
             heads = context.reject(heads, errors, weights)
-        return _with_results(heads, states)
-
-
-def _is_partial(block: Block) -> bool:
-    return block.is_columnar and block.has(STATE)
-
-
-def _continued(so_far: Block, states: Column, rows: int, latest: Block) -> Block:
-    """One group's partial result after more rows. It keeps the origin of its first good row."""
-    before = so_far.column(ROWS)[0].as_py() if len(so_far) else 0
-    totals = {STATE: states, ROWS: from_indexes(np.array([before + rows]))}
-    return (so_far if before else latest).with_columns(totals)
-
-
-def _with_unmerged_together(
-    runs: list[tuple[bool, Block]], codes: list[Ints], total: int
-) -> tuple[list[tuple[bool, Block]], list[Ints]]:
-    """Move the rows of keys that have no partial result to one last run, to be folded at once."""
-    has_partial = np.zeros(total, bool)
-    has_partial[np.concatenate([own for (partial, _), own in zip(runs, codes) if partial])] = True
-    stays = [has_partial[own] for own in codes]
-    moved = blocks.concat([run.keep(~mask) for (_, run), mask in zip(runs, stays)])
-    return (
-        [*((partial, run.keep(mask)) for (partial, run), mask in zip(runs, stays)), (False, moved)],
-        [
-            *(c[mask] for c, mask in zip(codes, stays)),
-            np.concatenate([c[~m] for c, m in zip(codes, stays)]),
-        ],
-    )
-
-
-def _with_results(heads: Block, results: list[Any]) -> Block:
-    kinds = cols.types_in(results)
-    if not any(issubclass(kind, dict) for kind in kinds):
-        return heads.with_columns({"value": results})
-    if kinds == {dict} and (columns := blocks.even_columns(results)):
-        return heads.with_columns(columns)
-    rows = heads.rows()
-    for row, result in zip(rows, results):
-        row.update(result if isinstance(result, dict) else {"value": result})
-    return Block(rows, heads.origins)
+        return with_results(heads, states)

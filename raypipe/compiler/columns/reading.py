@@ -9,8 +9,9 @@ import pyarrow as pa
 from raypipe.compiler import types as t
 from raypipe.compiler.columns.slots import Slots, Table, read
 from raypipe.compiler.flow import Label
-from raypipe.compiler.lowering import calls, intrinsics, numbers
+from raypipe.compiler.lowering import calls, numbers
 from raypipe.compiler.lowering.context import Lowering
+from raypipe.compiler.lowering.emitted import arrays
 from raypipe.compiler.runtime import dates, loading
 from raypipe.compiler.types import Value
 from raypipe.data import columns as cols
@@ -79,8 +80,8 @@ class Reader:
         return Value(t.Opaque(f"a value of type {self.kind}"))
 
     def number(self, cx: Lowering, index: str, dtype: Any) -> Value:
-        item = cx.load(intrinsics.item_of(dtype), read(cx, self.data, "ptr"), index)
-        return intrinsics.widened(cx, item, dtype)
+        item = cx.load(arrays.item_of(dtype), read(cx, self.data, "ptr"), index)
+        return arrays.widened(cx, item, dtype)
 
 
 def _bit(cx: Lowering, bits: str, place: str) -> Value:

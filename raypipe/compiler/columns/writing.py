@@ -17,8 +17,9 @@ from raypipe.compiler import buffers, purity
 from raypipe.compiler import types as t
 from raypipe.compiler.columns.from_python import is_plain_key
 from raypipe.compiler.columns.slots import Slots, Table, read
-from raypipe.compiler.lowering import calls, intrinsics, objects, operators, records
+from raypipe.compiler.lowering import calls, objects, operators, records
 from raypipe.compiler.lowering.context import Lowering
+from raypipe.compiler.lowering.emitted import arrays
 from raypipe.compiler.runtime import dates, tables
 from raypipe.compiler.types import Value
 from raypipe.data import loose
@@ -120,7 +121,7 @@ class _Plain(Member):
     def __init__(self, layout: Layout, room: Room | None, kind: pa.DataType, dtype: Any) -> None:
         self._kind, self._item, self._data = (
             kind,
-            intrinsics.item_of(dtype),
+            arrays.item_of(dtype),
             layout.buffer(dtype, room),
         )
 

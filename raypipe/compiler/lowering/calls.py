@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from raypipe.compiler import annotations, purity, sources
 from raypipe.compiler import types as t
 from raypipe.compiler.lowering import (
@@ -271,7 +273,9 @@ def method(
         if one.type is t.OBJECT:
             return objects.special(cx, one, name, arguments)
         if cx.frame and cx.frame.is_runtime and isinstance(t.general(one.type), t.ArrayOf):
-            return intrinsics.on_array(cx, cx.general(one), name, arguments)
+            if (access := getattr(np.ndarray, name, None)) not in intrinsics.INTRINSICS:
+                cx.decline(f"{name} on an array")
+            return intrinsics.lower(cx, access, [one, *arguments], {})
         if cls in (type(None), int, float, bool) and not hasattr(cls, name):
             cx.fail(TypeError)
         if cls is None or not hasattr(cls, name) or is_internal(t.known(one)):
