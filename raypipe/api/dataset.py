@@ -24,8 +24,10 @@ from raypipe.errors import GraphError, suggest
 from raypipe.functions.captured import Captured
 from raypipe.io.memory import Materialize, Materialized
 from raypipe.operator.options import check_count
-from raypipe.transforms.keyed import group_by_reducer
 from raypipe.transforms.keyed.aggregates import Aggregate
+from raypipe.transforms.keyed.group_by_reducer import GroupByReducer
+from raypipe.transforms.keyed.partials import KEY
+from raypipe.transforms.keyed.reducer import Reducer
 from raypipe.transforms.routing import blocks, sampling
 
 
@@ -102,11 +104,11 @@ class Dataset(RowSteps, ArrowStreams, SideEffects, CustomWrites, ShardWrites, Ta
         if not all(getattr(target, method, None) for method in ("init", "reduce")):
             raise GraphError("The reducer must be an rp.Reducer, or a class with init and reduce.")
         functions: dict[str, Any] = {"reducer": reducer}
-        if isinstance(reducer, group_by_reducer.Reducer):
+        if isinstance(reducer, Reducer):
             functions = {role: fn for role, fn in vars(reducer).items() if fn is not None}
         if callable(key) or isinstance(key, Captured):
-            functions["key"], key = key, group_by_reducer.KEY
-        step = group_by_reducer.GroupByReducer(
+            functions["key"], key = key, KEY
+        step = GroupByReducer(
             keys=names(key, "group_by_reducer"),
             merges=inspect.getattr_static(target, "merge", None) is not None,
             tuple_key=not isinstance(key, str),
