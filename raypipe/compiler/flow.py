@@ -21,6 +21,7 @@ from raypipe.compiler.types import Type, Value
 Variables = dict[Hashable, Value]
 Kinds = frozenset[Hashable]
 
+_MOST_CARRIED_DEPTH = 4
 _TAGS: dict[Hashable, int] = {}  # for the whole process, as separate functions share them
 
 
@@ -359,9 +360,12 @@ class Flow(ir.Function):
 
     def _carry(self, carried: dict[Hashable, Type], key: Hashable, *types: Type) -> None:
         try:
-            carried[key] = functools.reduce(t.join, types, carried.get(key, t.NEVER))
+            joined = functools.reduce(t.join, types, carried.get(key, t.NEVER))
         except t.KeyOrderDiffers:
             self.decline("a dict whose keys change their order in a loop")
+        if _depth(joined) > max(_MOST_CARRIED_DEPTH, _depth(types[0])):
+            self.decline("a value that is nested deeper with each turn of a loop")
+        carried[key] = joined
 
     def _go_round(self, at_start: Variables, carried: dict[Hashable, Type]) -> None:
         for key, before in at_start.items():
@@ -413,6 +417,11 @@ def among(value: Value, items: Sequence[Value]) -> Value:
         return items[0]
     registers = (register for item in items for register in item.registers)
     return Value(t.OneOf(tuple(item.type for item in items)), (value.register, *registers))
+
+
+def _depth(of: Type) -> int:
+    inner = map(_depth, of.items) if isinstance(of, t.Composite) else ()
+    return max(inner, default=0) + isinstance(of, t.TupleOf | t.RecordOf)
 
 
 def _unset(of: Type) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """LLVM's assembly, written as text, which is many times quicker than through its builders."""
 
 import itertools
+import math
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -71,6 +72,10 @@ def _escaped(data: bytes) -> str:
     return "".join(f"\\{byte:02X}" for byte in data)
 
 
+class TooMuchCode(Exception):
+    """Inlining can make code grow exponentially."""
+
+
 class Block:
     __slots__ = ("lines", "name")
 
@@ -80,6 +85,8 @@ class Block:
 
 class Function:
     """One function's blocks. Instructions are added to `block`."""
+
+    most_blocks = math.inf
 
     def __init__(self, module: Module) -> None:
         self.module, self._blocks, self._numbers = module, list[Block](), itertools.count()
@@ -91,6 +98,8 @@ class Function:
         return sum(len(block.lines) for block in self._blocks)
 
     def new_block(self) -> Block:
+        if len(self._blocks) > self.most_blocks:
+            raise TooMuchCode
         self._blocks.append(Block(f"b{len(self._blocks)}"))
         return self._blocks[-1]
 

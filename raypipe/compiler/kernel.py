@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from raypipe.compiler import buffers, jit, patience
+from raypipe.compiler import buffers, ir, jit, patience
 from raypipe.compiler import types as t
 from raypipe.compiler.captured import Constants
 from raypipe.compiler.columns import writing
@@ -109,6 +109,7 @@ class Loop:
         self._shape = _shape(columns)
 
         def attempt(cx: Lowering) -> None:
+            cx.most_blocks = _MOST_INSTRUCTIONS // 2
             self._slots = Slots()
             self._layout = writing.Layout(self._slots)
             inputs = self.inputs_class(self._slots, columns, arrays)
@@ -120,7 +121,7 @@ class Loop:
         with jit.LOCK:
             try:
                 cx = context.lowered(constants, attempt, self.lowering_class)
-            except RecursionError:
+            except (RecursionError, ir.TooMuchCode):
                 cx = None
             if cx is None or cx.size > _MOST_INSTRUCTIONS:
                 raise NotCompiled(Reason("so much code", "", 0))

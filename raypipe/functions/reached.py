@@ -41,7 +41,8 @@ def reached_by(roots: Iterable[Any]) -> Reached:
             modules += [value] * (type(value) is ModuleType)
         if isinstance(value, type) and name not in ("", "__class__") and _is_entered(value, own):
             # The job may make one, while an instance that it was given is set up already.
-            waiting += [("", vars(c).get(n)) for c in value.__mro__ for n in _SETTING_UP]
+            methods = (vars(c).get(n) for c in value.__mro__ for n in _SETTING_UP)
+            waiting += [("", one) for one in methods if not _is_by_dataclass(one)]
         if not waiting:
             members = ((n, vars(m)[n]) for m in modules for n in mentioned & vars(m).keys())
             waiting = [(n, member) for n, member in members if n not in names[id(member)]]
@@ -106,7 +107,8 @@ def _within(value: Any) -> Iterator[tuple[str, Any]]:
         items = value.values() if type(value) is dict else value
         yield from (("", item) for item in items if len(value) <= _MOST_ITEMS_SEARCHED)
     elif isinstance(value, type):
-        members = vars(value).items()
+        # Since Python 3.14 annotations are a function, whose closure has all of the members.
+        members = ((n, v) for n, v in vars(value).items() if not n.startswith("__annotate"))
         yield from ((n, v) for n, v in members if not (n in _SETTING_UP or _is_by_dataclass(v)))
         yield from (("", base) for base in value.__bases__)
     elif type(value) is not ModuleType:

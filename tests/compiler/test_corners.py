@@ -10,7 +10,8 @@ import urllib.parse
 import pytest
 
 from raypipe.compiler.wanted import Result
-from tests.support.compiled import agrees
+from tests.compiler.fuzz.functions import defined
+from tests.support.compiled import agrees, compiled_results
 
 NOON = datetime.datetime(2020, 1, 1, 12)
 ROWS = [
@@ -190,6 +191,13 @@ def reorders_the_row_in_a_loop(row):
     return left
 
 
+def nests_deeper_with_each_turn(row):
+    tree = None
+    for n in row["ns"]:
+        tree = (tree, n, tree, tree)
+    return tree
+
+
 def never_does_the_slow_part(row):
     return (sum(range(10**12)), pow(7, 10**10), "x" * 9999 * 9999 * 9999) if row["n"] > 5 else 0
 
@@ -210,6 +218,7 @@ def never_does_the_slow_part(row):
         sums_decimals,
         counts_past_64_bits,
         grows_a_list_in_pairs,
+        nests_deeper_with_each_turn,
         reorders_the_row_in_a_loop,
         lambda row: decimal.Decimal(row["n"]) * decimal.Decimal("NaN"),
         changes_a_list_that_a_library_has,
@@ -253,3 +262,11 @@ def test_it_compiles_and_has_pythons_result(fn):
 
 def test_a_column_with_no_name_is_handed_on():
     assert agrees(lambda row: row, ROWS, Result.ROW) == 1
+
+
+def test_helpers_that_would_inline_a_billion_times_are_refused(monkeypatch):
+    monkeypatch.setattr("raypipe.compiler.kernel._MOST_INSTRUCTIONS", 1000)
+    source = "f0 = lambda n: n + 1\n"
+    source += "".join(f"f{n + 1} = lambda n: f{n}(f{n}(n))\n" for n in range(30))
+    fn = defined(source + "fn = lambda row: f30(row['n'])\n", "<helpers>")["fn"]
+    assert {reason.what for _, reason in compiled_results(fn, ROWS)} == {"so much code"}
