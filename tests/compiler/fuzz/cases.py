@@ -106,6 +106,8 @@ def outcome(job, ending="collect", **options):
         result = getattr(job, ending)(max_failures=1000, **options)
     except rp.SchemaError:  # which clash of types is met first depends on the batches' sizes
         return {"error": rp.SchemaError}
+    except RecursionError:  # a result that holds itself
+        return {"error": RecursionError}
     is_table = isinstance(result, pa.Table)
     report = rp.last_report()
     return {
