@@ -56,6 +56,7 @@ def processes_of(user):
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="It needs strace.")
+@pytest.mark.alone  # on a busy machine it rightly warns that it is waiting for a worker
 @pytest.mark.parametrize("way", WAYS)
 def test_it_stays_on_loopback_and_out_of_the_home(tmp_path, new_user, way):
     if not loopback.is_isolated():

@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 
 from raypipe.compiler.runtime.regex import classes, generating, tree
-from tests.support.compiled import agrees
+from tests.support.compiled import agrees, compiled_results
 from tests.support.random_patterns import random_pattern, random_text
 
 pytestmark = pytest.mark.slow
@@ -90,11 +90,13 @@ def test_a_replacement_of_the_wrong_type_is_left_to_python_though_nothing_matche
 
 
 @pytest.mark.parametrize(
-    ("pattern", "text"), [(r"(?:a|aa)+b|a", "a" * 33), (r"(?:a|bc)*", "bc" * 100_000)]
+    ("pattern", "text"), [(r"(?:a|aa)+b|a", "a" * 90), (r"(?:a|bc)*", "bc" * 100_000)]
 )
 def test_long_backtracking_and_deep_repeats_are_left_to_python(pattern, text):
     rows = [{"text": "a"}, {"text": text}]
-    assert agrees(lambda row: {"end": re.match(pattern, row["text"]).end()}, rows) == 0.5
+    short, long = compiled_results(lambda row: re.match(pattern, row["text"]).end(), rows)
+    assert short == (True, 1)
+    assert long[0] is False
 
 
 def _all_uses(pattern):
