@@ -105,7 +105,8 @@ def _within(value: Any) -> Iterator[tuple[str, Any]]:
         yield from [*(("", one) for one in (value.func, *value.args)), *value.keywords.items()]
     elif type(value) in (tuple, list, dict):
         items = value.values() if type(value) is dict else value
-        yield from (("", item) for item in items if len(value) <= _MOST_ITEMS_SEARCHED)
+        if len(value) <= _MOST_ITEMS_SEARCHED:
+            yield from (("", item) for item in items)
     elif isinstance(value, type):
         # Since Python 3.14 annotations are a function, whose closure has all of the members.
         members = ((n, v) for n, v in vars(value).items() if not n.startswith("__annotate"))
