@@ -28,7 +28,7 @@ class States:
         self, reduce: Call, init: Any, finalize: Any, has_tuple_key: bool, layout: Layout
     ) -> None:
         self._init, self._reduce, self._has_tuple_key = init, reduce, has_tuple_key
-        self._finalize = finalize
+        self._finalize, layout.takes_sets = finalize, finalize is None
         self._writer = Writer(layout, None, frozenset())
 
     def lower(self, cx: Lowering, inputs: Inputs, index: str) -> None:

@@ -164,7 +164,11 @@ class Scaler:
         lambda r: {key: value for key, value in r.items() if isinstance(value, int | str)},
         lambda r: (len(r), "to" in r, r.get("other", 5), r["to"]["zip"] is None, list(r["to"])),
         lambda r: (any(n > 4 for n in r["ns"]), all(r["ns"]), next((n for n in r["ns"]), None)),
-        lambda r: (set(r["tags"]) & STOP, len(set(r["ns"]) | {1}), list(dict.fromkeys(r["tags"]))),
+        lambda r: (
+            sorted(set(r["tags"]) & STOP),
+            len(set(r["ns"]) | {1}),
+            list(dict.fromkeys(r["tags"])),
+        ),
         lambda r: (1 < r["id"] <= 2, r["name"] < "b", (r["id"], r["name"]) > (2, "a")),
     ],
 )
@@ -174,3 +178,7 @@ def test_everyday_constructs_compile(fn):
 
 def test_a_variable_that_was_never_set_is_left_to_python():
     assert agrees(loops, [*ORDERS, ORDERS[0] | {"ns": [1]}]) == 3 / 4
+
+
+def test_a_set_as_a_result_is_left_to_python():
+    assert agrees(lambda row: {"ns": set(row["ns"])}, ORDERS) == 0

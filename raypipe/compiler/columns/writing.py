@@ -46,6 +46,7 @@ class Layout:
 
     def __init__(self, slots: Slots) -> None:
         self.slots, self.rooms = slots, list[Room]()
+        self.takes_sets = False  # only as a reducer's state, which merging reorders anyway
         self._object_slots: list[int] = []
         self._buffers: list[tuple[int, Any, Room | None, bool]] = []
 
@@ -318,6 +319,8 @@ class Writer:
             if not (left := [mark for mark in _FURTHER_LEVELS if mark not in within]):
                 cx.decline("a result that holds deeply nested JSON")
             within |= {left[0]}
+        if cls is tables.Set and not layout.takes_sets:
+            cx.decline("a result that holds a set, whose order only Python knows")
         if key not in self._members:
             member: Member
             if plain := _PLAIN.get(cls or of):
